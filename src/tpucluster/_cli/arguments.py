@@ -1,0 +1,83 @@
+"""Every command's options."""
+
+import argparse
+
+from tpucluster import __version__
+from tpucluster._launch import USAGE
+from tpucluster._settings import parse_seconds
+from tpucluster._text import quoted
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tpucluster",
+        description="Cloud TPU cluster detection for JAX that connects or says why not.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tpucluster {__version__}")
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        # An abbreviation that works today would break when an option is added.
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    detect = command("detect", "show this host's rank, the process count and the coordinator")
+    detect.add_argument("--json", action="store_true", help="print JSON")
+
+    doctor = command("doctor", "say why this TPU will not start; exit status 1 if a check fails")
+    doctor.add_argument("--json", action="store_true", help="print JSON")
+    doctor.add_argument("--pod", action="store_true", help="also meet the other hosts' doctors")
+    _add_seconds(doctor, "--timeout", "how long --pod waits for them (default: 60)", 60)
+
+    env = command("env", "print the variables with which the metadata server is not needed")
+    forms = env.add_mutually_exclusive_group()
+    forms.add_argument(
+        "--format",
+        choices=("shell", "docker", "json"),
+        default="shell",
+        help="export lines (the default), a file for docker run --env-file, or JSON",
+    )
+    forms.add_argument(
+        "--json", dest="format", action="store_const", const="json", help="same as --format json"
+    )
+
+    run = command("run", "run a script or module as python does, with tpucluster installed")
+    run.add_argument("command", nargs=argparse.REMAINDER, help=USAGE)
+
+    _add_simulate(command("simulate", "bring up an emulated pod of real JAX processes on the CPU"))
+    return parser
+
+
+def _add_simulate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--hosts", type=int, default=4, metavar="N", help="in each slice (default: 4)")
+    add("--slices", type=int, metavar="N", help="default: 1, or 2 for gce-multislice")
+    add("--environment", choices=("gce", "gce-multislice", "gke"), default="gce")
+    add(
+        "--fault",
+        default="refuse",
+        metavar="KIND",
+        help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
+        "or an HTTP status; of the pod: missing, late, duplicate or port-taken; or none",
+    )
+    _add_seconds(parser, "--fault-seconds", "how long it lasts (default: 1; for late, 5)")
+    add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")
+    add("--fault-rate", type=float, metavar="SHARE", help="hit this share of requests instead")
+    add("--fault-key", metavar="KEY", help="hit only this attribute")
+    add("--fault-host", type=int, metavar="N", help="who is missing, late or a duplicate")
+    _add_seconds(parser, "--timeout", "initialization_timeout (default: 60; for pod faults, 10)")
+    add("--stock", action="store_true", help="run JAX without tpucluster")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run on every host")
+    add("command", nargs=argparse.REMAINDER, help="a script to run on every host, with arguments")
+
+
+def _add_seconds(
+    parser: argparse.ArgumentParser, flag: str, summary: str, default: float | None = None
+) -> None:
+    def seconds(text: str) -> float:
+        try:
+            return parse_seconds(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{quoted(text)}: {error}") from None
+
+    parser.add_argument(flag, type=seconds, default=default, metavar="SECONDS", help=summary)

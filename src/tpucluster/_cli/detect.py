@@ -1,0 +1,28 @@
+"""tpucluster detect"""
+
+import argparse
+import dataclasses
+import json
+
+from tpucluster._cli.table import aligned
+from tpucluster._detect.resolver import detect
+
+_MOST_HOSTS_SHOWN = 4
+
+
+def main(options: argparse.Namespace) -> int:
+    fields = dataclasses.asdict(detect())
+    if options.json:
+        print(json.dumps(fields))
+        return 0
+    sources, hosts = fields.pop("sources"), fields["hosts"]
+    if len(hosts) > _MOST_HOSTS_SHOWN:
+        hosts = [hosts[0], f"... {len(hosts) - 2} more", hosts[-1]]
+    fields["hosts"] = ", ".join(hosts) or None
+    rows = [
+        (name.replace("_", " "), str(value), f"({sources[name]})" if name in sources else "")
+        for name, value in fields.items()
+        if value is not None
+    ]
+    print(aligned(rows))
+    return 0

@@ -1,0 +1,61 @@
+"""tpucluster doctor"""
+
+import argparse
+import dataclasses
+import json
+import os
+import socket
+import sys
+from collections.abc import Mapping
+
+from tpucluster._doctor.checks import examine
+from tpucluster._doctor.finding import Finding, Patient
+from tpucluster._doctor.pod import examine_pod
+from tpucluster._settings import Settings
+from tpucluster._text import printable
+
+_COLOURS = {"ok": 32, "warn": 33, "fail": 31, "unknown": 35, "skip": 2}
+_LONGEST_TEXT = 1500
+
+
+def main(options: argparse.Namespace) -> int:
+    patient = Patient(Settings())
+    findings = examine(patient)
+    # A check that ran out of time may still be detecting.
+    cluster = patient.cluster if findings["cluster"].status == "ok" else None
+    if options.pod:
+        findings.update(examine_pod(patient.settings, cluster, findings, options.timeout))
+    if options.json:
+        checks = [{"id": name, **dataclasses.asdict(found)} for name, found in findings.items()]
+        print(json.dumps({"checks": checks}))
+    else:
+        label = printable(socket.gethostname().partition(".")[0], 40)
+        if cluster is not None:
+            label += f" #{cluster.process_id:<{len(str(cluster.num_processes - 1))}}"
+        is_brief = options.pod and cluster is not None and cluster.process_id != 0
+        shown = {
+            name: found
+            for name, found in findings.items()
+            if not is_brief or name == "pod" or found.status in ("warn", "fail")
+        }
+        sys.stdout.write(_report(label, shown))  # One write, so that other hosts' do not cut in.
+    return int(any(found.status == "fail" for found in findings.values()))
+
+
+def _report(label: str, findings: Mapping[str, Finding]) -> str:
+    """Every line names its host, because a pod's output arrives interleaved."""
+    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    width = max(map(len, findings))
+    lines = []
+    for name, found in findings.items():
+        status = found.status.ljust(max(map(len, _COLOURS)))
+        padding = " " * len(status)
+        if has_colour and os.environ.get("TERM") != "dumb":
+            status = f"\033[{_COLOURS[found.status]}m{status}\033[0m"
+        lines.append(
+            f"[{label}] {status} {name:{width}}  {printable(found.message, _LONGEST_TEXT)}"
+        )
+        if found.fix:
+            fix = printable(found.fix, _LONGEST_TEXT)
+            lines.append(f"[{label}] {padding} {name:{width}}  fix: {fix}")
+    return "".join(f"{line}\n" for line in lines)

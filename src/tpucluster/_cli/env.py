@@ -1,0 +1,38 @@
+"""tpucluster env"""
+
+import argparse
+import json
+import shlex
+
+from tpucluster._detect.libtpu_env import libtpu_variables
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import ConfigurationError
+from tpucluster._settings import Settings
+from tpucluster._text import quoted
+
+
+def main(options: argparse.Namespace) -> int:
+    with Resolver(Settings()) as resolver:
+        resolver.require_tpu()
+        resolver.cluster()  # Variables that describe no valid cluster are not worth printing.
+        variables = libtpu_variables(resolver)
+    if options.format == "json":
+        print(json.dumps(variables))
+    else:
+        line = _docker_line if options.format == "docker" else _shell_line
+        print("\n".join([line(name, value) for name, value in variables.items()]))
+    return 0
+
+
+def _shell_line(name: str, value: str) -> str:
+    return f"export {name}={shlex.quote(value)}"
+
+
+def _docker_line(name: str, value: str) -> str:
+    """Docker takes the rest of the line as it stands, quotes included."""
+    if not value.isprintable():
+        raise ConfigurationError(
+            f"{name} would be {quoted(value)}, which an env file cannot hold.",
+            f"Set {name} yourself, or use --format shell.",
+        )
+    return f"{name}={value}"

@@ -1,0 +1,133 @@
+"""tpucluster simulate"""
+
+import argparse
+import collections
+import signal
+from typing import Any
+
+from tpucluster._cli.table import aligned
+from tpucluster._errors import ConfigurationError
+from tpucluster._text import counted, printable, quoted
+from tpucluster._versions import installed_version
+from tpucluster.testing import Fault, HostResult, Pod, PodResult
+
+_POD_FAULTS = ("missing", "late", "duplicate", "port-taken")
+_SYMPTOMS = {
+    "refuse": "refuse connections",
+    "reset": "reset connections",
+    "silent": "never answer",
+    "drip": "send a byte a second",
+    "truncate": "cut replies short",
+    "slow": "take 3 s to answer",
+}
+_MOST_PROCESSES = 64  # Each takes about 150 MiB.
+_TAIL_LINES = 6
+
+
+def main(options: argparse.Namespace) -> int:
+    shape = {"hosts": options.hosts, "slices": options.slices, "environment": options.environment}
+    size = Pod(**shape).size
+    if size > _MOST_PROCESSES:
+        raise ConfigurationError(
+            f"--hosts and --slices make {size} JAX processes.", f"Use at most {_MOST_PROCESSES}."
+        )
+    command = options.command[options.command[:1] == ["--"] :]
+    if options.module is not None:
+        command = ["-m", *options.module, *options.command]
+    fault, trouble = _trouble(options, size)
+    timeout = options.timeout or (10 if options.fault in _POD_FAULTS else 60)
+    pod = Pod(**shape, **fault, stock=options.stock, timeout=timeout)
+    slices = f"{size // options.hosts} slices of " * (size > options.hosts)
+    print(
+        f"Emulating {slices}a v4-{8 * options.hosts} on {options.environment[:3].upper()}: "
+        f"{counted(size, 'process')} of JAX {installed_version('jax')} on the CPU, "
+        f"{'without' if options.stock else 'with'} tpucluster.\nFault: {trouble}.\n",
+        flush=True,
+    )
+    with pod:
+        result = pod.run(command)
+    if command:
+        _print_outputs(result)
+    print(aligned([("host", "rank", "retries", "time", ""), *map(_row, result.hosts)]), end="\n\n")
+    _print_failures(result)
+    connected = sum(host.connected for host in result.hosts)
+    if not result.ok:
+        cause = "its program failed" if connected == size else "the pod did not come up"
+        print(f"FAILED: {connected} of {size} hosts connected, and {cause}.")
+        return 1
+    total = "" if command else f", and the sum across them is {result.hosts[0].total}, as expected"
+    print(f"OK: {connected} of {size} hosts connected{total}.")
+    return 0
+
+
+def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], str]:
+    """Pod's arguments for the chosen fault, and its description."""
+    kind, seconds = options.fault, options.fault_seconds
+    host = size - 1 if options.fault_host is None else options.fault_host
+    if kind == "none":
+        return {}, "none"
+    if kind == "port-taken":
+        return {"port_taken": True}, "another program holds the coordinator's port"
+    if kind in _POD_FAULTS and size < 2:
+        raise ConfigurationError(f"--fault is {quoted(kind)} with one host.", "Use --hosts 2.")
+    if kind == "missing":
+        return {"missing": [host]}, f"host {host} never starts"
+    if kind == "late":
+        return {"late": {host: seconds or 5}}, f"host {host} is {seconds or 5:g} s late"
+    if kind == "duplicate":
+        other = host - 1 if host else 1
+        return {"duplicate": {host: other}}, f"host {host} is given host {other}'s id"
+    count, rate, key = options.fault_count, options.fault_rate, options.fault_key
+    if seconds is None and count is None and rate is None:
+        seconds = 1
+    try:
+        fault = Fault(kind, seconds=seconds, count=count, rate=rate, key=key)
+    except ConfigurationError as error:
+        others = f"--fault also takes {', '.join(_POD_FAULTS)} and none."
+        raise ConfigurationError(str(error), others) from None
+    limits = [
+        f"the metadata servers {_SYMPTOMS.get(kind, f'answer {kind}')}",
+        "" if key is None else f"on {quoted(key)}",
+        "" if rate is None else f"on {rate:.0%} of requests",
+        "" if count is None else f"for {counted(count, 'request')}",
+        "" if seconds is None else f"for the first {seconds:g} s",
+    ]
+    return {"fault": fault}, " ".join(filter(None, limits))
+
+
+def _row(host: HostResult) -> tuple[str, ...]:
+    rank = str(host.process_id) if host.connected else "-"
+    seconds = "-" if host.seconds is None else f"{host.seconds:.2f} s"
+    return (host.address, rank, str(host.retries), seconds, _problem(host))
+
+
+def _problem(host: HostResult) -> str:
+    if host.error_type:
+        return printable(host.error_type)
+    if host.returncode is None:
+        return "still running at the time limit, so killed"
+    if host.returncode < 0:
+        return f"died of {signal.strsignal(-host.returncode)}"
+    if host.returncode > 0:
+        return f"exit status {host.returncode}"
+    return "" if host.connected else "never called initialize()"
+
+
+def _print_outputs(result: PodResult) -> None:
+    for host in result.hosts:
+        for line in host.output.splitlines():
+            print(f"[host {host.host}] {printable(line.expandtabs(), 2000)}")
+    print()
+
+
+def _print_failures(result: PodResult) -> None:
+    """One example of each kind of failure."""
+    kinds = collections.defaultdict(list)
+    for host in result.hosts:
+        kinds[_problem(host)].append(host)
+    for problem, (host, *others) in kinds.items():
+        text = host.error or "\n".join(host.output.splitlines()[-_TAIL_LINES:])
+        if problem and text:
+            also = f" (and {counted(len(others), 'other')})" if others else ""
+            lines = "\n".join(printable(line, 500) for line in text.splitlines())
+            print(f"Host {host.host}{also}:\n{problem}: {lines}\n")

@@ -1,0 +1,93 @@
+"""Time budgets, and ways to wait within one."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_log = logging.getLogger("tpucluster")
+# Not the global generator: training scripts seed it alike on every host and rely on its state.
+_random = random.SystemRandom()
+_LONGEST = 1e6  # seconds; far larger waits overflow the system calls that take them
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = min(seconds, _LONGEST)
+        self.start = time.monotonic()
+        self.end = self.start + self.seconds
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.start
+
+    def remaining(self) -> float:
+        return max(0.0, self.end - time.monotonic())
+
+    def expired(self) -> bool:
+        return time.monotonic() >= self.end
+
+    def allow(self, seconds: float, at_least: float = 0.0) -> float:
+        """How much of ``seconds`` fits before the deadline."""
+        return min(seconds, max(self.remaining(), at_least))
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(self.allow(seconds))
+
+
+def jittered(seconds: float) -> float:
+    """Between half and all of ``seconds``, so that a pod's hosts do not act in step."""
+    return seconds * _random.uniform(0.5, 1.0)
+
+
+class Progress:
+    """Warns about a long wait, ever more rarely: a whole pod shares one terminal."""
+
+    def __init__(self, first: float = 3.0) -> None:
+        self._start = time.monotonic()
+        self._next = first
+
+    def report(self, describe: Callable[[], str]) -> None:
+        waited = time.monotonic() - self._start
+        if waited >= self._next:
+            self._next = waited + min(2 * waited, 60.0)
+            _log.warning("tpucluster: after %.0f s, %s", waited, describe())
+
+
+def call_within(
+    seconds: float, function: Callable[[], T], abort: Callable[[], None] | None = None
+) -> T:
+    """Call ``function``, or raise TimeoutError after ``seconds``.
+
+    A DNS look-up takes no time-out and ignores Ctrl-C, so the call runs on a daemon thread, which
+    can be left behind without keeping the process alive. ``abort`` asks it to return early.
+    """
+    results: list[T] = []
+    errors: list[Exception] = []
+    finished = threading.Event()
+
+    def work() -> None:
+        try:
+            results.append(function())
+        except Exception as error:
+            errors.append(error)
+        finally:
+            finished.set()
+
+    thread = threading.Thread(target=work, name="tpucluster-call", daemon=True)
+    thread.start()
+    in_time = False
+    try:
+        in_time = finished.wait(seconds)
+    finally:
+        if not in_time and abort is not None:
+            abort()
+        thread.join(0.1)
+    if not in_time:
+        raise TimeoutError(f"no answer within {seconds:.3g} s")
+    if errors:
+        raise errors.pop()
+    return results[0]

@@ -1,0 +1,1 @@
+"""From arguments, variables and metadata to a Cluster."""

@@ -1,0 +1,252 @@
+"""The one resolver behind detect() and every cluster class."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tpucluster import _jax
+from tpucluster._address import Address, parse_address
+from tpucluster._deadline import Deadline
+from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.given import MAX_PROCESSES, Given, in_range
+from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
+from tpucluster._detect.slice_list import EnvironmentSearch, SliceList
+from tpucluster._errors import ClusterNotFoundError, ConfigurationError, NotOnTpuError
+from tpucluster._machine.kind import explain_no_tpu, is_tpu_host
+from tpucluster._metadata.client import MetadataClient, has_made_requests
+from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._text import counted, trim, whole_number
+
+_ENDPOINTS = "worker-network-endpoints"
+_WORKER_NUMBER = "agent-worker-number"
+_SLICE_COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
+
+
+def detect() -> Cluster:
+    """Work out this process's place in its job, without importing JAX or waiting for a peer.
+
+    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
+    """
+    with Resolver(Settings()) as resolver:
+        resolver.require_tpu()
+        return resolver.cluster()
+
+
+class Resolver:
+    """Every value is worked out on first use: what nobody needs is neither read nor validated."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        arguments: Mapping[str, Any] | None = None,
+        limit: Deadline | None = None,
+    ) -> None:
+        self.settings = settings
+        self.given = Given(settings, arguments or {})
+        self._limit = limit
+
+    def __enter__(self) -> "Resolver":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        if "metadata" in vars(self):
+            self.metadata.__exit__()
+
+    @cached_property
+    def metadata(self) -> MetadataClient:
+        return MetadataClient(self.settings, self._limit)
+
+    @property
+    def has_asked_metadata(self) -> bool:
+        return "metadata" in vars(self) and has_made_requests(self.metadata)
+
+    def completed_by(self, answers: Mapping[str, Sourced[Any]]) -> "Resolver":
+        """A resolver that takes a user's class's answers as it would arguments."""
+        completed = Resolver(self.settings, {**answers, **self.given.arguments})
+        completed.metadata = self.metadata
+        return completed
+
+    @cached_property
+    def on_tpu(self) -> bool:
+        return is_tpu_host(self.settings) or _jax.sees_tpu()
+
+    @property
+    def applies(self) -> bool:
+        return self.given.opts_in or self.on_tpu
+
+    def require_tpu(self) -> None:
+        if not self.applies:
+            raise NotOnTpuError(*explain_no_tpu(self.settings))
+
+    def cluster(self) -> Cluster:
+        _ = self.metadata  # A malformed time limit is an error before the day that it is needed.
+        environment = self.environment
+        fields: dict[str, Sourced[Any]] = {
+            "num_processes": self.num_processes,
+            "process_id": self.process_id,
+            "coordinator_address": Sourced(str(self.coordinator.value), self.coordinator.source),
+        }
+        check_rank(self.process_id, self.num_processes)
+        if environment != "manual":
+            fields["hosts"] = Sourced(self.slice_list.hosts, self.slice_list.source)
+            fields["num_slices"] = self.num_slices
+        if not self.given.has("process_id"):
+            fields["slice_id"] = self.slice_id
+            fields["process_id_in_slice"] = self.rank_in_slice
+        return Cluster(
+            environment=environment,
+            sources={name: field.source for name, field in fields.items()},
+            **{name: field.value for name, field in fields.items()},
+        )
+
+    @cached_property
+    def environment(self) -> str:
+        has_address = self.given.has("coordinator_address") or self.settings.text(
+            _SLICE_COORDINATOR
+        )
+        if has_address and self.given.has("num_processes") and self.given.has("process_id"):
+            return "manual"
+        several_slices = self.num_slices.value > 1
+        if self.settings.in_kubernetes:
+            return "gke"
+        return "gce-multislice" if several_slices else "gce"
+
+    @cached_property
+    def num_processes(self) -> Sourced[int]:
+        if self.given.num_processes:
+            return self.given.num_processes
+        count = len(self.slice_list.hosts) * self.num_slices.value
+        return self._across_slices(count, self.slice_list.source, self.num_slices)
+
+    @cached_property
+    def process_id(self) -> Sourced[int]:
+        if self.given.process_id:
+            return self.given.process_id
+        rank = self.slice_id.value * len(self.slice_list.hosts) + self.rank_in_slice.value
+        return self._across_slices(rank, self.rank_in_slice.source, self.slice_id)
+
+    def _across_slices(self, value: int, source: str, slice_part: Sourced[int]) -> Sourced[int]:
+        several = self.num_slices.value > 1
+        return Sourced(value, f"{source} and {slice_part.source}" if several else source)
+
+    @cached_property
+    def coordinator(self) -> Sourced[Address]:
+        found = self.given.coordinator or self._detected_coordinator()
+        host, port = found.value
+        return Sourced(Address(host, port or self.given.port.value), found.source)
+
+    def _detected_coordinator(self) -> Sourced[Address]:
+        fix = "Set it to the address of worker 0 of slice 0."
+        if text := self.megascale(_SLICE_COORDINATOR):
+            # Its port is Megascale's own.
+            return convert(text, lambda value: Address(parse_address(value).host), fix)
+        self._require_one_slice(_SLICE_COORDINATOR, fix)
+        return Sourced(Address(self.slice_list.hosts[0]), self.slice_list.source)
+
+    @cached_property
+    def search(self) -> EnvironmentSearch:
+        return EnvironmentSearch(self.settings)
+
+    @cached_property
+    def slice_list(self) -> SliceList:
+        found = self.search.found
+        if found is None:
+            if not self.on_tpu:
+                raise NotOnTpuError(*explain_no_tpu(self.settings))
+            hosts = self.metadata.get(_ENDPOINTS, parse_host_list)
+            if hosts is None:
+                raise self._not_found()
+            found = SliceList(hosts, f"metadata {_ENDPOINTS}", None)
+        self.search.check_stand_in(found)
+        return found
+
+    @cached_property
+    def rank_in_slice(self) -> Sourced[int]:
+        hosts, source, variables = self.slice_list
+        if variables is None:
+            wanted = f"metadata {_WORKER_NUMBER}"
+            number = self.metadata.get(_WORKER_NUMBER, whole_number)
+            text = None if number is None else Sourced(str(number), wanted)
+            fix = "Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID yourself, or recreate the TPU."
+        else:
+            wanted = " or ".join(variables)
+            text = self.settings.first(*variables)
+            fix = "Give each process its own position in that list, counting from 0."
+            if self.settings.in_kubernetes:
+                fix += " GKE does so for an Indexed Job that has a subdomain."
+        size = f"{source} lists {counted(len(hosts), 'process')}"
+        if text is not None:
+            return in_range(text, 0, len(hosts) - 1, f"{size}. {fix}")
+        if len(hosts) > 1:
+            raise ConfigurationError(f"{size}, but there is no {wanted} to say which this is.", fix)
+        return Sourced(0, source)
+
+    @cached_property
+    def num_slices(self) -> Sourced[int]:
+        most = MAX_PROCESSES // len(self.slice_list.hosts)
+        if text := self.megascale("MEGASCALE_NUM_SLICES"):
+            return in_range(text, 1, most, "Set it to the number of slices in the job.")
+        return Sourced(1, "default")
+
+    @cached_property
+    def slice_id(self) -> Sourced[int]:
+        count = self.num_slices.value
+        fix = "Give each slice its own MEGASCALE_SLICE_ID, counting from 0."
+        if text := self.megascale("MEGASCALE_SLICE_ID"):
+            size = f"The job has {counted(count, 'slice')} (MEGASCALE_NUM_SLICES)."
+            return in_range(text, 0, count - 1, f"{size} {fix}")
+        self._require_one_slice("MEGASCALE_SLICE_ID", fix)
+        return Sourced(0, "default")
+
+    def _require_one_slice(self, missing: str, fix: str) -> None:
+        if self.num_slices.value > 1:
+            raise ConfigurationError(
+                f"{self.num_slices.source} is {self.num_slices.value}, but {missing} is not set.",
+                fix,
+            )
+
+    def megascale(self, name: str) -> Sourced[str] | None:
+        # As in JAX, a blank variable masks metadata: that is how one slice is run on its own.
+        if name in self.settings.environ:
+            return self.settings.first(name)
+        text = trim(self.tpu_env.get(name, ""))
+        return Sourced(text, f"{name} in metadata tpu-env") if text else None
+
+    @cached_property
+    def tpu_env(self) -> Mapping[str, str]:
+        # What a Kubernetes node's server says need not be true of a pod that has its own list.
+        has_own_list = self.slice_list.rank_variables is not None
+        if not self.on_tpu or (self.settings.in_kubernetes and has_own_list):
+            return {}
+        return self.metadata.get("tpu-env", parse_tpu_env) or {}
+
+    def _not_found(self) -> ClusterNotFoundError:
+        fix = "Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID on every host"
+        if self.settings.skips_metadata:
+            metadata = "TPU_SKIP_MDS_QUERY forbids asking the metadata server"
+            fix += ", or unset TPU_SKIP_MDS_QUERY (importing JAX sets it when JAX sees no chips)"
+        else:
+            metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
+        if self.settings.in_kubernetes:
+            fix = (
+                "GKE sets TPU_WORKER_HOSTNAMES and TPU_WORKER_ID only for an Indexed Job with a "
+                "subdomain and parallelism above 1. Use one, or set both yourself"
+            )
+        return ClusterNotFoundError(
+            "This is a TPU host, but nothing lists its slice's processes: TPU_PROCESS_ADDRESSES "
+            f"and TPU_WORKER_HOSTNAMES hold no list, and {metadata}.",
+            *(f"{reason}." for reason in self.search.passed_over),
+            f"{fix}.",
+        )
+
+
+def check_rank(rank: Sourced[int], count: Sourced[int]) -> None:
+    if not 0 <= rank.value < count.value:
+        raise ConfigurationError(
+            f"The process id is {rank.value} ({rank.source}), but the number of processes is "
+            f"{count.value} ({count.source}).",
+            "Ids count from 0 and must be below the number of processes; correct one of the two.",
+        )

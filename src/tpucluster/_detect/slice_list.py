@@ -1,0 +1,106 @@
+"""Finding the list of this slice's processes in the environment."""
+
+import codecs
+import logging
+import os
+import stat
+from typing import NamedTuple
+
+from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list
+from tpucluster._errors import ConfigurationError
+from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
+from tpucluster._text import quoted, trim
+
+_log = logging.getLogger("tpucluster")
+
+_PATH = "TPU_PROCESS_ADDRESSES_PATH"
+_TASK_FIRST = ("CLOUD_TPU_TASK_ID", "TPU_WORKER_ID")
+_RANK_VARIABLES = {
+    _PATH: _TASK_FIRST,
+    "TPU_PROCESS_ADDRESSES": _TASK_FIRST,
+    "TPU_WORKER_HOSTNAMES": _TASK_FIRST[::-1],
+}
+_ALONE = ("127.0.0.1",)  # Not "localhost", which gRPC would look up.
+_LIST_FIX = "List the slice's processes in rank order, with commas between: 10.0.0.2,10.0.0.3"
+
+
+class SliceList(NamedTuple):
+    hosts: tuple[str, ...]
+    source: str
+    # Where the rank that goes with this list is. None: in metadata. Empty: it is 0.
+    rank_variables: tuple[str, ...] | None
+
+
+class EnvironmentSearch:
+    """Tries the variables in order. ``passed_over`` says why any that is set was of no use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.passed_over: list[str] = []
+        self.found = self._first_list() or self._alone_by_bounds()
+        for reason in self.passed_over:
+            _log.warning("tpucluster: ignoring a variable: %s", reason)
+
+    def _first_list(self) -> SliceList | None:
+        for name, rank_variables in _RANK_VARIABLES.items():
+            if (text := self._text(name)) is None:
+                continue
+            if text.value.lower() == "local":
+                return SliceList(_ALONE, name, ())
+            if hosts := convert(text, _hosts_unless_prose, _LIST_FIX).value:
+                return SliceList(hosts, name, rank_variables)
+            self.passed_over.append(f"{text.source} is not a host list: {quoted(text.value, 80)}")
+        return None
+
+    def _text(self, name: str) -> Sourced[str] | None:
+        text = self._settings.first(name)
+        if text is None or name != _PATH:
+            return text
+        source = f"The file {quoted(text.value)} ({_PATH})"
+        if content := trim(_read_file(text.value, source)):
+            return Sourced(content, source)
+        self.passed_over.append(f"{source} is empty")
+        return None
+
+    def _alone_by_bounds(self) -> SliceList | None:
+        text = self._settings.first("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS")
+        fix = "Set it to bounds such as 2,2,1, or unset it."
+        if text is not None and convert(text, parse_bounds, fix).value == 1:
+            return SliceList(_ALONE, text.source, ())
+        return None
+
+    def check_stand_in(self, found: SliceList) -> None:
+        """A file that is not written yet must not turn a pod's host into a job of its own."""
+        if self._settings.text(_PATH) and found.source != _PATH and len(found.hosts) == 1:
+            raise ConfigurationError(
+                f"{self.passed_over[0]}, and {found.source} has this process alone.",
+                f"Write the file before the job starts, or unset {_PATH}.",
+            )
+
+
+def _hosts_unless_prose(text: str) -> tuple[str, ...]:
+    if len(text) > MAX_INPUT_BYTES:
+        raise ValueError("it is larger than 1 MiB")
+    try:
+        return parse_host_list(text)
+    except ProseError:
+        return ()
+
+
+def _read_file(path: str, source: str) -> str:
+    try:
+        # Opening a pipe or a device could block for ever.
+        if not stat.S_ISREG(os.stat(os.path.expanduser(path)).st_mode):
+            raise ValueError("it is not a regular file")
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_INPUT_BYTES + 1)
+        if len(data) > MAX_INPUT_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except (OSError, ValueError) as error:
+        reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+        raise ConfigurationError(
+            f"{source} cannot be read: {getattr(reason, 'strerror', reason)}.",
+            f"Point {_PATH} at a text file of host:port entries, or unset it.",
+        ) from None

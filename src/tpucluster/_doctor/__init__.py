@@ -1,0 +1,1 @@
+"""Read-only checks that return findings. Nothing here imports JAX or libtpu."""

@@ -1,0 +1,48 @@
+"""The list of checks, and running them so that no one of them can stop or stall the rest."""
+
+import functools
+from collections.abc import Callable
+
+from tpucluster._deadline import Deadline, call_within
+from tpucluster._doctor import detection, hardware, packages, variables
+from tpucluster._doctor.finding import Finding, Patient
+from tpucluster._errors import TpuClusterError
+
+_TOTAL_SECONDS = 7.5
+_ONE_CHECK_SECONDS = 5.5
+_SHORTEST_SECONDS = 0.05
+
+# The keys are the ids in --json, and so are public. Metadata comes early: its clock is running.
+CHECKS: dict[str, Callable[[Patient], Finding]] = {
+    "machine": hardware.check_machine,
+    "metadata": detection.check_metadata,
+    "cluster": detection.check_cluster,
+    "variables": variables.check_variables,
+    "jax": packages.check_jax,
+    "jaxlib": packages.check_jaxlib,
+    "libtpu": packages.check_libtpu,
+    "lock": hardware.check_lock,
+    "chips": hardware.check_chip_holders,
+    "proxy": detection.check_proxy,
+    "port": detection.check_port,
+    "coordinator": detection.check_coordinator,
+}
+
+
+def examine(patient: Patient) -> dict[str, Finding]:
+    deadline = Deadline(_TOTAL_SECONDS)
+    with patient.resolver:
+        return {name: _run(check, patient, deadline) for name, check in CHECKS.items()}
+
+
+def _run(check: Callable[[Patient], Finding], patient: Patient, deadline: Deadline) -> Finding:
+    try:
+        seconds = deadline.allow(_ONE_CHECK_SECONDS, at_least=_SHORTEST_SECONDS)
+        return call_within(seconds, functools.partial(check, patient))
+    except TpuClusterError as error:
+        return Finding.of(error)
+    except TimeoutError:
+        return Finding("unknown", "the check ran out of time", "Run the doctor again.")
+    except Exception as error:
+        message = f"the check crashed: {type(error).__name__}: {error}"
+        return Finding("unknown", message, "Report this to tpucluster's maintainers.")

@@ -1,0 +1,98 @@
+"""Checks of the metadata server, the detected cluster and its coordinator."""
+
+import shlex
+
+from tpucluster import _dns
+from tpucluster._address import parse_address
+from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, Finding, Patient
+from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
+from tpucluster._machine import paths
+from tpucluster._machine.ports import listening_sockets
+from tpucluster._metadata.client import read_instance_status
+from tpucluster._rollcall.listener import port_in_use_error
+from tpucluster._rollcall.proxy import proxy_bypass, proxy_in_the_way
+from tpucluster._text import quoted
+
+_DNS_SECONDS = 2.0
+
+
+def check_metadata(patient: Patient) -> Finding:
+    if not patient.resolver.on_tpu:
+        return NO_TPU
+    if patient.settings.skips_metadata:
+        return Finding("skip", "TPU_SKIP_MDS_QUERY is set")
+    if isinstance(patient.detection, MetadataError):
+        return Finding.of(patient.detection)
+    if not patient.resolver.has_asked_metadata:
+        return Finding("skip", "detection did not need the metadata server")
+    try:
+        preempted = read_instance_status(patient.resolver.metadata, "preempted") or ""
+        event = read_instance_status(patient.resolver.metadata, "maintenance-event") or "NONE"
+    except MetadataError as error:
+        return Finding.of(error, "warn")
+    if preempted.upper() == "TRUE":
+        return Finding("fail", "this VM is being preempted", "Create the TPU again.")
+    if event.upper() != "NONE":
+        message = f"maintenance is under way: {quoted(event, 60)}"
+        return Finding("warn", message, "Start the job once the host is back.")
+    return Finding("ok", "reachable; no preemption or maintenance reported")
+
+
+def check_cluster(patient: Patient) -> Finding:
+    cluster = patient.detection
+    if isinstance(cluster, NotOnTpuError):
+        return NO_TPU
+    if isinstance(cluster, MetadataError):
+        return Finding("skip", "it needs the metadata server")
+    if isinstance(cluster, TpuClusterError):
+        return Finding.of(cluster)
+    return Finding(
+        "ok",
+        f"{cluster.environment}: process {cluster.process_id} ({cluster.sources['process_id']}) "
+        f"of {cluster.num_processes} ({cluster.sources['num_processes']})",
+    )
+
+
+def check_coordinator(patient: Patient) -> Finding:
+    if patient.cluster is None:
+        return NO_CLUSTER
+    address = parse_address(patient.cluster.coordinator_address)
+    named = f"{address} ({patient.cluster.sources['coordinator_address']})"
+    if _dns.look_up(address, _DNS_SECONDS):
+        return Finding("ok", f"{named} resolves")
+    fix = _dns.name_fix(patient.settings.in_kubernetes)
+    return Finding("fail", f"{named} does not resolve in DNS", fix)
+
+
+def check_port(patient: Patient) -> Finding:
+    if patient.cluster is None:
+        return NO_CLUSTER
+    if patient.cluster.process_id != 0:
+        return Finding("skip", "only process 0 listens")
+    port = parse_address(patient.cluster.coordinator_address).port or 0
+    # Looked up, not bound: a job that is starting this moment must find the port free.
+    if paths.read(paths.PROC / "net/tcp") is None:
+        return Finding(
+            "unknown", f"not allowed to look at port {port}", f"ss -tlnp sport = :{port}"
+        )
+    if listening_sockets(port):
+        return Finding.of(port_in_use_error(port))
+    return Finding("ok", f"port {port} is free")
+
+
+def check_proxy(patient: Patient) -> Finding:
+    if patient.cluster is None:
+        return NO_CLUSTER
+    environ, host = (
+        patient.settings.environ,
+        parse_address(patient.cluster.coordinator_address).host,
+    )
+    variable = proxy_in_the_way(environ, host)
+    if variable is None:
+        return Finding("ok", "no proxy in the way")
+    fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, host)['no_grpc_proxy'])}"
+    # Never the variable's value, which may hold a password.
+    message = f"{variable} would send JAX's connection through a proxy"
+    if patient.settings.flag("TPUCLUSTER_ROLL_CALL", default=True):
+        return Finding("warn", f"{message}; the roll call bypasses it, JAX alone does not", fix)
+    return Finding("fail", message, fix)

@@ -1,0 +1,56 @@
+"""What a check is given, and what it returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tpucluster._deadline import Deadline
+from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import TpuClusterError
+from tpucluster._machine.chips import Chip, find_chips
+from tpucluster._settings import Settings
+
+Status = Literal["ok", "warn", "fail", "unknown", "skip"]
+
+_METADATA_SECONDS = 4.5  # Enough to believe one 404, and short enough for a report in 10 s.
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    message: str
+    fix: str | None = None
+
+    @classmethod
+    def of(cls, error: TpuClusterError, status: Status = "fail") -> "Finding":
+        *cause, fix = str(error).split("\n  ")
+        return cls(status, " ".join(cause), fix) if cause else cls(status, fix)
+
+
+class Patient:
+    """This host. Each fact is gathered once, for all the checks that need it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.resolver = Resolver(settings, limit=Deadline(_METADATA_SECONDS))
+
+    @cached_property
+    def chips(self) -> list[Chip]:
+        return find_chips()
+
+    @cached_property
+    def detection(self) -> Cluster | TpuClusterError:
+        try:
+            self.resolver.require_tpu()
+            return self.resolver.cluster()
+        except TpuClusterError as error:
+            return error
+
+    @property
+    def cluster(self) -> Cluster | None:
+        return self.detection if isinstance(self.detection, Cluster) else None
+
+
+NO_TPU = Finding("skip", "no TPU here")
+NO_CLUSTER = Finding("skip", "no cluster was detected")

@@ -1,0 +1,89 @@
+"""Checks of the machine, and of who holds its TPU."""
+
+import os
+import shlex
+
+from tpucluster._doctor.finding import NO_TPU, Finding, Patient
+from tpucluster._machine import paths
+from tpucluster._machine.chips import device_nodes
+from tpucluster._machine.kind import explain_legacy_node, explain_no_tpu
+from tpucluster._machine.lock import LockState, inspect_lock, libtpu_takes_lock
+from tpucluster._machine.processes import Process, holders_of, user_name
+from tpucluster._text import counted
+
+_MOST_HOLDERS_NAMED = 4
+
+
+def check_machine(patient: Patient) -> Finding:
+    if not patient.chips:
+        if patient.resolver.on_tpu and not explain_legacy_node(patient.settings):
+            return Finding(
+                "warn",
+                "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set",
+                "unset JAX_FORCE_TPU_INIT",
+            )
+        return Finding("fail", *explain_no_tpu(patient.settings))
+    chips = f"TPU VM with {counted(len(patient.chips), f'{patient.chips[0].name} chip')}"
+    nodes = device_nodes()
+    if not nodes:
+        return Finding(
+            "fail",
+            f"{chips}, but no /dev/accel* or /dev/vfio/N device nodes",
+            "Pass them to the container: docker run --privileged, or on GKE request "
+            "google.com/tpu. Outside a container, use a TPU VM image, which has the driver.",
+        )
+    if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
+        return Finding(
+            "fail",
+            f"{chips}, but this user may not open {locked[0]}",
+            shlex.join(["sudo", "chmod", "a+rw", *locked]),
+        )
+    return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
+
+
+def check_lock(patient: Patient) -> Finding:
+    lock, path = inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
+    if lock.state is LockState.ABSENT:
+        return Finding("ok", "no libtpu lock file") if patient.resolver.on_tpu else NO_TPU
+    if lock.state is LockState.HIDDEN:
+        return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
+    if lock.state is LockState.STALE_OWN:
+        return Finding("ok", f"{path} is stale but yours, which is harmless")
+    matters = libtpu_takes_lock(patient.settings)
+    unused = "" if matters else " (with these variables, libtpu takes no lock)"
+    if lock.state is LockState.HELD:
+        return Finding(
+            "fail" if matters else "warn",
+            f"the TPU is already in use: {lock.holder or 'a hidden process'} holds {path}{unused}",
+            lock.holder.kill_command() if lock.holder else f"sudo lsof {path}",
+        )
+    stale = f"{path} is stale, and belongs to user {user_name(lock.owner)}"
+    if lock.state is LockState.STALE_BLOCKING and matters:
+        message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
+        return Finding("fail", message, f"sudo rm {path}")
+    return Finding(
+        "warn", f"{stale}: it blocks users who cannot open it{unused}", f"sudo rm {path}"
+    )
+
+
+def check_chip_holders(patient: Patient) -> Finding:
+    nodes = [str(node) for node in device_nodes()]
+    if not nodes or not patient.chips:
+        return Finding("skip", "no device nodes")
+    holders = holders_of(nodes)
+    if holders.visible:
+        named = holders.visible[:_MOST_HOLDERS_NAMED]
+        rest = len(holders.visible) - len(named)
+        more = f" and {rest} more" if rest else ""
+        return Finding(
+            "fail",
+            f"the chips are in use by {', '.join(map(str, named))}{more}",
+            "; ".join(map(Process.kill_command, named)),
+        )
+    if holders.hidden:
+        return Finding(
+            "unknown",
+            f"no visible holder, but not allowed to look at {counted(holders.hidden, 'process')}",
+            shlex.join(["sudo", "lsof", *nodes]),
+        )
+    return Finding("ok", "no process has the chips open")

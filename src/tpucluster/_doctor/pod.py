@@ -1,0 +1,107 @@
+"""doctor --pod: a roll call without JAX, in which each host brings its findings to worker 0."""
+
+import collections
+from collections.abc import Mapping
+
+from tpucluster._address import parse_address
+from tpucluster._deadline import Deadline, Progress
+from tpucluster._detect.cluster import Cluster
+from tpucluster._doctor.finding import NO_CLUSTER, Finding
+from tpucluster._errors import PortInUseError, TpuClusterError
+from tpucluster._rollcall.explain import describe_wait, failure
+from tpucluster._rollcall.listener import choose_bind
+from tpucluster._rollcall.meeting import Meeting, Plan, introduce
+from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
+from tpucluster._rollcall.naming import RankNames, as_absent
+from tpucluster._rollcall.peer import Outcome
+from tpucluster._settings import Settings
+from tpucluster._text import counted, printable
+from tpucluster._versions import LIBTPU_PACKAGES, installed_version
+
+_BUSY_CHECKS = ("lock", "chips")
+_MOST_GROUPS = 4
+
+
+def examine_pod(
+    settings: Settings, cluster: Cluster | None, local: Mapping[str, Finding], seconds: float
+) -> dict[str, Finding]:
+    if cluster is None:
+        return {"pod": NO_CLUSTER}
+    failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
+    hello = introduce(
+        cluster,
+        purpose=DOCTOR,
+        jax=installed_version("jax"),
+        jaxlib=installed_version("jaxlib"),
+        libtpu=installed_version(*LIBTPU_PACKAGES),
+        # In ASCII, so that JSON's escapes cannot take the message over its size limit.
+        problems=tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS]),
+    )
+    coordinator, progress = parse_address(cluster.coordinator_address), Progress()
+    try:
+        bind = choose_bind(coordinator, settings)
+        in_kubernetes = settings.in_kubernetes
+        plan = Plan(cluster, hello, coordinator, bind, Deadline(seconds), in_kubernetes)
+        with Meeting(
+            plan, report=lambda s: progress.report(lambda: describe_wait(plan, s))
+        ) as call:
+            outcome = call.wait()
+    except PortInUseError:
+        return {"pod": _stood_down(str(coordinator))}
+    except TpuClusterError as error:
+        return {"pod": Finding.of(error)}
+    findings = {"pod": _presence(plan, outcome)}
+    if call.attendance and findings["pod"].status != "unknown":
+        findings.update(_summary(call.attendance, RankNames(cluster)))
+    return findings
+
+
+def _presence(plan: Plan, outcome: Outcome) -> Finding:
+    if outcome == Release():
+        return Finding("ok", f"all {counted(plan.hello.count, 'process')} checked in")
+    if isinstance(outcome, Release | Busy):
+        return _stood_down(str(plan.coordinator))
+    return Finding.of(failure(plan, outcome))
+
+
+def _stood_down(address: str) -> Finding:
+    return Finding(
+        "unknown",
+        f"no roll call: a job or another program is using {address}, and was left alone",
+        "Run this again when it has ended, or with another JAX_COORDINATOR_PORT on every host.",
+    )
+
+
+def _summary(attendance: Mapping[int, Hello], names: RankNames) -> dict[str, Finding]:
+    busy, other, versions = (collections.defaultdict[str, set[int]](set) for _ in range(3))
+    for rank, hello in sorted(attendance.items()):
+        packages = {"jax": hello.jax, "jaxlib": hello.jaxlib, "libtpu": hello.libtpu}
+        versions[", ".join(f"{name} {v or 'none'}" for name, v in packages.items())].add(rank)
+        for problem in hello.problems:
+            check, _, message = problem.partition(": ")
+            (busy[message] if check in _BUSY_CHECKS else other[check]).add(rank)
+
+    def describe(groups: Mapping[str, set[int]]) -> str:
+        rarest = sorted(groups.items(), key=lambda group: len(group[1]))[:_MOST_GROUPS]
+        return "; ".join(f"{names.list(as_absent(ranks))}: {text}" for text, ranks in rarest)
+
+    findings = {
+        "pod-tpu": Finding("ok", "no host reports a busy TPU"),
+        "pod-versions": Finding("ok", f"every host has {next(iter(versions))}"),
+        "pod-checks": Finding("ok", "no host fails any other check"),
+    }
+    see_own_report = "Each of those hosts' own report has its fix."
+    if busy:
+        ranks = set().union(*busy.values())
+        everyone = f"busy on {names.list(as_absent(ranks))}. " if len(busy) > _MOST_GROUPS else ""
+        findings["pod-tpu"] = Finding("fail", everyone + describe(busy), see_own_report)
+    if len(versions) > 1:
+        only_libtpu = len({(hello.jax, hello.jaxlib) for hello in attendance.values()}) == 1
+        findings["pod-versions"] = Finding(
+            "warn" if only_libtpu else "fail",
+            f"versions differ. {describe(versions)}",
+            "Install the same jax[tpu] on every host.",
+        )
+    if other:
+        findings["pod-checks"] = Finding("fail", f"failed on {describe(other)}", see_own_report)
+    return findings

@@ -1,0 +1,81 @@
+"""The exceptions that tpucluster raises."""
+
+
+class TpuClusterError(Exception):
+    """The base of every tpucluster error. Its message gives the cause, then the fix.
+
+    It is not a RuntimeError, because many scripts swallow those around ``initialize()``.
+    """
+
+    __module__ = "tpucluster"
+
+    def __init__(self, *lines: str, **facts: object) -> None:
+        super().__init__("\n  ".join(line for line in lines if line))
+        vars(self).update(facts)
+
+    def __init_subclass__(cls) -> None:
+        # Tracebacks and pickles then use the name that users import.
+        if cls.__module__ == __name__:
+            cls.__module__ = "tpucluster"
+
+
+class ConfigurationError(TpuClusterError):
+    """An argument, variable, file or metadata value is malformed, missing or out of range."""
+
+
+class NotOnTpuError(TpuClusterError):
+    """This machine has no TPU chips."""
+
+
+class ClusterNotFoundError(TpuClusterError, ValueError):
+    """This TPU host has no list of its slice's processes. JAX raises ValueError here too."""
+
+
+class MetadataError(TpuClusterError):
+    """The metadata server gave no usable answer for ``key``."""
+
+    key: str = ""
+    attempts: int = 0
+
+
+class HostsMissingError(TpuClusterError):
+    """Some processes did not arrive in time.
+
+    ``missing_hosts`` holds the addresses of those ``missing_ranks`` that this host knows.
+    """
+
+    missing_ranks: tuple[int, ...] = ()
+    missing_hosts: tuple[str, ...] = ()
+
+
+class CoordinatorUnreachableError(HostsMissingError):
+    """Process 0 is the missing one.
+
+    ``reason`` is ``"dns"``, ``"refused"``, ``"dropped"`` or ``"unresponsive"``.
+    """
+
+    address: str = ""
+    reason: str = ""
+
+
+class CoordinatorUnresolvedError(CoordinatorUnreachableError, RuntimeError):
+    """Process 0's name has no DNS record. JAX raises RuntimeError here, and callers match on it."""
+
+
+class HostConflictError(TpuClusterError):
+    """Two processes cannot be in one job. Each tuple has one item for each of the two.
+
+    ``reason`` is ``"rank"``, ``"count"``, ``"version"`` or ``"earlier-run"``.
+    """
+
+    reason: str = ""
+    ranks: tuple[int, ...] = ()
+    hosts: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+
+
+class PortInUseError(TpuClusterError):
+    """Something else holds the coordinator's ``port``; ``pid`` is None when it is hidden."""
+
+    port: int = 0
+    pid: int | None = None

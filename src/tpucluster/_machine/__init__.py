@@ -1,0 +1,1 @@
+"""Read-only facts from /sys, /dev and /proc."""

@@ -1,0 +1,246 @@
+"""Reading metadata keys: what is retried, for how long, and what the error says."""
+
+import itertools
+import logging
+import math
+import time
+import urllib.parse
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+import tenacity
+
+from tpucluster._address import parse_address
+from tpucluster._deadline import Deadline, Progress, jittered
+from tpucluster._errors import MetadataError
+from tpucluster._metadata.connection import Connection, NoReplyError, Reply
+from tpucluster._settings import Settings, convert
+from tpucluster._text import counted, printable, quoted, trim
+
+T = TypeVar("T")
+
+_log = logging.getLogger("tpucluster")
+
+# Containers often lack the name; IPv6-only VMs lack the second address.
+_DEFAULT_ADDRESSES = ("metadata.google.internal", "169.254.169.254", "[fd20:ce::254]")
+_FIRST_WAIT = 0.05
+_LONGEST_WAIT = 2.0
+_OVERTIME = 0.3  # The attempt made at the deadline needs some time to be answered.
+# A key may be 404 early in boot, so one 404 (or 403) is not believed.
+_DENIAL_SECONDS = 3.0
+_DENIAL_REPLIES = 3
+
+_SKIP_FIX = (
+    "To start without the server, set TPU_SKIP_MDS_QUERY=1, TPU_WORKER_HOSTNAMES and TPU_WORKER_ID "
+    "(`tpucluster env` prints them while it is up)."
+)
+_WAIT_FIX = "To wait longer, raise TPUCLUSTER_METADATA_DEADLINE."
+
+
+class MetadataClient:
+    """Reads instance attributes: each key once, over one connection, within one deadline.
+
+    Get one from ``BaseTpuCluster.metadata()``.
+    """
+
+    def __init__(self, settings: Settings | None = None, limit: Deadline | None = None) -> None:
+        self._settings = settings or Settings()
+        self._limit = limit
+        self._budget = self._settings.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
+        self._attempt_seconds = self._settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
+        self._connection: Connection | None = None
+        self._progress = Progress()
+        self._outcomes: dict[str, str | MetadataError | None] = {}
+
+    @overload
+    def get(self, key: str) -> str | None: ...
+    @overload
+    def get(self, key: str, parse: Callable[[str], T]) -> T | None: ...
+    def get(self, key: str, parse: Callable[[str], Any] = str.strip) -> Any:
+        """The value of ``instance/attributes/KEY``, passed through ``parse``.
+
+        Returns None when the key is absent or TPU_SKIP_MDS_QUERY is set. A blank reply, or one for
+        which ``parse`` raises ValueError, is retried like an outage. An outage that outlasts the
+        deadline raises MetadataError.
+        """
+        path = f"attributes/{urllib.parse.quote(key, safe='')}"
+        return self._get(_Read(key, path, parse, _DENIAL_SECONDS))
+
+    def __enter__(self) -> "MetadataClient":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def _get(self, read: "_Read") -> Any:
+        if self._settings.skips_metadata:
+            return None
+        if read.path not in self._outcomes:
+            self._outcomes[read.path] = self._fetch(read)
+        outcome = self._outcomes[read.path]
+        if isinstance(outcome, MetadataError):
+            raise outcome
+        try:
+            return None if outcome is None else read.parsed(outcome)
+        except _TransientError as error:  # An earlier read of this key had a laxer parser.
+            raise self._error(read, str(error), "Correct the attribute.") from None
+
+    @cached_property
+    def _deadline(self) -> Deadline:
+        return Deadline(self._limit.allow(self._budget) if self._limit else self._budget)
+
+    @cached_property
+    def _addresses(self) -> list[str]:
+        """The addresses to try, the current one first."""
+        chosen = self._settings.first("GCE_METADATA_IP", "GCE_METADATA_HOST")
+        if chosen is None:
+            return list(_DEFAULT_ADDRESSES)
+        address = convert(
+            chosen,
+            lambda text: parse_address(text.removeprefix("http://").rstrip("/")),
+            "Set it to the metadata server's host or host:port, or unset it.",
+        )
+        return [str(address.value)]
+
+    def _fetch(self, read: "_Read") -> str | MetadataError | None:
+        deadline = self._deadline
+        waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_TransientError),
+            wait=lambda _: deadline.allow(min(jittered(next(waits)), read.until_believed())),
+            stop=lambda _: deadline.expired(),
+            before_sleep=lambda _: self._report_retry(read),
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, read)
+        except _TransientError:
+            return self._error(read, read.last_cause, _WAIT_FIX)
+        except _PermanentError as error:
+            return self._error(read, *error.args)
+
+    def _attempt(self, read: "_Read") -> str | None:
+        read.attempts += 1
+        address = self._addresses[0]
+        read.addresses[address] = None
+        if self._connection is None or self._connection.closed:
+            self._connection = Connection()
+        time_left = max(self._deadline.end + _OVERTIME - time.monotonic(), 0.05)
+        seconds = min(self._attempt_seconds, time_left)
+        try:
+            reply = self._connection.get(
+                f"http://{address}/computeMetadata/v1/instance/{read.path}", seconds
+            )
+        except NoReplyError as error:
+            if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
+                raise _TransientError from None  # Cut off by the deadline, so no new cause.
+            if error.timed_out:
+                self._attempt_seconds *= 2
+            if not error.server_found:
+                self._addresses.append(self._addresses.pop(0))
+            raise read.transient(str(error)) from None
+        return read.interpret(reply)
+
+    def _report_retry(self, read: "_Read") -> None:
+        key = printable(read.key)
+        _log.debug("retrying %s: %s", key, read.last_cause, extra={"metadata_retry": True})
+        if read.last_cause != "HTTP 404":
+            self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
+
+    def _error(self, read: "_Read", cause: str, fix: str) -> MetadataError:
+        return MetadataError(
+            f"Could not read {quoted(read.key)} from the metadata server at "
+            f"{' or '.join(read.addresses or self._addresses)} "
+            f"({counted(read.attempts, 'attempt')} in {time.monotonic() - read.start:.1f} s).",
+            f"Last cause: {cause}.",
+            fix,
+            _SKIP_FIX,
+            key=read.key,
+            attempts=read.attempts,
+        )
+
+
+def has_made_requests(client: MetadataClient) -> bool:
+    return bool(client._outcomes)
+
+
+def read_instance_status(client: MetadataClient, name: str) -> str | None:
+    """``instance/NAME``, which is there from boot, so that a 404 is believed at once."""
+    status: str | None = client._get(_Read(name, name, str.strip, denial_seconds=0))
+    return status
+
+
+class _TransientError(Exception):
+    pass
+
+
+class _PermanentError(Exception):
+    """Its arguments are the cause and the fix."""
+
+
+class _Read:
+    """The attempts at one key."""
+
+    def __init__(
+        self, key: str, path: str, parse: Callable[[str], Any], denial_seconds: float
+    ) -> None:
+        self.key = key
+        self.path = path
+        self.start = time.monotonic()
+        self.attempts = 0
+        self.addresses: dict[str, None] = {}
+        self.last_cause = ""
+        self._parse = parse
+        self._denial_seconds = denial_seconds
+        self._denials: list[float] = []
+
+    def transient(self, cause: str) -> _TransientError:
+        self.last_cause = cause
+        return _TransientError(cause)
+
+    def parsed(self, text: str) -> Any:
+        try:
+            if not trim(text):
+                raise ValueError("it is blank")
+            return self._parse(text)
+        except ValueError as error:
+            cause = f"the reply {quoted(text, 80)} is unusable: {printable(str(error))}"
+            raise self.transient(cause) from None
+
+    def until_believed(self) -> float:
+        """Seconds until a denial would be final; infinite when none is pending."""
+        left = self._denials[0] + self._denial_seconds - time.monotonic() if self._denials else 0
+        return left if left > 0 else math.inf
+
+    def interpret(self, reply: Reply) -> str | None:
+        cause = f"HTTP {reply.status}"
+        check_address = "Check that GCE_METADATA_IP, if set, points at the metadata server."
+        if reply.status == 200:
+            if reply.body is None:
+                raise _PermanentError("the reply is larger than 1 MiB", check_address)
+            try:
+                text = reply.body.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise self.transient("the reply is not UTF-8") from None
+            self.parsed(text)
+            return text
+        if reply.status in (403, 404):
+            if not self._believes_denial():
+                raise self.transient(cause)
+            if reply.status == 404:
+                return None
+            raise _PermanentError(
+                f"{cause} (forbidden)",
+                "Check that the endpoint is enabled and that no proxy intercepts its traffic.",
+            )
+        if reply.status in (408, 429) or reply.status >= 500:
+            raise self.transient(cause)
+        raise _PermanentError(f"{cause}, which the metadata server does not send", check_address)
+
+    def _believes_denial(self) -> bool:
+        self._denials.append(time.monotonic())
+        lasted = self._denials[-1] - self._denials[0]
+        repeated = len(self._denials) >= _DENIAL_REPLIES and lasted >= self._denial_seconds
+        return repeated or not self._denial_seconds

@@ -1,0 +1,71 @@
+"""Names for ranks that a person can act on, short however many there are."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tpucluster._address import parse_address
+from tpucluster._detect.cluster import Cluster
+from tpucluster._rollcall.messages import Absent
+
+_MOST_NAMED_SINGLY = 16
+_MOST_PARTS = 16
+
+
+class RankNames:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        # An overridden count, or an overridden id that moved, makes the host list say nothing.
+        size, slices = len(cluster.hosts), cluster.num_slices or 0
+        self._size = size if size * slices == cluster.num_processes else 0
+        self._is_multislice = slices > 1
+        self._own_slice = cluster.slice_id if self._is_multislice else 0
+
+    def ranks(self, absent: Absent) -> tuple[int, ...]:
+        return tuple(rank for first, last in self._clamp(absent) for rank in range(first, last + 1))
+
+    def host(self, rank: int) -> str | None:
+        if self._size and rank // self._size == self._own_slice:
+            return self._cluster.hosts[rank % self._size]
+        return parse_address(self._cluster.coordinator_address).host if rank == 0 else None
+
+    def list(self, absent: Absent) -> str:
+        runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))
+        if absent.total <= _MOST_NAMED_SINGLY:
+            runs = ((rank, rank) for rank in self.ranks(absent))
+        shown = list(itertools.islice(runs, _MOST_PARTS))
+        rest = absent.total - sum(last - first + 1 for first, last in shown)
+        return ", ".join(self._name(*run) for run in shown) + f" and {rest} more" * (rest > 0)
+
+    def _clamp(self, absent: Absent) -> Iterator[tuple[int, int]]:
+        count = self._cluster.num_processes
+        return ((first, min(last, count - 1)) for first, last in absent.ranges if first < count)
+
+    def _by_slice(self, runs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        """Cut each run into the end of one slice, whole slices, and the start of another."""
+        size = self._size or self._cluster.num_processes
+        for first, last in runs:
+            cuts = {first, last + 1, -(-first // size) * size, (last + 1) // size * size}
+            edges = sorted(cut for cut in cuts if first <= cut <= last + 1)
+            yield from ((start, end - 1) for start, end in itertools.pairwise(edges))
+
+    def _name(self, first: int, last: int) -> str:
+        if not self._size:
+            name = _span("process", "processes", first, last)
+        elif first // self._size != last // self._size:
+            return f"all of slices {first // self._size}-{last // self._size}"
+        else:
+            name = _span("worker", "workers", first % self._size, last % self._size)
+            if self._is_multislice:
+                name = f"slice {first // self._size} {name}"
+        hosts = [self.host(rank) for rank in dict.fromkeys((first, last))]
+        return name if None in hosts else f"{name} ({' ... '.join(map(str, hosts))})"
+
+
+def _span(one: str, many: str, first: int, last: int) -> str:
+    return f"{one} {first}" if first == last else f"{many} {first}-{last}"
+
+
+def as_absent(ranks: Iterable[int]) -> Absent:
+    ordered = sorted(ranks)
+    runs = [list(run) for _, run in itertools.groupby(enumerate(ordered), lambda x: x[1] - x[0])]
+    return Absent(tuple((run[0][1], run[-1][1]) for run in runs), len(ordered))

@@ -1,0 +1,80 @@
+"""Environment variables, read as one snapshot for each bring-up."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tpucluster._errors import ConfigurationError
+from tpucluster._text import quoted, trim
+
+T = TypeVar("T")
+
+MAX_INPUT_BYTES = 1 << 20
+
+_TRUE = ("1", "true", "yes", "on")
+_FALSE = ("0", "false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Sourced(Generic[T]):
+    """A value, and the argument, variable or metadata key that it came from."""
+
+    value: T
+    source: str
+
+
+def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[T]:
+    """Parse ``text``; a ValueError becomes an error that names source, value and fix."""
+    try:
+        return Sourced(parse(text.value), text.source)
+    except ValueError as error:
+        raise ConfigurationError(f"{text.source} is {quoted(text.value)}: {error}.", fix) from None
+
+
+class Settings:
+    def __init__(self, environ: Mapping[str, str] | None = None) -> None:
+        self.environ: Mapping[str, str] = dict(os.environ if environ is None else environ)
+
+    def text(self, name: str) -> str:
+        """The trimmed value; empty when the variable is unset or blank."""
+        return trim(self.environ.get(name, ""))
+
+    def first(self, *names: str) -> Sourced[str] | None:
+        """The first of these variables that is set."""
+        return next((Sourced(text, name) for name in names if (text := self.text(name))), None)
+
+    def flag(self, name: str, *, default: bool) -> bool:
+        found = self.first(name)
+        fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
+        return convert(found, _parse_flag, fix).value if found else default
+
+    def seconds(self, name: str, *, default: float) -> float:
+        found = self.first(name)
+        fix = f"Set it to a number of seconds, such as {default:g}, or unset it."
+        return convert(found, parse_seconds, fix).value if found else default
+
+    @property
+    def skips_metadata(self) -> bool:
+        return self.text("TPU_SKIP_MDS_QUERY").lower() not in ("", *_FALSE)
+
+    @property
+    def in_kubernetes(self) -> bool:
+        return bool(self.text("KUBERNETES_SERVICE_HOST"))
+
+
+def _parse_flag(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError("it is neither true nor false")
+    return text.lower() in _TRUE
+
+
+def parse_seconds(text: str) -> float:
+    try:
+        seconds = float(text.removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("it is not a positive number of seconds")
+    return seconds

@@ -1,0 +1,35 @@
+"""Tidying text that people typed, and showing text that nobody vouches for."""
+
+import re
+
+_PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
+
+
+def trim(text: str) -> str:
+    """Drop padding, a byte-order mark, and the quotes that Docker's env files leave in."""
+    text = text.strip(_PADDING)
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:
+        return text[1:-1].strip(_PADDING)
+    return text
+
+
+def whole_number(text: str) -> int:
+    """Stricter than int(), which also takes ``1_0`` and digits of other scripts."""
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", trim(text)):
+        raise ValueError("it is not a whole number")
+    return int(trim(text))
+
+
+def printable(text: str, limit: int = 200) -> str:
+    """One short line with no control characters, safe for a log or a terminal."""
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
+    return escaped if len(escaped) <= limit else escaped[: limit - 3] + "..."
+
+
+def quoted(text: str, limit: int = 200) -> str:
+    return f"'{printable(text, limit)}'"
+
+
+def counted(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{number} {noun}{'' if number == 1 else plural}"

@@ -1,0 +1,191 @@
+"""A real HTTP server that answers, and fails, like GCE's metadata server."""
+
+import contextlib
+import http.client
+import itertools
+import random
+import socket
+import struct
+import threading
+import time
+import urllib.parse
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tpucluster.testing._fault import Fault
+from tpucluster.testing._sockets import JOIN_SECONDS, LOOPBACK, Acceptor, reserve_port
+
+_INSTANCE = "/computeMetadata/v1/instance/"
+_IDLE_SECONDS = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One line of the request log. A refused connection never gets as far as a request."""
+
+    key: str  # The attribute's name, or else the path under instance/.
+    connection: int  # Requests on one connection share this number.
+    outcome: str  # The HTTP status, or the fault's kind.
+
+
+class MetadataServer:
+    """Serves ``attributes`` on loopback inside a ``with`` block; any other key is 404.
+
+    Point GCE_METADATA_IP at ``address``. ``attributes`` and ``instance`` may be changed while it
+    runs, and ``requests`` is its log.
+    """
+
+    def __init__(
+        self, attributes: Mapping[str, str | bytes] | None = None, *, fault: Fault | None = None
+    ) -> None:
+        self.attributes: dict[str, str | bytes] = dict(attributes or {})
+        self.instance = {"preempted": "FALSE", "maintenance-event": "NONE"}
+        self.requests: list[Request] = []
+        self.address = ""
+        self._fault = fault
+        self._lock = threading.RLock()
+        self._closing = threading.Event()
+        self._acceptor: Acceptor | None = None
+        self._timers: list[threading.Timer] = []
+        self._handlers: list[tuple[threading.Thread, socket.socket]] = []
+        self._numbers = itertools.count(1)
+
+    def __enter__(self) -> "MetadataServer":
+        self._closing.clear()
+        self._reservation = reserve_port()
+        self._port: int = self._reservation.getsockname()[1]
+        self.address = f"{LOOPBACK}:{self._port}"
+        self.set_fault(self._fault)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._closing.set()
+        self._update_listening()
+        for timer in self._timers:
+            timer.cancel()
+            timer.join(JOIN_SECONDS)
+        for thread, connection in self._handlers:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            thread.join(JOIN_SECONDS)
+        self._reservation.close()
+
+    def set_fault(self, fault: Fault | None) -> None:
+        """Replace the fault, and start its clock and its counts afresh."""
+        with self._lock:
+            self._fault = fault
+            self._seen = self._hits = 0
+            self._began: float | None = None
+            self._random = random.Random(fault.seed if fault else 0)
+            self._begin_if_due()
+
+    def _begin_if_due(self) -> None:
+        fault = self._fault
+        if fault is not None and self._began is None and self._seen >= fault.after:
+            self._began = time.monotonic()
+            if fault.kind == "refuse" and fault.seconds is not None:
+                timer = threading.Timer(fault.seconds + 0.001, self._update_listening)
+                timer.daemon = True
+                timer.start()
+                self._timers.append(timer)
+        self._update_listening()
+
+    def _fault_in_force(self) -> Fault | None:
+        fault = self._fault
+        if fault is None or self._began is None:
+            return None
+        is_over = fault.seconds is not None and time.monotonic() - self._began >= fault.seconds
+        return None if is_over else fault
+
+    def _update_listening(self) -> None:
+        with self._lock:
+            fault = self._fault_in_force()
+            refuses = self._closing.is_set() or (
+                fault is not None
+                and (fault.kind, fault.count, fault.rate, fault.key) == ("refuse", None, None, None)
+            )
+            if refuses and self._acceptor is not None:
+                self._acceptor.close()
+                self._acceptor = None
+            elif not refuses and self._acceptor is None:
+                self._acceptor = Acceptor(self._port, self._start_handler)
+
+    def _fault_for(self, key: str) -> Fault | None:
+        with self._lock:
+            if self._fault is None or self._fault.key not in (None, key):
+                return None
+            fault = self._fault_in_force()
+            self._seen += 1
+            self._begin_if_due()
+            if fault is None or (fault.count is not None and self._hits >= fault.count):
+                return None
+            if fault.rate is not None and self._random.random() >= fault.rate:
+                return None
+            self._hits += 1
+            return fault
+
+    def _start_handler(self, connection: socket.socket) -> None:
+        connection.settimeout(_IDLE_SECONDS)
+        arguments = (connection, next(self._numbers))
+        thread = threading.Thread(target=self._handle, args=arguments, daemon=True)
+        thread.start()
+        self._handlers = [entry for entry in self._handlers if entry[0].is_alive()]
+        self._handlers.append((thread, connection))
+
+    def _handle(self, connection: socket.socket, number: int) -> None:
+        ended = contextlib.suppress(OSError, http.client.HTTPException)
+        with connection, connection.makefile("rb") as stream, ended:
+            while len(words := stream.readline(1 << 16).decode("latin-1").split()) == 3:
+                headers = http.client.parse_headers(stream)
+                path = urllib.parse.unquote(words[1]).removeprefix(_INSTANCE)
+                key = path.removeprefix("attributes/")
+                status, body = self._look_up(path, headers.get("Metadata-Flavor"))
+                fault = self._fault_for(key)
+                outcome = str(fault.kind if fault else status)
+                self.requests.append(Request(key=key, connection=number, outcome=outcome))
+                if not self._respond(connection, _reply(status, body), fault):
+                    return
+
+    def _look_up(self, path: str, flavor: str | None) -> tuple[int, bytes | None]:
+        if flavor != "Google":
+            return 403, None
+        key = path.removeprefix("attributes/")
+        value = self.attributes.get(key) if key != path else self.instance.get(path)
+        if value is None:
+            return 404, None
+        return 200, value.encode() if isinstance(value, str) else value
+
+    def _respond(self, connection: socket.socket, reply: bytes, fault: Fault | None) -> bool:
+        """Returns whether the connection stays open."""
+        kind = str(fault.kind) if fault else ""
+        body_start = reply.index(b"\r\n\r\n") + 4
+        if kind in ("refuse", "reset"):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return False
+        if kind == "silent":
+            connection.recv(1)
+            return False
+        if kind == "truncate":
+            connection.sendall(reply[: min((body_start + len(reply)) // 2, len(reply) - 1)])
+            return False
+        if kind == "drip":
+            for position in range(len(reply)):
+                connection.sendall(reply[position : position + 1])
+                if self._closing.wait(1.0):
+                    return False
+            return True
+        if fault and kind == "slow":
+            self._closing.wait(fault.delay)
+        connection.sendall(_reply(int(kind), None) if kind.isdigit() else reply)
+        return True
+
+
+def _reply(status: int, body: bytes | None) -> bytes:
+    reason = http.client.responses.get(status, "Error")
+    if body is None:
+        body = f"<!DOCTYPE html>\n<html><title>Error {status} ({reason})</title></html>\n".encode()
+    head = (
+        f"HTTP/1.1 {status} {reason}\r\nMetadata-Flavor: Google\r\n"
+        f"Content-Type: application/text\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body

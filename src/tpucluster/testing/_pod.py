@@ -1,0 +1,195 @@
+"""An emulated pod: a metadata server and a real JAX process for each host."""
+
+import contextlib
+import math
+import os
+import socket
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tpucluster._deadline import Deadline
+from tpucluster._errors import ConfigurationError
+from tpucluster._launch import check_command
+from tpucluster._text import printable
+from tpucluster.testing._fault import Fault, check_number
+from tpucluster.testing._host import Host, HostResult
+from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
+from tpucluster.testing._metadata_server import MetadataServer
+from tpucluster.testing._sockets import Acceptor, reserve_port
+
+MAX_HOSTS = 256
+_STARTUP_SECONDS = 30.0
+_STARTUP_SECONDS_PER_HOST = 5.0  # Importing JAX without bytecode, on a busy machine.
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodResult:
+    hosts: tuple[HostResult, ...]  # Those that were started.
+    ok: bool  # Every host connected with its own rank, and its program succeeded.
+
+
+class Pod:
+    """``hosts`` hosts in each of ``slices`` slices. Leaving the ``with`` block ends every part.
+
+    Hosts are numbered by the rank that they should get.
+
+    Args:
+        environment: ``"gce"``, ``"gce-multislice"`` or ``"gke"``.
+        fault: For every host's metadata server. Its clock restarts when the host first calls
+            ``initialize()``, so that importing JAX does not use it up.
+        missing: Hosts that ``run()`` does not start.
+        late: Seconds by which ``run()`` delays some hosts' ``initialize()``.
+        duplicate: Hosts that are given another host's identity, as ``{host: other}``.
+        port_taken: Whether another program holds the coordinator's port.
+        stock: Run JAX without tpucluster.
+        timeout: The ``initialization_timeout`` of a program that gives none. A host is killed
+            when it has run for this long plus a start-up allowance.
+        env: More variables for every host.
+    """
+
+    def __init__(
+        self,
+        hosts: int = 4,
+        *,
+        slices: int | None = None,
+        environment: str = "gce",
+        fault: Fault | None = None,
+        missing: Collection[int] = (),
+        late: Mapping[int, float] | None = None,
+        duplicate: Mapping[int, int] | None = None,
+        port_taken: bool = False,
+        stock: bool = False,
+        timeout: float = 60,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._layout = _checked_layout(hosts, slices, environment)
+        self.size = self._layout.hosts * self._layout.slices
+        self._missing, self._late = set(missing), dict(late or {})
+        self._duplicate = dict(duplicate or {})
+        for host in (*self._missing, *self._late, *self._duplicate, *self._duplicate.values()):
+            self._check_host(host)
+        for seconds in self._late.values():
+            check_number("A late host's delay", seconds, 0, 1e6)
+        check_number("The time-out", timeout, 1, 1e6)
+        self._fault, self._port_taken, self._stock = fault, port_taken, stock
+        self._timeout = math.ceil(timeout)
+        self._env = dict(env or {})
+        self._parts = contextlib.ExitStack()
+        self.port = 0  # The coordinator's.
+        self.servers: tuple[MetadataServer, ...] = ()
+
+    def __enter__(self) -> "Pod":
+        with contextlib.ExitStack() as parts:
+            self.port = parts.enter_context(reserve_port()).getsockname()[1]
+            if self._port_taken:
+                parts.callback(Acceptor(self.port, socket.socket.close).close)
+            self.servers = tuple(
+                parts.enter_context(MetadataServer(attributes, fault=self._fault_of(host)))
+                for host in range(self.size)
+                for attributes in [self._layout.attributes(self._duplicate.get(host, host))]
+            )
+            self._parts = parts.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._parts.close()
+        self.port = 0
+
+    def environ(self, host: int) -> dict[str, str]:
+        """The whole environment of ``host``, for starting a process of your own there."""
+        self._check_host(host)
+        if not self.port:
+            raise ConfigurationError("The pod is not running.", "Use it as: with Pod() as pod:")
+        return {
+            **without_real_cluster(os.environ),
+            "JAX_PLATFORMS": "cpu",
+            "JAX_FORCE_TPU_INIT": "1",
+            "JAX_COORDINATOR_PORT": str(self.port),
+            "GCE_METADATA_IP": self.servers[host].address,
+            **self._layout.variables(self._duplicate.get(host, host)),
+            **self._env,
+        }
+
+    def start(
+        self,
+        host: int,
+        command: Sequence[str | os.PathLike[str]] = (),
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+        stock: bool | None = None,
+        hold: bool = False,
+    ) -> Host:
+        """Start one host.
+
+        Args:
+            command: What would follow ``python``: a script, ``-m`` or ``-c``, and arguments. The
+                default program calls ``initialize(**arguments)`` and sums across the pod.
+            hold: Stop it just before ``initialize()``, until ``Host.release()``.
+        """
+        environ = {**self.environ(host), **(env or {})}
+        words = [command] if isinstance(command, str | os.PathLike) else command
+        if words := [os.fspath(word) for word in words]:
+            check_command(words)
+        startup = _STARTUP_SECONDS + _STARTUP_SECONDS_PER_HOST * self.size
+        job = {
+            "command": words,
+            "arguments": dict(arguments or {}),
+            "stock": self._stock if stock is None else stock,
+            "timeout": self._timeout,
+            "lifetime": startup + self._timeout + max(self._late.values(), default=0),
+        }
+
+        def restart_fault() -> None:
+            if self._fault is not None:
+                self.servers[host].set_fault(self._fault_of(host))
+
+        started = Host(host, self._layout.address(host), job, environ, restart_fault, hold)
+        self._parts.callback(started.kill)
+        return started
+
+    def run(
+        self,
+        command: Sequence[str | os.PathLike[str]] = (),
+        *,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> PodResult:
+        """Start the hosts, let them call ``initialize()`` together, and wait for them."""
+        numbers = [host for host in range(self.size) if host not in self._missing]
+        with contextlib.ExitStack() as running:
+            hosts = {}
+            for number in numbers:
+                hosts[number] = self.start(number, command, arguments=arguments, hold=True)
+                running.callback(hosts[number].kill)
+            for host in hosts.values():
+                host.wait_until_ready()
+            since = Deadline(math.inf)
+            for number in sorted(numbers, key=lambda number: self._late.get(number, 0)):
+                since.sleep(max(0, self._late.get(number, 0) - since.elapsed()))
+                hosts[number].release()
+            results = tuple(host.wait() for host in hosts.values())
+        total = None if command else self.size * (self.size + 1) // 2
+        outcomes = [(r.process_id, r.num_processes, r.returncode, r.total) for r in results]
+        expected = [(rank, self.size, 0, total) for rank in range(self.size)]
+        return PodResult(hosts=results, ok=outcomes == expected)
+
+    def _fault_of(self, host: int) -> Fault | None:
+        return self._fault and replace(self._fault, seed=self._fault.seed * MAX_HOSTS + host)
+
+    def _check_host(self, host: int) -> None:
+        check_number("The host's number", host, 0, self.size - 1)
+
+
+def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:
+    if environment not in ENVIRONMENTS:
+        raise ConfigurationError(
+            f"The environment is {printable(repr(environment))}.",
+            f"Give one of {', '.join(ENVIRONMENTS)}.",
+        )
+    fewest = 2 if environment == "gce-multislice" else 1
+    slices = fewest if slices is None else slices
+    check_number("The number of hosts", hosts, 1, MAX_HOSTS // fewest)
+    check_number("The number of slices", slices, fewest, MAX_HOSTS // hosts)
+    is_multislice = environment == "gce" and slices > 1
+    return Layout(hosts, slices, "gce-multislice" if is_multislice else environment)

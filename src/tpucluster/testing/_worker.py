@@ -1,0 +1,146 @@
+"""The process of one emulated host: real JAX on the CPU, reporting to its Host."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+import tpucluster
+from tpucluster import _jax
+from tpucluster._import_hook import after_import
+from tpucluster._launch import run_like_python
+from tpucluster.testing._sockets import LOOPBACK
+
+
+class _Parent:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._control = socket.socket(fileno=descriptor)
+        self._go = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def report(self, **facts: object) -> None:
+        self._control.sendall(json.dumps(facts, default=str).encode() + b"\n")
+
+    def wait_for_go(self) -> None:
+        if not self._go.is_set():
+            self.report(ready=True)
+            self._go.wait()
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError):
+            while self._control.recv(64):
+                self._go.set()
+        os.killpg(os.getpid(), signal.SIGKILL)  # The parent is gone, and nobody else would.
+
+
+class _RetryCounter(logging.Filter):
+    """Counts the client's DEBUG records, and passes on only what would have shown anyway."""
+
+    retries = 0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        self.retries += hasattr(record, "metadata_retry")
+        return record.levelno >= logging.getLogger().getEffectiveLevel()
+
+
+def main() -> int:
+    parent, job = _Parent(int(sys.argv[1])), json.loads(sys.argv[2])
+    # A test runner in the background hands down an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    was_skipping = "TPU_SKIP_MDS_QUERY" in os.environ
+
+    def prepare() -> None:
+        if not was_skipping:
+            os.environ.pop("TPU_SKIP_MDS_QUERY", None)  # JAX sets it when it sees no chips.
+        _fit_jax_to_loopback()
+        if not job["stock"]:
+            tpucluster.install()
+        _observe_initialize(parent, job["timeout"])
+
+    after_import("jax", prepare)
+    if job["command"]:
+        return run_like_python(job["command"])
+    parent.report(total=_connect_and_sum(job["arguments"], job["timeout"]))
+    time.sleep(job["lifetime"])
+    return 0
+
+
+def _fit_jax_to_loopback() -> None:
+    jax = importlib.import_module("jax")
+    importlib.import_module("requests")  # JAX would import it while the fault's clock runs.
+    stock = _jax.private("clusters.cloud_tpu_cluster")
+    stock.coordinator_port = os.environ.get("JAX_COORDINATOR_PORT", stock.coordinator_port)
+    with contextlib.suppress(AttributeError):
+        jax.config.update("jax_check_proxy_envs", False)
+    try:
+        jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    except AttributeError:
+        jax.config.update("jax_cpu_enable_gloo_collectives", True)
+    # Left alone, gloo looks this machine's name up and listens on that address.
+    lib = _jax.private("lib")
+    extension = getattr(lib, "_jax", None) or lib.xla_extension
+    extension.make_gloo_tcp_collectives = functools.partial(
+        extension.make_gloo_tcp_collectives, hostname=LOOPBACK
+    )
+
+
+def _observe_initialize(parent: _Parent, timeout: int) -> None:
+    state_class = _jax.state_class()
+    original = state_class.initialize
+    signature = inspect.signature(original)
+    counter = _RetryCounter()
+    logging.getLogger("tpucluster").setLevel(logging.DEBUG)
+    logging.getLogger("tpucluster").addFilter(counter)
+
+    @functools.wraps(original)
+    def initialize(state: Any, *args: Any, **kwargs: Any) -> None:
+        bound = signature.bind(state, *args, **kwargs)
+        default = signature.parameters["initialization_timeout"].default
+        if bound.arguments.get("initialization_timeout", default) == default:
+            bound.arguments["initialization_timeout"] = timeout
+        parent.wait_for_go()
+        counter.retries = 0
+        parent.report(called_at=time.monotonic())
+        try:
+            original(*bound.args, **bound.kwargs)
+        except BaseException as error:
+            parent.report(
+                returned_at=time.monotonic(),
+                retries=counter.retries,
+                error_type=type(error).__name__,
+                error=str(error),
+                error_attributes=vars(error),
+            )
+            raise
+        parent.report(
+            returned_at=time.monotonic(),
+            retries=counter.retries,
+            process_id=state.process_id,
+            num_processes=state.num_processes,
+            coordinator_address=state.coordinator_address,
+        )
+
+    state_class.initialize = initialize
+
+
+def _connect_and_sum(arguments: dict[str, Any], timeout: int) -> int:
+    importlib.import_module("jax").distributed.initialize(**arguments)
+    state = _jax.private("distributed").global_state
+    # Compiling takes the CPU from hosts that are still connecting, and would spoil their times.
+    state.client.wait_at_barrier("connected", timeout * 1000)
+    gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather
+    return int(gather(state.process_id + 1).sum())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
