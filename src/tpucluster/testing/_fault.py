@@ -47,10 +47,12 @@ class Fault:
                 check_number(f"The fault's {name}", value, 0, 1 if name == "rate" else 1e6)
 
 
-def check_number(name: str, value: object, lowest: float, highest: float) -> None:
-    number = value if isinstance(value, int | float) else math.nan
+def check_number(
+    name: str, value: object, lowest: float, highest: float, *, whole: bool = False
+) -> None:
+    number = value if isinstance(value, int if whole else (int, float)) else math.nan
     if not lowest <= number <= highest:
         raise ConfigurationError(
             f"{name} is {printable(repr(value))}.",
-            f"Give a number from {lowest:g} to {highest:.0f}.",
+            f"Give a {'whole ' * whole}number from {lowest:g} to {highest:.0f}.",
         )

@@ -178,7 +178,7 @@ class Pod:
         return self._fault and replace(self._fault, seed=self._fault.seed * MAX_HOSTS + host)
 
     def _check_host(self, host: int) -> None:
-        check_number("The host's number", host, 0, self.size - 1)
+        check_number("The host's number", host, 0, self.size - 1, whole=True)
 
 
 def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:
@@ -189,7 +189,7 @@ def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:
         )
     fewest = 2 if environment == "gce-multislice" else 1
     slices = fewest if slices is None else slices
-    check_number("The number of hosts", hosts, 1, MAX_HOSTS // fewest)
-    check_number("The number of slices", slices, fewest, MAX_HOSTS // hosts)
+    check_number("The number of hosts", hosts, 1, MAX_HOSTS // fewest, whole=True)
+    check_number("The number of slices", slices, fewest, MAX_HOSTS // hosts, whole=True)
     is_multislice = environment == "gce" and slices > 1
     return Layout(hosts, slices, "gce-multislice" if is_multislice else environment)

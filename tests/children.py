@@ -1,0 +1,55 @@
+"""Bounded child processes."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+SECONDS = 120
+
+
+def python(*arguments, env=None, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=SECONDS,
+        **options,
+    )
+
+
+def program(source, **options):
+    """Run source that asserts for itself, and return what it printed."""
+    result = python("-c", textwrap.dedent(source), **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def command(*arguments, **options):
+    return python("-m", "tpucluster", *arguments, **options)
+
+
+@contextlib.contextmanager
+def background(*arguments, env=None):
+    process = subprocess.Popen(
+        [sys.executable, "-u", *map(str, arguments)],
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "the condition never came true"
+        time.sleep(0.01)

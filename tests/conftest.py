@@ -1,0 +1,53 @@
+import os
+import runpy
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tpucluster._machine import paths
+from tpucluster.testing import MetadataServer
+from tpucluster.testing._layout import without_real_cluster
+
+TESTS = Path(__file__).parent
+
+runpy.run_path(str(TESTS / "guard/sitecustomize.py"))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def guard_log(tmp_path_factory, monkeypatch):
+    """A clean environment and machine for each test, which fails if it aims off loopback."""
+    before = dict(os.environ)
+    folder = tmp_path_factory.mktemp("guard")
+    kept = without_real_cluster(before)
+    os.environ.clear()
+    os.environ.update({k: v for k, v in kept.items() if not k.startswith(("JAX_", "TPUCLUSTER_"))})
+    os.environ.update(
+        GCE_METADATA_IP="127.0.0.1:1",
+        JAX_PLATFORMS="cpu",
+        LOOPBACK_GUARD_LOG=str(folder / "log"),
+        PYTHONPATH=f"{TESTS / 'guard'}{os.pathsep}{TESTS}",
+    )
+    monkeypatch.setattr(paths, "SYS", folder / "sys")
+    monkeypatch.setattr(paths, "LIBTPU_LOCK", folder / "libtpu_lockfile")
+    yield folder / "log"
+    monkeypatch.undo()
+    os.environ.clear()
+    os.environ.update(before)
+    assert not (folder / "log").exists(), (folder / "log").read_text()
+
+
+@pytest.fixture
+def server():
+    """This test runs on a TPU host, and this is its metadata server."""
+    with MetadataServer() as running:
+        os.environ.update(GCE_METADATA_IP=running.address, JAX_FORCE_TPU_INIT="1")
+        yield running

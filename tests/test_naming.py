@@ -1,0 +1,48 @@
+from tpucluster import Cluster
+from tpucluster._rollcall.naming import RankNames, as_absent
+from tpucluster._rollcall.proxy import proxy_bypass
+
+
+def names(ranks, size, slices=1, count=None):
+    cluster = Cluster(
+        environment="gce",
+        coordinator_address="first:1",
+        num_processes=count or size * slices,
+        process_id=1,
+        num_slices=slices,
+        slice_id=slices - 1,
+        hosts=tuple(f"h{n}" for n in range(size)),
+    )
+    return RankNames(cluster).list(as_absent(ranks))
+
+
+def test_few_are_named_singly():
+    assert names([2, 3], 4) == "worker 2 (h2), worker 3 (h3)"
+    assert names([0, 1, 3], 2, 2) == (
+        "slice 0 worker 0 (first), slice 0 worker 1, slice 1 worker 1 (h1)"
+    )
+
+
+def test_many_are_named_in_ranges():
+    assert names(range(1, 32), 32) == "workers 1-31 (h1 ... h31)"
+    assert names(range(1, 12_498), 250, 50) == (
+        "slice 0 workers 1-249, all of slices 1-48, slice 49 workers 0-247 (h0 ... h247)"
+    )
+
+
+def test_thousands_of_scattered_ranks_stay_short():
+    text = names(range(1, 12_500, 2), 250, 50)
+    assert text.endswith("slice 0 worker 31 and 6234 more")
+    assert len(text) < 400
+
+
+def test_a_list_that_does_not_fit_the_count_names_no_address():
+    assert names([2], 4, count=5) == "process 2"
+
+
+def test_only_a_proxy_that_grpc_obeys_is_bypassed():
+    assert proxy_bypass({"HTTPS_PROXY": "p", "all_proxy": "p", "http_proxy": ""}, "a") == {}
+    assert proxy_bypass({"https_proxy": "p", "no_proxy": "b, a"}, "a") == {}
+    assert proxy_bypass({"grpc_proxy": "p", "no_proxy": "b,"}, "a") == {"no_grpc_proxy": "b,a"}
+    both = {"http_proxy": "p", "no_proxy": "a", "no_grpc_proxy": ""}
+    assert proxy_bypass(both, "a") == {"no_grpc_proxy": "a"}
