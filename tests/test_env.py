@@ -74,6 +74,12 @@ def test_hostile_text_stays_text(server, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_variable_that_is_not_text_passes_through(server):
+    server.attributes = gce(0)
+    os.environ.update(TPU_TOPOLOGY="\udcff", PYTHONIOENCODING="utf-8:strict")
+    assert shell('printf %s "$TPU_TOPOLOGY" | od -An -tx1').strip() == "ff"
+
+
 def test_a_line_break_cannot_add_a_variable_to_an_env_file(server):
     server.attributes = {**gce(0, ACCELERATOR_TYPE=""), "accelerator-type": "v4\nLD_PRELOAD=x"}
     result = command("env", "--format", "docker")

@@ -118,13 +118,14 @@ def test_double_install_from_threads_and_uninstall():
     with_jax("""
         from concurrent.futures import ThreadPoolExecutor
         before, method = list(registry), distributed.State.initialize
-        import tpucluster.clusters
+        assert tpucluster.clusters.GkeTpuCluster.name == "gketpu"
         assert registry == before and not tpucluster.is_installed()
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda _: tpucluster.install(), range(8)))
         assert tpucluster.is_installed()
         assert distributed.State.initialize.__wrapped__ is method
-        assert [c.__module__ for c in registry if "Tpu" in c.__name__] == ["tpucluster.clusters"] * 3
+        homes = [cls.__module__ for cls in registry if "Tpu" in cls.__name__]
+        assert homes == ["tpucluster.clusters"] * 3
         assert registry[:2] == before[:2]
         class Later(jax._src.clusters.ClusterEnv): pass
         tpucluster.uninstall()
@@ -222,6 +223,15 @@ def test_off_a_tpu_host_nothing_changes(pod):
     assert pod.requests == []
 
 
+def test_an_incomplete_set_of_overrides_off_a_tpu_host_is_explained():
+    source = """
+        tpucluster.install()
+        pytest.raises(ValueError, jax.distributed.initialize, "a.svc:1")
+    """
+    child = with_jax(source, TPUCLUSTER_PROCESS_ID="1")
+    assert "TPUCLUSTER_PROCESS_ID needs TPUCLUSTER_NUM_PROCESSES too" in child.stderr
+
+
 def test_an_unrecognised_jax_warns_or_raises(pod):
     child = with_jax("""
         ClusterEnv = jax._src.clusters.ClusterEnv
@@ -231,7 +241,8 @@ def test_an_unrecognised_jax_warns_or_raises(pod):
         tpucluster.install()
         assert not tpucluster.is_installed()
 
-        ClusterEnv._cluster_types, before, method = registry, list(registry), distributed.State.initialize
+        ClusterEnv._cluster_types = registry
+        before, method = list(registry), distributed.State.initialize
         opaque = distributed.State.initialize = lambda *args, **kwargs: method(*args, **kwargs)
         with pytest.raises(tpucluster.TpuClusterError, match="State.initialize"):
             tpucluster.install(strict=True)
@@ -275,8 +286,9 @@ def test_mtls_and_deactivate_skip_the_roll_call(server):
             jax.distributed.initialize()
             jax.distributed.shutdown()
             jax.config.update("jax_mtls_cert_file", None)
-        jax.distributed.initialize("a.svc:1", 2, 1, cluster_detection_method="deactivate")
-        assert connection() == ("a.svc:1", 2, 1)
+        if jax.__version_info__ >= (0, 4, 36):
+            jax.distributed.initialize("a.svc:1", 2, 1, cluster_detection_method="deactivate")
+            assert connection() == ("a.svc:1", 2, 1)
         """,
         TPUCLUSTER_ROLL_CALL="on",
         JAX_COORDINATOR_PORT="1",

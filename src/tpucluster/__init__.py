@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in ("clusters", "testing"):
+            return __import__(f"tpucluster.{name}", fromlist=["*"])
         if name not in _HOMES:
             raise AttributeError(f"module 'tpucluster' has no attribute {name!r}")
         return getattr(__import__(_HOMES[name], fromlist=[name]), name)

@@ -101,6 +101,9 @@ def _explain_undetected(bring_up: BringUp, error: ValueError) -> None:
             raise ClusterNotFoundError(str(reason), f"(JAX: {error})") from None
     elif legacy := explain_legacy_node(bring_up.settings):
         _log.warning("tpucluster: %s %s", *legacy)
+    elif own := bring_up.settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"]):
+        unset = [name for key, name in OVERRIDES.items() if not bring_up.resolver.given.has(key)]
+        _log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, " and ".join(unset))
 
 
 def _resolve(cls: Any, bring_up: BringUp) -> Cluster:

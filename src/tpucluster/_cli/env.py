@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+import sys
 
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
@@ -20,7 +21,9 @@ def main(options: argparse.Namespace) -> int:
         print(json.dumps(variables))
     else:
         line = _docker_line if options.format == "docker" else _shell_line
-        print("\n".join([line(name, value) for name, value in variables.items()]))
+        text = "".join(f"{line(name, value)}\n" for name, value in variables.items())
+        # As bytes, because a variable need not be text in the terminal's encoding.
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     return 0
 
 

@@ -117,7 +117,8 @@ class MetadataClient:
         try:
             return retrying(self._attempt, read)
         except _TransientError:
-            return self._error(read, read.last_cause, _WAIT_FIX)
+            is_ours_to_raise = deadline.seconds >= self._budget
+            return self._error(read, read.last_cause, _WAIT_FIX if is_ours_to_raise else "")
         except _PermanentError as error:
             return self._error(read, *error.args)
 

@@ -79,15 +79,15 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> CoordinatorUnreachableErro
     if outcome.reason == "dropped":
         fixes = [
             f"Check that its host is up and that the firewall allows TCP port "
-            f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows.",
-            _WITHOUT_ROLL_CALL,
+            f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows. "
+            + _WITHOUT_ROLL_CALL
         ]
     elif plan.hello.rank == 0:
         fixes = [f"It listens on {plan.bind}; check that the coordinator address leads there."]
     elif outcome.reason == "unresponsive":
         fixes = [
-            "Read process 0's log: it has frozen, or another program holds its port.",
-            _WITHOUT_ROLL_CALL,
+            "Read process 0's log: it has frozen, or another program holds its port. "
+            + _WITHOUT_ROLL_CALL
         ]
     elif outcome.seen_before:
         fixes = ["It was there earlier, and has stopped since; read its log."]

@@ -1,0 +1,13 @@
+"""Evidence that anyone can rerun. Everything here stays on loopback; see docs/evidence.md."""
+
+import os
+import runpy
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+_GUARD = ROOT / "tests/guard"
+
+if "LOOPBACK_GUARD_LOG" not in os.environ:
+    runpy.run_path(str(_GUARD / "sitecustomize.py"))
+    os.environ["LOOPBACK_GUARD_LOG"] = ""
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_GUARD), os.getenv("PYTHONPATH")]))

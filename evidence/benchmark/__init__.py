@@ -1,0 +1,1 @@
+"""tpucluster beside JAX alone, in one run."""

@@ -1,0 +1,119 @@
+"""python -m evidence.benchmark [--plot FILE]: prints the tables, and fails on a missed target."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import statistics
+import subprocess
+import sys
+
+from evidence.benchmark import connecting, crowd, detection
+
+IMPORT = "import time; t = time.perf_counter(); import tpucluster; print(time.perf_counter() - t)"
+missed = []
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def duration(seconds):
+    if seconds is None:
+        return "never"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+
+
+def target(name, holds):
+    if not holds:
+        missed.append(name)
+
+
+def compare_detection():
+    for environment, name, repeats in [
+        ("gce", "GCE", 50),
+        ("gke", "GKE without TPU attributes", 3),
+    ]:
+        stock, ours = (
+            detection.cost(detect, environment, repeats)
+            for detect in (detection.jax_alone, detection.ours)
+        )
+        row(f"Metadata requests, {name}", stock[0], ours[0])
+        row(f"Detection time, {name}", duration(stock[1]), duration(ours[1]))
+
+
+def compare_connecting():
+    for name, hosts, late, repeats, is_good in [
+        ("process 0 last by 0.3 s", 4, {0: 0.3}, 7, lambda stock, ours: stock >= 5 * ours),
+        ("process 0 last by 0.3 s", 8, {0: 0.3}, 7, lambda stock, ours: stock >= 5 * ours),
+        ("process 0 late by 20 s", 4, {0: 20}, 3, lambda _, ours: ours <= 0.5),
+        (
+            "process 0 first",
+            4,
+            {1: 0.3, 2: 0.3, 3: 0.3},
+            7,
+            lambda stock, ours: ours <= stock + 0.1,
+        ),
+    ]:
+        times = [connecting.time_to_connected(hosts, late, s, repeats) for s in (True, False)]
+        row(f"Time to connected, {hosts} processes, {name}", *map(duration, times))
+        target(f"{hosts} processes, {name}", is_good(*times))
+    times = [connecting.time_to_named(stock) for stock in (True, False)]
+    row("Time until a missing host is named", *map(duration, times))
+
+
+def measure_import():
+    command = [sys.executable, "-c", IMPORT]
+    times = [float(subprocess.check_output(command, timeout=60)) for _ in range(15)]
+    row("`import tpucluster`", "", duration(statistics.median(times)))
+    target("import time", statistics.median(times) <= 0.02)
+
+
+def measure_crowds():
+    header("Peers", "Process 0's CPU", "CPU a peer", "Peak memory")
+    each = []
+    for peers in (1250, 2500, 5000, 12500):
+        seconds, mebibytes = sorted(crowd.cost(peers) for _ in range(3))[1]
+        each.append(seconds / peers)
+        row(f"{peers:,}", duration(seconds), f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
+        target(f"{peers} peers", seconds <= 5 and mebibytes <= 100)
+    target("linear growth", each[-1] <= 2 * each[0])
+
+
+def compare_success(plot_path):
+    stock, ours = map(detection.success_shares, (detection.jax_alone, detection.ours))
+    header("Requests reset", *(f"{100 * rate:g}%" for rate in detection.RATES))
+    for name, shares in [("JAX alone", stock), ("tpucluster", ours)]:
+        for size in detection.POD_SIZES:
+            row(f"{name}, {size} hosts", *(f"{share:.0%}" for share in shares[size]))
+    if plot_path:
+        importlib.import_module("evidence.benchmark.plot").draw(stock, ours, plot_path)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--plot", metavar="FILE", help="draw success against fault rate")
+    options = parser.parse_args()
+    jax = importlib.metadata.version("jax")
+    print(
+        f"JAX {jax}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
+    )
+    header("", "JAX alone", "tpucluster")
+    compare_detection()
+    compare_connecting()
+    measure_import()
+    measure_crowds()
+    compare_success(options.plot)
+    if missed:
+        print("\nMissed targets:", "; ".join(missed))
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

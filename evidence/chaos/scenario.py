@@ -1,0 +1,84 @@
+"""What happens to a pod, decided by a seed."""
+
+import random
+from dataclasses import dataclass, field
+
+from tpucluster.testing import Fault
+
+# Each of these makes a bring-up impossible, so that every started host must raise.
+DOOMS = ["absent", "absent", "outage", "duplicate", "count", "version", "port"]
+STRAYS = [
+    b"",
+    b"GET / HTTP/1.1\r\n\r\n",
+    b"\x16\x03\x01\x02\0",
+    b'{"tpucluster":1}\n',
+    b"{" * 20_000,
+]
+
+
+@dataclass
+class Scenario:
+    seed: int
+    hosts: int
+    slices: int
+    environment: str
+    doom: str | None
+    victim: int
+    starts: dict[int, float] = field(default_factory=dict)  # Absent hosts are not here.
+    faults: dict[int, Fault] = field(default_factory=dict)
+    restarts: dict[int, float] = field(default_factory=dict)  # When each is killed.
+    strays: list[bytes] = field(default_factory=list)
+
+    @property
+    def size(self):
+        return self.hosts * self.slices
+
+    @property
+    def timeout(self):
+        return 3 if self.doom else 40
+
+
+def generate(seed):
+    rng = random.Random(seed)
+    environment = rng.choice(["gce", "gce-multislice", "gke"])
+    slices = rng.randint(*{"gce": (1, 1), "gce-multislice": (2, 4), "gke": (1, 4)}[environment])
+    hosts = max(1, round(2 ** rng.uniform(1, 6.2)) // slices)
+    hosts = min(max(hosts, 2 // slices), 64 // slices)
+    size = hosts * slices
+    doom = rng.choice(DOOMS) if rng.random() < 0.35 else None
+    if doom == "outage" and environment == "gke":
+        doom = "absent"
+    scenario = Scenario(seed, hosts, slices, environment, doom, rng.randrange(size))
+    spread = rng.choice([0, 0.1, 0.6])
+    scenario.starts = {host: rng.uniform(0, spread) for host in range(size)}
+    share = rng.choice([0, 0.3, 1])
+    scenario.faults = {h: passing_fault(rng) for h in range(size) if rng.random() < share}
+    if doom == "absent":
+        for host in {scenario.victim, *rng.sample(range(size), rng.randrange(size - 1) // 3)}:
+            del scenario.starts[host]
+    elif doom == "outage":
+        kind = rng.choice(["refuse", "reset", "silent", "drip", "truncate", 200, 500, 503])
+        scenario.faults[scenario.victim] = Fault(kind, key=rng.choice([None, "tpu-env"]))
+    if rng.random() < 0.4 and len(scenario.starts) > 1:
+        chosen = rng.sample(sorted(scenario.starts), min(3, len(scenario.starts) - 1))
+        scenario.restarts = {h: scenario.starts[h] + rng.uniform(0, 0.3) for h in chosen}
+        # Past the release a death is JAX's to handle, so one host comes after the last kill.
+        last = rng.choice([host for host in scenario.starts if host not in chosen])
+        scenario.starts[last] = max(scenario.restarts.values()) + 0.01
+    scenario.strays = rng.choices(STRAYS, k=rng.choice([0, 0, 3, 20]))
+    return scenario
+
+
+def passing_fault(rng):
+    key = rng.choice([None, None, "tpu-env", "agent-worker-number"])
+    status = rng.choice([200, 403, 404, 408, 429, 500, 503])
+    return rng.choice(
+        [
+            Fault("refuse", seconds=rng.uniform(0, 0.7), after=rng.randrange(3)),
+            Fault("reset", rate=rng.uniform(0, 0.4), seed=rng.randrange(10**6)),
+            Fault(rng.choice(["reset", "truncate", status]), count=rng.randint(1, 3), key=key),
+            Fault(status, seconds=rng.uniform(0, 0.7), key=key),
+            Fault(rng.choice(["silent", "drip"]), count=1, key=key),
+            Fault("slow", delay=rng.uniform(0, 0.3), key=key),
+        ]
+    )

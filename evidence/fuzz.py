@@ -1,0 +1,114 @@
+"""Coverage-guided fuzzing of the parsers and the roll call's decoder. Takes libFuzzer's flags."""
+
+import contextlib
+import logging
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["tpucluster"]):
+    from tpucluster import Cluster, TpuClusterError
+    from tpucluster._address import parse_address
+    from tpucluster._detect import parsers
+    from tpucluster._detect.libtpu_env import libtpu_variables
+    from tpucluster._detect.resolver import Resolver
+    from tpucluster._rollcall import messages as m
+    from tpucluster._rollcall.naming import RankNames
+    from tpucluster._rollcall.roster import Roster
+    from tpucluster._settings import Settings
+
+OWN = m.Hello(0, 4, "own")
+OFFLINE = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1", "JAX_COORDINATOR_PORT": "1"}
+VARIABLES = [
+    "TPU_WORKER_HOSTNAMES",
+    "TPU_WORKER_ID",
+    "MEGASCALE_NUM_SLICES",
+    "MEGASCALE_SLICE_ID",
+    "MEGASCALE_COORDINATOR_ADDRESS",
+    "TPU_PROCESS_ADDRESSES",
+    "TPU_HOST_BOUNDS",
+    "JAX_COORDINATOR_ADDRESS",
+    "TPUCLUSTER_PROCESS_ID",
+    "TPUCLUSTER_METADATA_DEADLINE",
+]
+
+
+def host_list(data):
+    try:
+        hosts = parsers.parse_host_list(data.decode(errors="surrogateescape"))
+    except ValueError:
+        return
+    assert parsers.parse_host_list(",".join(hosts)) == hosts
+    for host in hosts:
+        host.encode("idna")  # What getaddrinfo() does first.
+        assert host.isascii()
+        assert host.isprintable()
+        assert parse_address(str(parse_address(host)._replace(port=1))) == (host, 1)
+
+
+def tpu_env(data):
+    with contextlib.suppress(ValueError):
+        values = parsers.parse_tpu_env(data.decode(errors="replace"))
+        assert values
+        assert not any("\n" in value for value in values.values())
+
+
+def variables(data):
+    texts = data.decode(errors="surrogateescape").replace("\0", "").split("|")
+    environ = {**OFFLINE, **dict(zip(VARIABLES, texts, strict=False))}
+    try:
+        resolver = Resolver(Settings(environ))
+        cluster, exports = resolver.cluster(), libtpu_variables(resolver)
+    except TpuClusterError as error:
+        assert str(error).replace("\n", "").isprintable()  # noqa: PT017
+        return
+    assert 0 <= cluster.process_id < cluster.num_processes
+    assert Resolver(Settings({**environ, **exports})).cluster() == cluster
+
+
+def decoder(data):
+    roster, decoders = Roster(OWN, 0, 10), [m.Decoder(m.MAX_PEER_LINE) for _ in range(3)]
+    cluster = Cluster(environment="", coordinator_address="a:1", num_processes=4, process_id=0)
+    for now, chunk in enumerate(data.split(b"|")):
+        try:
+            received = decoders[now % 3].feed(chunk)
+        except m.StrangerError:
+            return
+        for message in received:
+            assert m.Decoder(1 << 20).feed(m.encode(message)) == [message]
+            roster.received(now % 3, message, now)
+            roster.advance(now)
+            if isinstance(message, m.Ping | m.TimedOut):
+                assert len(RankNames(cluster).list(message.absent)) < 1000
+
+
+TARGETS = [host_list, tpu_env, variables, decoder]
+PEER = m.Hello(1, 4, "peer", problems=("x",))
+SEEDS = [
+    [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],
+    [b"ACCELERATOR_TYPE: 'v4-8'\nMEGASCALE_NUM_SLICES: \"2\"\n# x\n  y'"],
+    [b"a,b|1|2|1|c:80|a:1,a:2|1,1,2|dns:///d:1|3|5s", b"local||||||1,1,1"],
+    [
+        m.encode(PEER) + m.encode(m.Pong(1)) + m.encode(m.Leave()) + b"|" + m.encode(OWN),
+        m.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + m.encode(m.Conflict("rank", OWN, PEER)),
+        m.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + m.encode(m.Release()),
+        b"PRI * HTTP/2.0",
+    ],
+]
+
+
+def main():
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as corpus:
+        for target, seeds in enumerate(SEEDS):
+            for number, seed in enumerate(seeds):
+                Path(corpus, f"{target}-{number}").write_bytes(bytes([target]) + seed)
+        flags = ["-max_total_time=300", "-seed=1", "-timeout=10", *sys.argv[1:], corpus]
+        atheris.Setup([sys.argv[0], *flags], lambda d: d and TARGETS[d[0] % len(TARGETS)](d[1:]))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Plain `nox` runs lint, types and tests. `nox --list` shows the rest."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.error_on_missing_interpreters = True
+
+NEWEST_PYTHON = "3.12"  # What the newest JAX needs.
+PYTHON_FOR = {
+    "0.4.23": "3.10",
+    "0.4.26": "3.10",
+    "0.4.34": "3.10",
+    "0.6.2": "3.10",
+    "0.8.0": "3.11",
+    "0.10.2": "3.11",
+    "0.12.1": "3.12",
+}
+TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
+PYTEST = ["pytest", "-q", "-n", "4"]  # More workers than cores: most tests wait.
+
+if shutil.which("pyenv"):
+    # Its shims refuse to run an installed Python that is not selected.
+    listings = (["pyenv", "version-name"], ["pyenv", "versions", "--bare"])
+    names = [subprocess.run(c, capture_output=True, text=True, timeout=60).stdout for c in listings]
+    os.environ["PYENV_VERSION"] = ":".join(" ".join(names).split())
+
+
+def pinned(version):
+    limits = ["numpy<2", "scipy<1.13"] if version in ("0.4.23", "0.4.26") else []
+    return [f"jax=={version}", f"jaxlib=={version}", *limits]
+
+
+def for_releases(*versions):
+    cases = [nox.param(PYTHON_FOR[version], version, id=version) for version in versions]
+    return nox.parametrize("python,version", cases)
+
+
+@nox.session
+def lint(session):
+    """Style, and the order of imports."""
+    session.install("ruff", "import-linter")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", env={"PYTHONPATH": "src"})
+
+
+@nox.session
+def types(session):
+    """Strict mypy on the source."""
+    session.install("mypy", "requests", "tenacity", "types-requests")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """All tests, on the built wheel and the newest JAX that this Python takes."""
+    session.install(".", *TEST_TOOLS)
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+@for_releases("0.4.34", "0.12.1")
+def jax(session, version):
+    """The tests that depend on JAX."""
+    session.install(".", *pinned(version), *TEST_TOOLS)
+    session.run(*PYTEST, "-m", "jax", *session.posargs)
+
+
+@nox.session
+@for_releases(*PYTHON_FOR)
+def connects(session, version):
+    """Installing leaves this JAX in place, and real processes connect on it."""
+    session.install(*pinned(version))
+    session.install(".", *TEST_TOOLS)
+    session.run("python", "-c", f"import jax; assert jax.__version__ == {version!r}")
+    session.run(*PYTEST, "-m", "connects")
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def package(session, source):
+    """Outside the checkout, simulate passes and simulate --stock fails."""
+    folder = Path(session.create_tmp()).resolve()
+    if source == "wheel":
+        session.run("pip", "wheel", "--no-deps", "--wheel-dir", str(folder), ".")
+    session.install(f"git+{Path.cwd().as_uri()}" if source == "git" else max(folder.glob("*.whl")))
+    session.chdir(folder)
+    session.run("tpucluster", "simulate")
+    output = session.run("tpucluster", "simulate", "--stock", success_codes=[1], silent=True)
+    if "ConnectionError" not in output:
+        session.error(output)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def drift(session):
+    """The newest JAX's TPU detection reads nothing that tpucluster does not know."""
+    session.install("--upgrade", ".", "jax", "jaxlib")
+    session.run("python", "-m", "evidence.jax_drift")
+
+
+@nox.session
+def chaos(session):
+    """1,000 seeded bring-ups with random faults."""
+    session.install(".")
+    session.run("python", "-m", "evidence.chaos", *session.posargs)
+
+
+@nox.session
+def mutants(session):
+    """The chaos run notices when the product is broken on purpose."""
+    session.install(".")
+    session.run("python", "-m", "evidence.mutants")
+
+
+@nox.session(python=PYTHON_FOR["0.4.34"])
+def report(session):
+    """32 real JAX 0.4.34 processes behind flaky metadata servers, twenty times."""
+    session.install(".", *pinned("0.4.34"))
+    session.run("python", "-m", "evidence.original_report", *session.posargs)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def fuzz(session):
+    """Five minutes of fuzzing."""
+    session.install(".", "atheris")
+    session.run("python", "-m", "evidence.fuzz", *session.posargs)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def benchmark(session):
+    """tpucluster beside JAX alone: the tables in docs/evidence.md."""
+    session.install(".", "matplotlib")
+    session.run("python", "-m", "evidence.benchmark", *session.posargs)
