@@ -190,7 +190,7 @@ def test_versions(tpu, versions, name, status, word):
 
 def test_an_old_jax_with_its_nightly_libtpu(tpu):
     tpu.add_package("jax", "0.4.26", "libtpu-nightly ==0.1.dev20240403 ; extra == 'tpu'")
-    assert_finding(check("libtpu"), "fail", "libtpu_releases.html")
+    assert_finding(check("libtpu"), "fail", "-f link")
     tpu.add_package("libtpu-nightly", "0.1.dev20240403+default")
     assert_finding(check("libtpu"), "ok")
     assert_finding(check("jaxlib"), "fail", "the same release")

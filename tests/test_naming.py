@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 from tpucluster import Cluster
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.proxy import proxy_bypass
 
 
-def names(ranks, size, slices=1, count=None):
+def names(ranks, size, slices=1, count=None, **changes):
     cluster = Cluster(
         environment="gce",
         coordinator_address="first:1",
@@ -13,7 +15,7 @@ def names(ranks, size, slices=1, count=None):
         slice_id=slices - 1,
         hosts=tuple(f"h{n}" for n in range(size)),
     )
-    return RankNames(cluster).list(as_absent(ranks))
+    return RankNames(replace(cluster, **changes)).list(as_absent(ranks))
 
 
 def test_few_are_named_singly():
@@ -36,8 +38,8 @@ def test_thousands_of_scattered_ranks_stay_short():
     assert len(text) < 400
 
 
-def test_a_list_that_does_not_fit_the_count_names_no_address():
-    assert names([2], 4, count=5) == "process 2"
+def test_an_overridden_count_or_id_names_no_address():
+    assert names([2], 4, count=5) == names([2], 4, slice_id=None) == "process 2"
 
 
 def test_only_a_proxy_that_grpc_obeys_is_bypassed():

@@ -7,8 +7,10 @@ import platform
 import statistics
 import subprocess
 import sys
+import time
 
 from evidence.benchmark import connecting, crowd, detection
+from tpucluster.testing import Pod
 
 IMPORT = "import time; t = time.perf_counter(); import tpucluster; print(time.perf_counter() - t)"
 missed = []
@@ -75,6 +77,18 @@ def measure_import():
     target("import time", statistics.median(times) <= 0.02)
 
 
+def measure_doctor():
+    times = []
+    with Pod() as pod:
+        for _ in range(7):
+            began = time.perf_counter()
+            command = [sys.executable, "-m", "tpucluster", "doctor"]
+            subprocess.check_output(command, env=pod.environ(0), timeout=60)
+            times.append(time.perf_counter() - began)
+    row("`tpucluster doctor` on a healthy host", "", duration(statistics.median(times)))
+    target("doctor time", statistics.median(times) < 1)
+
+
 def measure_crowds():
     header("Peers", "Process 0's CPU", "CPU a peer", "Peak memory")
     each = []
@@ -100,14 +114,13 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--plot", metavar="FILE", help="draw success against fault rate")
     options = parser.parse_args()
-    jax = importlib.metadata.version("jax")
-    print(
-        f"JAX {jax}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
-    )
+    jax, cores = importlib.metadata.version("jax"), f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"JAX {jax}, Python {platform.python_version()}, {cores}")
     header("", "JAX alone", "tpucluster")
     compare_detection()
     compare_connecting()
     measure_import()
+    measure_doctor()
     measure_crowds()
     compare_success(options.plot)
     if missed:

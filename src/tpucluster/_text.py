@@ -22,6 +22,8 @@ def whole_number(text: str) -> int:
 
 def printable(text: str, limit: int = 200) -> str:
     """One short line with no control characters, safe for a log or a terminal."""
+    if len(text) <= limit and text.isprintable():
+        return text
     escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
     return escaped if len(escaped) <= limit else escaped[: limit - 3] + "..."
 

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import re
 import signal
 from typing import Any
 
@@ -22,6 +23,7 @@ _SYMPTOMS = {
 }
 _MOST_PROCESSES = 64  # Each takes about 150 MiB.
 _TAIL_LINES = 6
+_CPP_STACK = re.compile(r" +@ |\*\*\* |$")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -107,7 +109,7 @@ def _problem(host: HostResult) -> str:
     if host.returncode is None:
         return "still running at the time limit, so killed"
     if host.returncode < 0:
-        return f"died of {signal.strsignal(-host.returncode)}"
+        return f"died of signal {-host.returncode} ({signal.strsignal(-host.returncode)})"
     if host.returncode > 0:
         return f"exit status {host.returncode}"
     return "" if host.connected else "never called initialize()"
@@ -126,7 +128,8 @@ def _print_failures(result: PodResult) -> None:
     for host in result.hosts:
         kinds[_problem(host)].append(host)
     for problem, (host, *others) in kinds.items():
-        text = host.error or "\n".join(host.output.splitlines()[-_TAIL_LINES:])
+        said = [line for line in host.output.splitlines() if not _CPP_STACK.match(line)]
+        text = host.error or "\n".join(said[-_TAIL_LINES:])
         if problem and text:
             also = f" (and {counted(len(others), 'other')})" if others else ""
             lines = "\n".join(printable(line, 500) for line in text.splitlines())

@@ -12,8 +12,6 @@ from tpucluster._versions import LIBTPU_PACKAGES, installed_version, numbers, sa
 _OLDEST_JAX = "0.4.23"
 _REQUIREMENT = re.compile(r"([\w.-]+)\s*\(?([^;()]*)\)?\s*(?:;(.*))?")
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-# Google hosts the libtpu-nightly builds that older JAX releases pin.
-_NIGHTLY_INDEX = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
 
 
 def check_jax(patient: Patient) -> Finding:
@@ -87,8 +85,10 @@ def _satisfies(version: str, specifiers: str) -> bool:
 def _reinstall(jax: str) -> str:
     if not jax:
         return _pip("jax[tpu]")
-    index = ["-f", _NIGHTLY_INDEX] if _pin_of(("libtpu-nightly",)) else []
-    return _pip(f"jax[tpu]=={jax}", *index)
+    command = _pip(f"jax[tpu]=={jax}")
+    if _pin_of(("libtpu-nightly",)):
+        command += "  # with the -f link for libtpu-nightly from that JAX's install guide"
+    return command
 
 
 def _pip(*arguments: str) -> str:

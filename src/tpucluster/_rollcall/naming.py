@@ -14,17 +14,17 @@ _MOST_PARTS = 16
 class RankNames:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # An overridden count, or an overridden id that moved, makes the host list say nothing.
+        # With an overridden id or count, ranks need not follow the host list.
         size, slices = len(cluster.hosts), cluster.num_slices or 0
-        self._size = size if size * slices == cluster.num_processes else 0
+        follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
+        self._size = size if follows_list else 0
         self._is_multislice = slices > 1
-        self._own_slice = cluster.slice_id if self._is_multislice else 0
 
     def ranks(self, absent: Absent) -> tuple[int, ...]:
         return tuple(rank for first, last in self._clamp(absent) for rank in range(first, last + 1))
 
     def host(self, rank: int) -> str | None:
-        if self._size and rank // self._size == self._own_slice:
+        if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
         return parse_address(self._cluster.coordinator_address).host if rank == 0 else None
 
