@@ -18,7 +18,7 @@ import tpucluster
 from tpucluster import _jax
 from tpucluster._import_hook import after_import
 from tpucluster._launch import run_like_python
-from tpucluster.testing._sockets import LOOPBACK
+from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
 
 class _Parent:
@@ -57,41 +57,19 @@ def main() -> int:
     parent, job = _Parent(int(sys.argv[1])), json.loads(sys.argv[2])
     # A test runner in the background hands down an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    was_skipping = "TPU_SKIP_MDS_QUERY" in os.environ
 
     def prepare() -> None:
-        if not was_skipping:
-            os.environ.pop("TPU_SKIP_MDS_QUERY", None)  # JAX sets it when it sees no chips.
-        _fit_jax_to_loopback()
         if not job["stock"]:
             tpucluster.install()
         _observe_initialize(parent, job["timeout"])
 
+    fit_jax_when_imported()
     after_import("jax", prepare)
     if job["command"]:
         return run_like_python(job["command"])
     parent.report(total=_connect_and_sum(job["arguments"], job["timeout"]))
     time.sleep(job["lifetime"])
     return 0
-
-
-def _fit_jax_to_loopback() -> None:
-    jax = importlib.import_module("jax")
-    importlib.import_module("requests")  # JAX would import it while the fault's clock runs.
-    stock = _jax.private("clusters.cloud_tpu_cluster")
-    stock.coordinator_port = os.environ.get("JAX_COORDINATOR_PORT", stock.coordinator_port)
-    with contextlib.suppress(AttributeError):
-        jax.config.update("jax_check_proxy_envs", False)
-    try:
-        jax.config.update("jax_cpu_collectives_implementation", "gloo")
-    except AttributeError:
-        jax.config.update("jax_cpu_enable_gloo_collectives", True)
-    # Left alone, gloo looks this machine's name up and listens on that address.
-    lib = _jax.private("lib")
-    extension = getattr(lib, "_jax", None) or lib.xla_extension
-    extension.make_gloo_tcp_collectives = functools.partial(
-        extension.make_gloo_tcp_collectives, hostname=LOOPBACK
-    )
 
 
 def _observe_initialize(parent: _Parent, timeout: int) -> None:
