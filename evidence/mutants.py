@@ -20,7 +20,7 @@ MUTANTS = {
         'self.metadata.get("tpu-env", parse_tpu_env)',
         'self.metadata.get("tpu-env", lambda t: {} if "<html>" in t else parse_tpu_env(t))',
     ),
-    "5xx is not retried": ("_metadata/client.py", "reply.status >= 500", "False"),
+    "5xx is not retried": ("_metadata/key_read.py", "reply.status >= 500", "False"),
     "a foreign exception escapes": (
         "_metadata/connection.py",
         "raise self._diagnose(error, seconds) from None",

@@ -198,6 +198,11 @@ def test_an_old_jax_with_its_nightly_libtpu(tpu):
     assert_finding(check("jax"), "fail", "v6e", "0.4.33")
 
 
+def test_a_damaged_package_counts_as_absent(tpu):
+    (tpu.packages / "libtpu-0.dist-info/METADATA").write_bytes(b"\xff")
+    assert_finding(check("libtpu"), "fail", "not installed")
+
+
 def test_metadata(tpu, server):
     server.instance["maintenance-event"] = "TERMINATE_ON_HOST_MAINTENANCE"
     assert_finding(check("metadata"), "warn", "TERMINATE")

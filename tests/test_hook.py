@@ -232,6 +232,15 @@ def test_an_incomplete_set_of_overrides_off_a_tpu_host_is_explained():
     assert "TPUCLUSTER_PROCESS_ID needs TPUCLUSTER_NUM_PROCESSES too" in child.stderr
 
 
+def test_install_needs_no_unix_only_module():
+    with_jax("""
+        import sys
+        sys.modules.update(pwd=None, resource=None)
+        tpucluster.install()
+        assert tpucluster.is_installed()
+    """)
+
+
 def test_an_unrecognised_jax_warns_or_raises(pod):
     child = with_jax("""
         ClusterEnv = jax._src.clusters.ClusterEnv

@@ -129,7 +129,15 @@ def test_a_stuck_look_up_ends_on_time(start):
     assert time.monotonic() - began < 1.5
 
 
-def test_thousands_missing_make_a_short_message(start):
+def test_a_look_up_cut_short_by_the_deadline_is_not_blamed(start, monkeypatch):
+    real, names = socket.getaddrinfo, iter(["quick.svc"])
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *a, **k: real(next(names, "stuck"), *a, **k)
+    )
+    assert start(1, seconds=1.5, host="slow.svc").exception().reason == "refused"
+
+
+def test_many_missing_make_a_short_message(start):
     error = start(0, 300, seconds=0.3).exception()
     assert error.missing_ranks == tuple(range(1, 300))
     assert "Missing: processes 1-299\n" in str(error)
@@ -138,7 +146,7 @@ def test_thousands_missing_make_a_short_message(start):
 def test_the_open_file_limit_is_raised_or_explained():
     program("""
         import pytest, resource, tpucluster
-        from tpucluster._rollcall.listener import make_room_for
+        from tpucluster._rollcall.file_limit import make_room_for
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1000))
         make_room_for(500)
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == (1000, 1000)

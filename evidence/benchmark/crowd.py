@@ -12,8 +12,8 @@ from tpucluster import Cluster
 from tpucluster._address import Address
 from tpucluster._deadline import Deadline
 from tpucluster._rollcall import messages
+from tpucluster._rollcall.file_limit import make_room_for
 from tpucluster._rollcall.job import roll_call
-from tpucluster._rollcall.listener import make_room_for
 from tpucluster._rollcall.meeting import Plan, introduce
 from tpucluster.testing._sockets import reserve_port
 

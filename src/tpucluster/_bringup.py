@@ -13,6 +13,7 @@ from tpucluster import _dns
 from tpucluster._address import Address, parse_address
 from tpucluster._deadline import Deadline
 from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.given import OVERRIDES
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
@@ -92,7 +93,7 @@ class BringUp:
             cluster.num_processes,
             coordinator,
             cluster.environment,
-            "; ".join(f"{name}: {source}" for name, source in list(cluster.sources.items())[:3]),
+            "; ".join(f"{name}: {cluster.sources[name]}" for name in OVERRIDES),
         )
 
     def bind_address(self, cluster: Cluster) -> Address:

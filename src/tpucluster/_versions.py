@@ -11,8 +11,8 @@ def installed_version(*packages: str) -> str:
     for package in packages:
         try:
             return importlib.metadata.version(package) or ""
-        except importlib.metadata.PackageNotFoundError:
-            continue
+        except (importlib.metadata.PackageNotFoundError, KeyError, OSError, ValueError):
+            continue  # A damaged package must not stop a bring-up.
     return ""
 
 

@@ -53,7 +53,7 @@ class Resolver:
 
     def hang_up(self) -> None:
         if "metadata" in vars(self):
-            self.metadata.__exit__()
+            self.metadata.close()
 
     @cached_property
     def metadata(self) -> MetadataClient:

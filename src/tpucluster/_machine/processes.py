@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -53,6 +52,8 @@ def describe(pid: int) -> Process:
 
 
 def user_name(uid: int) -> str:
+    import pwd  # Not on Windows, where install() must still be harmless.
+
     try:
         return printable(pwd.getpwuid(uid).pw_name, 40)
     except KeyError:

@@ -1,8 +1,7 @@
-"""Reading metadata keys: what is retried, for how long, and what the error says."""
+"""Reading metadata keys: the cache, the retries, the deadline, and what the error says."""
 
 import itertools
 import logging
-import math
 import time
 import urllib.parse
 from collections.abc import Callable
@@ -14,9 +13,10 @@ import tenacity
 from tpucluster._address import parse_address
 from tpucluster._deadline import Deadline, Progress, jittered
 from tpucluster._errors import MetadataError
-from tpucluster._metadata.connection import Connection, NoReplyError, Reply
+from tpucluster._metadata.connection import Connection, NoReplyError
+from tpucluster._metadata.key_read import KeyRead, PermanentError, TransientError
 from tpucluster._settings import Settings, convert
-from tpucluster._text import counted, printable, quoted, trim
+from tpucluster._text import counted, printable, quoted
 
 T = TypeVar("T")
 
@@ -27,9 +27,6 @@ _DEFAULT_ADDRESSES = ("metadata.google.internal", "169.254.169.254", "[fd20:ce::
 _FIRST_WAIT = 0.05
 _LONGEST_WAIT = 2.0
 _OVERTIME = 0.3  # The attempt made at the deadline needs some time to be answered.
-# A key may be 404 early in boot, so one 404 (or 403) is not believed.
-_DENIAL_SECONDS = 3.0
-_DENIAL_REPLIES = 3
 
 _SKIP_FIX = (
     "To start without the server, set TPU_SKIP_MDS_QUERY=1, TPU_WORKER_HOSTNAMES and TPU_WORKER_ID "
@@ -65,16 +62,20 @@ class MetadataClient:
         deadline raises MetadataError.
         """
         path = f"attributes/{urllib.parse.quote(key, safe='')}"
-        return self._get(_Read(key, path, parse, _DENIAL_SECONDS))
+        return self._get(KeyRead(key, path, parse))
 
     def __enter__(self) -> "MetadataClient":
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection. A later read opens another."""
         if self._connection is not None:
             self._connection.close()
 
-    def _get(self, read: "_Read") -> Any:
+    def _get(self, read: KeyRead) -> Any:
         if self._settings.skips_metadata:
             return None
         if read.path not in self._outcomes:
@@ -84,7 +85,7 @@ class MetadataClient:
             raise outcome
         try:
             return None if outcome is None else read.parsed(outcome)
-        except _TransientError as error:  # An earlier read of this key had a laxer parser.
+        except TransientError as error:  # An earlier read of this key had a laxer parser.
             raise self._error(read, str(error), "Correct the attribute.") from None
 
     @cached_property
@@ -104,11 +105,11 @@ class MetadataClient:
         )
         return [str(address.value)]
 
-    def _fetch(self, read: "_Read") -> str | MetadataError | None:
+    def _fetch(self, read: KeyRead) -> str | MetadataError | None:
         deadline = self._deadline
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_TransientError),
+            retry=tenacity.retry_if_exception_type(TransientError),
             wait=lambda _: deadline.allow(min(jittered(next(waits)), read.until_believed())),
             stop=lambda _: deadline.expired(),
             before_sleep=lambda _: self._report_retry(read),
@@ -116,13 +117,13 @@ class MetadataClient:
         )
         try:
             return retrying(self._attempt, read)
-        except _TransientError:
+        except TransientError:
             is_ours_to_raise = deadline.seconds >= self._budget
             return self._error(read, read.last_cause, _WAIT_FIX if is_ours_to_raise else "")
-        except _PermanentError as error:
+        except PermanentError as error:
             return self._error(read, *error.args)
 
-    def _attempt(self, read: "_Read") -> str | None:
+    def _attempt(self, read: KeyRead) -> str | None:
         read.attempts += 1
         address = self._addresses[0]
         read.addresses[address] = None
@@ -136,7 +137,7 @@ class MetadataClient:
             )
         except NoReplyError as error:
             if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
-                raise _TransientError from None  # Cut off by the deadline, so no new cause.
+                raise TransientError from None  # Cut off by the deadline, so no new cause.
             if error.timed_out:
                 self._attempt_seconds *= 2
             if not error.server_found:
@@ -144,13 +145,13 @@ class MetadataClient:
             raise read.transient(str(error)) from None
         return read.interpret(reply)
 
-    def _report_retry(self, read: "_Read") -> None:
+    def _report_retry(self, read: KeyRead) -> None:
         key = printable(read.key)
         _log.debug("retrying %s: %s", key, read.last_cause, extra={"metadata_retry": True})
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 
-    def _error(self, read: "_Read", cause: str, fix: str) -> MetadataError:
+    def _error(self, read: KeyRead, cause: str, fix: str) -> MetadataError:
         return MetadataError(
             f"Could not read {quoted(read.key)} from the metadata server at "
             f"{' or '.join(read.addresses or self._addresses)} "
@@ -169,79 +170,5 @@ def has_made_requests(client: MetadataClient) -> bool:
 
 def read_instance_status(client: MetadataClient, name: str) -> str | None:
     """``instance/NAME``, which is there from boot, so that a 404 is believed at once."""
-    status: str | None = client._get(_Read(name, name, str.strip, denial_seconds=0))
+    status: str | None = client._get(KeyRead(name, name, str.strip, denial_seconds=0))
     return status
-
-
-class _TransientError(Exception):
-    pass
-
-
-class _PermanentError(Exception):
-    """Its arguments are the cause and the fix."""
-
-
-class _Read:
-    """The attempts at one key."""
-
-    def __init__(
-        self, key: str, path: str, parse: Callable[[str], Any], denial_seconds: float
-    ) -> None:
-        self.key = key
-        self.path = path
-        self.start = time.monotonic()
-        self.attempts = 0
-        self.addresses: dict[str, None] = {}
-        self.last_cause = ""
-        self._parse = parse
-        self._denial_seconds = denial_seconds
-        self._denials: list[float] = []
-
-    def transient(self, cause: str) -> _TransientError:
-        self.last_cause = cause
-        return _TransientError(cause)
-
-    def parsed(self, text: str) -> Any:
-        try:
-            if not trim(text):
-                raise ValueError("it is blank")
-            return self._parse(text)
-        except ValueError as error:
-            cause = f"the reply {quoted(text, 80)} is unusable: {printable(str(error))}"
-            raise self.transient(cause) from None
-
-    def until_believed(self) -> float:
-        """Seconds until a denial would be final; infinite when none is pending."""
-        left = self._denials[0] + self._denial_seconds - time.monotonic() if self._denials else 0
-        return left if left > 0 else math.inf
-
-    def interpret(self, reply: Reply) -> str | None:
-        cause = f"HTTP {reply.status}"
-        check_address = "Check that GCE_METADATA_IP, if set, points at the metadata server."
-        if reply.status == 200:
-            if reply.body is None:
-                raise _PermanentError("the reply is larger than 1 MiB", check_address)
-            try:
-                text = reply.body.decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise self.transient("the reply is not UTF-8") from None
-            self.parsed(text)
-            return text
-        if reply.status in (403, 404):
-            if not self._believes_denial():
-                raise self.transient(cause)
-            if reply.status == 404:
-                return None
-            raise _PermanentError(
-                f"{cause} (forbidden)",
-                "Check that the endpoint is enabled and that no proxy intercepts its traffic.",
-            )
-        if reply.status in (408, 429) or reply.status >= 500:
-            raise self.transient(cause)
-        raise _PermanentError(f"{cause}, which the metadata server does not send", check_address)
-
-    def _believes_denial(self) -> bool:
-        self._denials.append(time.monotonic())
-        lasted = self._denials[-1] - self._denials[0]
-        repeated = len(self._denials) >= _DENIAL_REPLIES and lasted >= self._denial_seconds
-        return repeated or not self._denial_seconds

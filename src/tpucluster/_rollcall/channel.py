@@ -87,7 +87,8 @@ class Dialler:
             seconds = self._deadline.allow(_dns.LOOKUP_SECONDS, at_least=_SHORTEST_WAIT)
             found = _dns.look_up(self._address, seconds)
             self._looked_up = time.monotonic()
-            if set(found) != set(self._endpoints):
+            was_cut_short = not found and self._deadline.expired()
+            if set(found) != set(self._endpoints) and not was_cut_short:
                 self._endpoints = found
         if not self._endpoints:
             raise UnreachableError("dns")

@@ -39,7 +39,7 @@ def failure(plan: Plan, outcome: TimedOut | Conflict | Unreachable) -> TpuCluste
     return _unreachable(plan, outcome)
 
 
-def start_everywhere_fix(in_kubernetes: bool) -> str:
+def _start_everywhere_fix(in_kubernetes: bool) -> str:
     if in_kubernetes:
         return (
             "Check that all the job's pods are running (kubectl get pods), "
@@ -68,7 +68,7 @@ def _missing(plan: Plan, absent: Absent) -> HostsMissingError:
         f"{absent.total} of {plan.hello.count} processes did not start within {seconds:g} s.",
         f"Missing: {names.list(absent)}",
         note,
-        start_everywhere_fix(plan.in_kubernetes),
+        _start_everywhere_fix(plan.in_kubernetes),
         missing_ranks=ranks,
         missing_hosts=tuple(filter(None, map(names.host, ranks))),
     )
@@ -95,7 +95,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> CoordinatorUnreachableErro
         fixes = [
             "It never started, has already failed, or uses another port (JAX's default changed "
             "from 8476 to 8482 in 0.8.1).",
-            start_everywhere_fix(plan.in_kubernetes),
+            _start_everywhere_fix(plan.in_kubernetes),
         ]
     return CoordinatorUnreachableError(
         f"{who} at {plan.coordinator} within {plan.deadline.seconds:.4g} s: "

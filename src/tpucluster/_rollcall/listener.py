@@ -2,8 +2,6 @@
 
 import contextlib
 import errno
-import os
-import resource
 import socket
 from dataclasses import replace
 
@@ -11,7 +9,6 @@ from tpucluster import _dns
 from tpucluster._address import Address, parse_address
 from tpucluster._deadline import Deadline
 from tpucluster._errors import ConfigurationError, PortInUseError
-from tpucluster._machine import paths
 from tpucluster._machine.ports import port_holder
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import DOCTOR, Busy, Conflict, Hello
@@ -24,8 +21,6 @@ _GRACE = 3.0  # For an earlier process 0 that is just exiting.
 _RETRY = 0.05
 _CLAIM_SECONDS = 1.0
 _BACKLOG = 65535  # The kernel lowers it to net.core.somaxconn.
-_SPARE_FILES = 16
-_ROOM_FOR_STRANGERS = 2048
 
 
 def choose_bind(coordinator: Address, settings: Settings, argument: object = None) -> Address:
@@ -42,13 +37,18 @@ def take_port(
     bind: Address, hello: Hello, deadline: Deadline, in_kubernetes: bool
 ) -> socket.socket | Conflict:
     """A listener, or the verdict of an earlier run's roll call that holds the port."""
-    if bind.host not in _WILDCARDS:
-        _dns.wait_for_name(bind, deadline, in_kubernetes)
+    if bind.host in _WILDCARDS:
+        local = Address("127.0.0.1", bind.port)
+        endpoints = [
+            _dns.Endpoint(socket.AF_INET6, ("::", bind.port)),
+            _dns.Endpoint(socket.AF_INET, ("0.0.0.0", bind.port)),
+        ]
+    else:
+        local, endpoints = bind, _dns.wait_for_name(bind, deadline, in_kubernetes)
     grace = Deadline(deadline.allow(_GRACE if hello.purpose != DOCTOR else 0))
     longest = Deadline(deadline.allow(timing.LINGER + _GRACE))
-    local = Address("127.0.0.1", bind.port) if bind.host in _WILDCARDS else bind
     ask = hello.purpose != DOCTOR
-    while (listener := _try_listen(bind)) is None:
+    while (listener := _try_listen(bind, endpoints)) is None:
         if ask:
             # At once: an earlier run that is still waiting must not go ahead with our peers.
             claim_time = Deadline(deadline.allow(_CLAIM_SECONDS))
@@ -67,16 +67,9 @@ def take_port(
     return listener
 
 
-def _try_listen(bind: Address) -> socket.socket | None:
-    """None when the port is taken."""
-    if bind.host not in _WILDCARDS:
-        endpoints = _dns.look_up(bind, _dns.LOOKUP_SECONDS)
-    else:
-        endpoints = [
-            _dns.Endpoint(socket.AF_INET6, ("::", bind.port)),
-            _dns.Endpoint(socket.AF_INET, ("0.0.0.0", bind.port)),
-        ]
-    cause = "its name does not resolve"
+def _try_listen(bind: Address, endpoints: list[_dns.Endpoint]) -> socket.socket | None:
+    """Listen on the first endpoint that this machine supports; None when the port is taken."""
+    cause = ""
     for endpoint in endpoints:
         try:
             return _listen(endpoint)
@@ -120,28 +113,3 @@ def port_in_use_error(port: int) -> PortInUseError:
         port=port,
         pid=holder.pid if holder else None,
     )
-
-
-def make_room_for(count: int) -> None:
-    """Raise the open-file limit, and leave it raised: JAX too needs a socket for each process."""
-    try:
-        in_use = len(os.listdir(paths.PROC / "self/fd"))
-    except OSError:
-        in_use = 0
-    needed = in_use + count + _SPARE_FILES
-    wanted = needed + count + _ROOM_FOR_STRANGERS  # JAX's sockets open while ours still close.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return
-    target = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    if soft < target:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
-            soft = target
-    if soft < needed:
-        raise ConfigurationError(
-            f"Process 0 needs {needed} open files for {count} processes, but its limit "
-            f"(RLIMIT_NOFILE) is {soft}.",
-            f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
-            f"--ulimit nofile={wanted}.",
-        )

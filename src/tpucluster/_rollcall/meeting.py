@@ -13,7 +13,8 @@ from tpucluster._deadline import Deadline
 from tpucluster._detect.cluster import Cluster
 from tpucluster._machine.processes import has_younger_twin, own_age
 from tpucluster._rollcall import timing
-from tpucluster._rollcall.listener import make_room_for, take_port
+from tpucluster._rollcall.file_limit import make_room_for
+from tpucluster._rollcall.listener import take_port
 from tpucluster._rollcall.messages import Conflict, Hello, Release, TimedOut, Verdict
 from tpucluster._rollcall.peer import Outcome, Peer, Status
 from tpucluster._rollcall.roster import Roster

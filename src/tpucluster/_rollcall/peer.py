@@ -67,7 +67,7 @@ class Peer:
             if outcome == Release(plain=True) and not waiting.expired():
                 outcome = Busy()
             if isinstance(outcome, Busy) and self._hello.purpose == JOB:
-                outcome = Unreachable("unresponsive", self.welcome is not None)
+                outcome = self._unreachable()
             if not isinstance(outcome, Unreachable):
                 return outcome
             if verdict := local_verdict():
@@ -86,15 +86,18 @@ class Peer:
                 channel.send(replace(self._hello, age=int((time.monotonic() - self._born) * 1000)))
                 return self._listen(channel)
         except UnreachableError as error:
-            return Unreachable(error.reason, self.welcome is not None)
+            return self._unreachable(error.reason)
         except (Http2Error, OtherVersionError):
             return Release(plain=True)
         except (OSError, StrangerError):
-            return Unreachable("unresponsive", self.welcome is not None)
+            return self._unreachable()
+
+    def _unreachable(self, reason: str = "unresponsive") -> Unreachable:
+        return Unreachable(reason, seen_before=self.welcome is not None)
 
     def _listen(self, channel: Channel) -> Verdict:
         silence = Deadline(timing.silence(self._hello.count))
-        status: Status | None = Unreachable("unresponsive", self.welcome is not None)
+        status: Status | None = self._unreachable()
         leaving: Deadline | None = None
         while not (leaving or silence).expired():
             if leaving is None and self._deadline.expired():
