@@ -105,6 +105,13 @@ def test_a_bad_value_is_named_with_a_fix(server, name, value):
     assert value in cause
 
 
+@pytest.mark.parametrize("text", ["\x1c\x1clocal", "local,", "'LOCAL',\r\n"])
+def test_local_is_typed_like_any_other_list(server, text):
+    """Found by fuzzing: these were read as a host named "local"."""
+    os.environ.update(gke(3, TPU_PROCESS_ADDRESSES=text))
+    assert (place(), detect().hosts) == ((0, 1), ("127.0.0.1",))
+
+
 def test_the_rank_never_comes_from_elsewhere_than_the_list(server):
     server.attributes = gce(1, 2)
     os.environ["TPU_WORKER_HOSTNAMES"] = "a,b"

@@ -45,9 +45,10 @@ class EnvironmentSearch:
         for name, rank_variables in _RANK_VARIABLES.items():
             if (text := self._text(name)) is None:
                 continue
-            if text.value.lower() == "local":
+            hosts = convert(text, _hosts_unless_prose, _LIST_FIX).value
+            if len(hosts) == 1 and hosts[0].lower() == "local":
                 return SliceList(_ALONE, name, ())
-            if hosts := convert(text, _hosts_unless_prose, _LIST_FIX).value:
+            if hosts:
                 return SliceList(hosts, name, rank_variables)
             self.passed_over.append(f"{text.source} is not a host list: {quoted(text.value, 80)}")
         return None
