@@ -68,6 +68,7 @@ def compare_connecting():
         target(f"{hosts} processes, {name}", is_good(*times))
     times = [connecting.time_to_named(stock) for stock in (True, False)]
     row("Time until a missing host is named", *map(duration, times))
+    target("a missing host is named", times[1] is not None)
 
 
 def measure_import():
@@ -106,6 +107,7 @@ def compare_success(plot_path):
     for name, shares in [("JAX alone", stock), ("tpucluster", ours)]:
         for size in detection.POD_SIZES:
             row(f"{name}, {size} hosts", *(f"{share:.0%}" for share in shares[size]))
+    target("every pod is detected", min(map(min, ours.values())) == 1)
     if plot_path:
         importlib.import_module("evidence.benchmark.plot").draw(stock, ours, plot_path)
 
