@@ -133,8 +133,8 @@ def test_troubleshooting_quotes_real_messages():
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     broken = []
-    for file, anchor in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", text(page)):
-        target = PAGES[page].parent / file
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):
+        target = PAGES[page].parent / (file or page)
         heading = f"# {anchor.replace('-', ' ')}\n"
         if not target.exists() or (anchor and heading not in target.read_text().lower()):
             broken.append((file, anchor))
