@@ -71,6 +71,15 @@ def jax(session, version):
     session.run(*PYTEST, "-m", "jax", *session.posargs)
 
 
+@nox.session(python=PYTHON_FOR["0.4.23"])
+def oldest(session):
+    """The metadata client and a bring-up, on the oldest release of every dependency."""
+    allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    floors = [requirement.replace(">=", "==") for requirement in allowed]
+    session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
+    session.run(*PYTEST, "-k", "test_metadata or connects")
+
+
 @nox.session
 @for_releases(*PYTHON_FOR)
 def connects(session, version):

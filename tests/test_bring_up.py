@@ -75,7 +75,8 @@ def test_multislice(environment):
 def test_explicit_arguments(address, bind):
     with Pod(2, fault=Fault("refuse")) as pod:
         arguments = {"coordinator_address": f"{address}:{pod.port}", "num_processes": 2}
-        arguments["coordinator_bind_address"] = bind and f"{bind}:{pod.port}"
+        if bind:
+            arguments["coordinator_bind_address"] = f"{bind}:{pod.port}"
         hosts = [pod.start(n, arguments={**arguments, "process_id": n}) for n in range(2)]
         assert_connected([host.wait() for host in hosts])
 

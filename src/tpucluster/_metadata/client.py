@@ -108,11 +108,15 @@ class MetadataClient:
     def _fetch(self, read: KeyRead) -> str | MetadataError | None:
         deadline = self._deadline
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
+
+        def wait(retry_state: object) -> float:  # Older tenacity passes it by name.
+            return deadline.allow(min(jittered(next(waits)), read.until_believed()))
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
-            wait=lambda _: deadline.allow(min(jittered(next(waits)), read.until_believed())),
-            stop=lambda _: deadline.expired(),
-            before_sleep=lambda _: self._report_retry(read),
+            wait=wait,
+            stop=lambda retry_state: deadline.expired(),
+            before_sleep=lambda retry_state: self._report_retry(read),
             reraise=True,
         )
         try:
