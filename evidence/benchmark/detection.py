@@ -20,6 +20,7 @@ SAMPLES = 1280  # Detections for each rate, grouped into pods of each size.
 def as_a_host(environment):
     """Become host 3 of 4, and yield its server."""
     with Pod(environment=environment) as pod:
+        # Apart, so that the TPU_SKIP_MDS_QUERY which importing JAX sets does not last.
         with mock.patch.dict(os.environ, pod.environ(3), clear=True):
             _jax.private("distributed")
         with mock.patch.dict(os.environ, pod.environ(3), clear=True):

@@ -18,7 +18,6 @@ STRAYS = [
 
 @dataclass
 class Scenario:
-    seed: int
     hosts: int
     slices: int
     environment: str
@@ -42,13 +41,12 @@ def generate(seed):
     rng = random.Random(seed)
     environment = rng.choice(["gce", "gce-multislice", "gke"])
     slices = rng.randint(*{"gce": (1, 1), "gce-multislice": (2, 4), "gke": (1, 4)}[environment])
-    hosts = max(1, round(2 ** rng.uniform(1, 6.2)) // slices)
-    hosts = min(max(hosts, 2 // slices), 64 // slices)
+    hosts = max(1, min(round(2 ** rng.uniform(1, 6.2)), 64) // slices)
     size = hosts * slices
     doom = rng.choice(DOOMS) if rng.random() < 0.35 else None
     if doom == "outage" and environment == "gke":
         doom = "absent"
-    scenario = Scenario(seed, hosts, slices, environment, doom, rng.randrange(size))
+    scenario = Scenario(hosts, slices, environment, doom, rng.randrange(size))
     spread = rng.choice([0, 0.1, 0.6])
     scenario.starts = {host: rng.uniform(0, spread) for host in range(size)}
     share = rng.choice([0, 0.3, 1])

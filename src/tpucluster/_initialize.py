@@ -101,7 +101,7 @@ def _explain_undetected(bring_up: BringUp, error: ValueError) -> None:
             raise ClusterNotFoundError(str(reason), f"(JAX: {error})") from None
     elif legacy := explain_legacy_node(bring_up.settings):
         _log.warning("tpucluster: %s %s", *legacy)
-    elif own := bring_up.settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"]):
+    elif own := bring_up.resolver.given.own_override:
         unset = [name for key, name in OVERRIDES.items() if not bring_up.resolver.given.has(key)]
         _log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, " and ".join(unset))
 

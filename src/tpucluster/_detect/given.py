@@ -41,10 +41,14 @@ class Given:
         return all(map(self.has, OVERRIDES))
 
     @property
+    def own_override(self) -> Sourced[str] | None:
+        """The first override that is set and that only tpucluster reads."""
+        return self._settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"])
+
+    @property
     def opts_in(self) -> bool:
         """Whether our own variables complete the set, which makes any machine ours to start."""
-        ours = self._settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"])
-        return self.is_complete and ours is not None
+        return self.is_complete and self.own_override is not None
 
     @cached_property
     def coordinator(self) -> Sourced[Address] | None:
