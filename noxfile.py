@@ -32,6 +32,8 @@ if shutil.which("pyenv"):
 
 def pinned(version):
     limits = ["numpy<2", "scipy<1.13"] if version in ("0.4.23", "0.4.26") else []
+    if version == "0.4.34":
+        limits.append("ml_dtypes<0.6")  # With this Python's NumPy, 0.7 adds 1 s to every child.
     return [f"jax=={version}", f"jaxlib=={version}", *limits]
 
 
