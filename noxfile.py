@@ -54,7 +54,7 @@ def lint(session):
 @nox.session
 def types(session):
     """Strict mypy on the source."""
-    session.install("mypy", "requests", "tenacity", "types-requests")
+    session.install("mypy", "packaging", "requests", "tenacity", "types-requests")
     session.run("mypy")
 
 
@@ -63,6 +63,14 @@ def tests(session):
     """All tests, on the built wheel and the newest JAX that this Python takes."""
     session.install(".", *TEST_TOOLS)
     session.run(*PYTEST, *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def quick(session):
+    """The tests that need no child process, and no JAX."""
+    session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
+    session.install("--no-deps", "--editable", ".")
+    session.run(*PYTEST, "-m", "not spawns", *session.posargs)
 
 
 @nox.session
@@ -79,7 +87,7 @@ def oldest(session):
     allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
-    session.run(*PYTEST, "-k", "test_metadata or connects")
+    session.run(*PYTEST, "-k", "_metadata or connects")
 
 
 @nox.session
@@ -125,7 +133,7 @@ def chaos(session):
 def mutants(session):
     """The chaos run notices when the product is broken on purpose."""
     session.install(".")
-    session.run("python", "-m", "evidence.mutants")
+    session.run("python", "-m", "evidence.mutants", *session.posargs)
 
 
 @nox.session(python=PYTHON_FOR["0.4.34"])

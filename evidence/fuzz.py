@@ -10,14 +10,15 @@ import atheris
 
 with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster import Cluster, TpuClusterError
-    from tpucluster._address import parse_address
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
     from tpucluster._rollcall import messages as m
+    from tpucluster._rollcall import wire
     from tpucluster._rollcall.naming import RankNames
     from tpucluster._rollcall.roster import Roster
     from tpucluster._settings import Settings
+    from tpucluster._values.address import parse_address
 
 OWN = m.Hello(0, 4, "own")
 OFFLINE = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1", "JAX_COORDINATOR_PORT": "1"}
@@ -69,19 +70,22 @@ def variables(data):
 
 
 def decoder(data):
-    roster, decoders = Roster(OWN, 0, 10), [m.Decoder(m.MAX_PEER_LINE) for _ in range(3)]
+    roster, decoders = (
+        Roster(OWN, 0, 10),
+        [wire.Decoder(m.TYPES, wire.MAX_PEER_LINE) for _ in range(3)],
+    )
     cluster = Cluster(environment="", coordinator_address="a:1", num_processes=4, process_id=0)
     for now, chunk in enumerate(data.split(b"|")):
         try:
             received = decoders[now % 3].feed(chunk)
-        except m.StrangerError:
+        except wire.ProtocolError:
             return
         for message in received:
-            assert m.Decoder(1 << 20).feed(m.encode(message)) == [message]
+            assert wire.Decoder(m.TYPES, 1 << 20).feed(wire.encode(message)) == [message]
             roster.received(now % 3, message, now)
             roster.advance(now)
             if isinstance(message, m.Ping | m.TimedOut):
-                assert len(RankNames(cluster).list(message.absent)) < 1000
+                assert len(RankNames(cluster, "a").list(message.absent)) < 1000
 
 
 TARGETS = [host_list, tpu_env, variables, decoder]
@@ -91,9 +95,13 @@ SEEDS = [
     [b"ACCELERATOR_TYPE: 'v4-8'\nMEGASCALE_NUM_SLICES: \"2\"\n# x\n  y'"],
     [b"a,b|1|2|1|c:80|a:1,a:2|1,1,2|dns:///d:1|3|5s", b"local||||||1,1,1"],
     [
-        m.encode(PEER) + m.encode(m.Pong(1)) + m.encode(m.Leave()) + b"|" + m.encode(OWN),
-        m.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + m.encode(m.Conflict("rank", OWN, PEER)),
-        m.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + m.encode(m.Release()),
+        wire.encode(PEER)
+        + wire.encode(m.Pong(1))
+        + wire.encode(m.Leave())
+        + b"|"
+        + wire.encode(OWN),
+        wire.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + wire.encode(m.Conflict("rank", OWN, PEER)),
+        wire.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + wire.encode(m.Release()),
         b"PRI * HTTP/2.0",
     ],
 ]

@@ -10,7 +10,7 @@ import inspect
 import re
 import sys
 
-from tpucluster import _jax
+from tpucluster._jax import internals
 
 KNOWN_NAMES = {
     # Read by tpucluster too.
@@ -68,10 +68,10 @@ def unknown_parameters(owner, names):
 
 
 def news():
-    found = set(unknown_parameters(_jax.state_class(), ["initialize"]))
+    found = set(unknown_parameters(internals.private("distributed").State, ["initialize"]))
     for module in ("clusters.cloud_tpu_cluster", "clusters.cluster", "distributed"):
-        found |= unknown_names(inspect.getsource(_jax.private(module)))
-    for cls in filter(_jax.is_stock_tpu_class, _jax.registry()):
+        found |= unknown_names(inspect.getsource(internals.private(module)))
+    for cls in filter(internals.is_stock_tpu_class, internals.registry()):
         methods = [n for n in dir(cls) if not n.startswith("_") and callable(getattr(cls, n))]
         found |= set(unknown_parameters(cls, methods))
     return sorted(found)

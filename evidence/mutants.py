@@ -1,77 +1,112 @@
-"""Breaks a copy of tpucluster in several ways, and checks that the chaos run notices each."""
+"""Breaks tpucluster in several ways, and checks that the chaos run notices each.
 
-import os
-import shutil
+A mutant is a function that each light host calls before it starts. Arguments name those to run.
+"""
+
+import socket
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+import threading
+import time
 
 from evidence import ROOT
+from tpucluster._detect import resolver
+from tpucluster._metadata.connection import Connection
+from tpucluster._metadata.key_read import KeyRead
+from tpucluster._rollcall import channel
+from tpucluster._rollcall.peer import Peer, Unreachable
+from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.switchboard import Switchboard
+from tpucluster._settings import Sourced
 
-MUTANTS = {
-    "the rank ignores the slice": (
-        "_detect/resolver.py",
-        "rank = self.slice_id.value * len(self.slice_list.hosts) +",
-        "rank =",
-    ),
-    "an error page passes for tpu-env": (
-        "_detect/resolver.py",
-        'self.metadata.get("tpu-env", parse_tpu_env)',
-        'self.metadata.get("tpu-env", lambda t: {} if "<html>" in t else parse_tpu_env(t))',
-    ),
-    "5xx is not retried": ("_metadata/key_read.py", "reply.status >= 500", "False"),
-    "a foreign exception escapes": (
-        "_metadata/connection.py",
-        "raise self._diagnose(error, seconds) from None",
-        "raise",
-    ),
-    "metadata ignores the time-out": (
-        "_bringup.py",
-        "Resolver(self.settings, arguments, self.deadline)",
-        "Resolver(self.settings, arguments)",
-    ),
-    "peers are released too early": ("_rollcall/server.py", " and self._service_is_up()", ""),
-    "versions are not compared": ("_rollcall/roster.py", 'else "version"', 'else ""'),
-    "a peer does not rejoin a restarted process 0": (
-        "_rollcall/peer.py",
-        "            if self._deadline.expired():",
-        "            if self._deadline.expired() or self.welcome:",
-    ),
-    "a thread is left behind": (
-        "_rollcall/server.py",
-        "        except Exception:",
-        "            threading.Thread(target=time.sleep, args=[9], daemon=True).start()\n"
-        "        except Exception:",
-    ),
-    "a socket is left behind": (
-        "_rollcall/channel.py",
-        "self._socket.close()",
-        "self._socket.detach()",
-    ),
-}
+MUTANTS = {}
 
 
-def is_noticed(file, old, new):
-    with tempfile.TemporaryDirectory() as folder:
-        target = shutil.copytree(ROOT / "src/tpucluster", Path(folder, "tpucluster")) / file
-        assert target.read_text().count(old) == 1, f"{file} no longer has {old!r}"
-        target.write_text(target.read_text().replace(old, new))
-        run = subprocess.run(
-            [sys.executable, "-m", "evidence.chaos", "--runs=300", "--fail-fast"],
-            env={**os.environ, "PYTHONPATH": folder + os.pathsep + os.environ["PYTHONPATH"]},
-            cwd=ROOT,
-            capture_output=True,
-            text=True,
-            timeout=900,
-        )
+def mutant(function):
+    MUTANTS[function.__name__] = function
+
+
+def wrap(owner, name, change):
+    """Send calls of ``owner.name`` to ``change(original, ...)``."""
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: change(original, *args, **kwargs))
+
+
+@mutant
+def the_rank_ignores_the_slice():
+    resolver.Resolver.slice_id.func = lambda _: Sourced(0, "default")
+
+
+@mutant
+def an_error_page_passes_for_tpu_env():
+    wrap(resolver, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
+
+
+@mutant
+def a_503_is_not_retried():
+    def interpret(original, read, reply):
+        return original(read, reply._replace(status=400) if reply.status == 503 else reply)
+
+    wrap(KeyRead, "interpret", interpret)
+
+
+@mutant
+def a_foreign_exception_escapes():
+    wrap(Connection, "_diagnose", lambda _, connection, error, seconds: error)
+
+
+@mutant
+def metadata_ignores_its_deadline():
+    wrap(resolver, "MetadataClient", lambda client, *_: client())
+
+
+@mutant
+def peers_are_released_too_early():
+    wrap(Switchboard, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
+
+
+@mutant
+def versions_are_not_compared():
+    wrap(Roster, "disagreement", lambda original, *args: original(*args).replace("version", ""))
+
+
+@mutant
+def a_peer_does_not_rejoin_a_restarted_process_0():
+    def disconnected(original, peer, *args):
+        return peer.finish(Unreachable()) if peer.welcome else original(peer, *args)
+
+    wrap(Peer, "disconnected", disconnected)
+
+
+@mutant
+def a_thread_is_left_behind():
+    def stop(original, *args, **kwargs):
+        threading.Thread(target=time.sleep, args=[9], daemon=True).start()
+        original(*args, **kwargs)
+
+    wrap(Switchboard, "stop", stop)
+
+
+@mutant
+def a_socket_is_left_behind():
+    wrap(channel, "_converse", lambda original, *args: (socket.socket().detach(), original(*args)))
+
+
+def first_failure(name):
+    run = subprocess.run(
+        [sys.executable, "-m", "evidence.chaos", "--runs=300", "--fail-fast", f"--mutant={name}"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
     return next((line for line in run.stdout.splitlines() if line.startswith("FAILED")), None)
 
 
 def main():
     missed = 0
-    for name, change in MUTANTS.items():
-        failure = is_noticed(*change)
+    for name in sys.argv[1:] or MUTANTS:
+        failure = first_failure(name)
         missed += failure is None
         print(f"{name}: {(failure or 'NOT NOTICED')[:130]}", flush=True)
     return int(missed > 0)

@@ -4,10 +4,11 @@ import contextlib
 import os
 import subprocess
 import sys
-import textwrap
 import time
+from pathlib import Path
 
 SECONDS = 120
+PROGRAMS = Path(__file__).parent / "programs"
 
 
 def python(*arguments, env=None, **options):
@@ -21,9 +22,9 @@ def python(*arguments, env=None, **options):
     )
 
 
-def program(source, **options):
-    """Run source that asserts for itself, and return what it printed."""
-    result = python("-c", textwrap.dedent(source), **options)
+def program(name, *arguments, **options):
+    """Run a file of programs/, which must succeed, and return what it printed."""
+    result = python(PROGRAMS / f"{name}.py", *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
 

@@ -1,5 +1,6 @@
 import os
 import runpy
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,18 @@ def guard_log(tmp_path_factory, monkeypatch):
     os.environ.clear()
     os.environ.update(before)
     assert not (folder / "log").exists(), (folder / "log").read_text()
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("jax"):
+        item.add_marker("spawns")
+
+
+@pytest.fixture(autouse=True)
+def stay_in_tier(request, monkeypatch):
+    """The quick tier is the tests that start no process, and has to stay that."""
+    if not request.node.get_closest_marker("spawns"):
+        monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("mark it as spawns"))
 
 
 @pytest.fixture

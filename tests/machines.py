@@ -5,25 +5,9 @@ import json
 import os
 from pathlib import Path
 
-from children import background, python
+from children import PROGRAMS, background, python
 
 from tpucluster._machine import paths
-
-HOLDER = """
-import fcntl, sys, time
-files = [open(path, "a") for path in sys.argv[2:]]
-fcntl.lockf(files[0], fcntl.LOCK_EX)
-print("holding")
-time.sleep(120)
-"""
-DOCTOR = """
-import sys, machines
-machines.Machine(sys.argv.pop(1)).enter()
-from tpucluster._cli import main
-status = main()
-assert not {"jax", "jaxlib"} & set(sys.modules)
-sys.exit(status)
-"""
 
 
 class Machine:
@@ -69,14 +53,14 @@ class Machine:
 
     @contextlib.contextmanager
     def holder(self, *also):
-        with background("-c", HOLDER, "--token=secret", self.lock, *also) as process:
+        with background(PROGRAMS / "hold_lock.py", "--token=secret", self.lock, *also) as process:
             assert process.stdout.readline() == "holding\n"
             yield process
 
     def doctor_call(self, *options, env=None):
         env = dict(env or os.environ)
         env["PYTHONPATH"] += f"{os.pathsep}{self.packages}"
-        return ["-c", DOCTOR, self.root, "doctor", *options], env
+        return [PROGRAMS / "doctor.py", self.root, "doctor", *options], env
 
     def doctor(self, *options):
         arguments, env = self.doctor_call(*options)

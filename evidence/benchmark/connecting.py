@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from tpucluster._deadline import Deadline
+from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
 MISSING_TIMEOUT = 10

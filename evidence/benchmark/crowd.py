@@ -8,27 +8,24 @@ import sys
 import time
 
 from evidence import ROOT
-from tpucluster import Cluster
-from tpucluster._address import Address
-from tpucluster._deadline import Deadline
-from tpucluster._rollcall import messages
-from tpucluster._rollcall.file_limit import make_room_for
-from tpucluster._rollcall.job import roll_call
-from tpucluster._rollcall.meeting import Plan, introduce
+from tpucluster._detect.resolver import Resolver
+from tpucluster._machine.file_limit import make_room_for
+from tpucluster._rollcall import messages, wire
+from tpucluster._rollcall.meeting import Meeting
+from tpucluster._rollcall.plan import make_plan
+from tpucluster._settings import Settings
+from tpucluster._values.deadline import Deadline
 from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
 
 
 def process_0(port, count):
-    address = Address("127.0.0.1", port)
-    cluster = Cluster(
-        environment="manual", coordinator_address=str(address), num_processes=count, process_id=0
-    )
-    plan = Plan(cluster, introduce(cluster), address, address, Deadline(SECONDS), False)
+    values = {"coordinator_address": f"127.0.0.1:{port}", "num_processes": count, "process_id": 0}
+    plan = make_plan(Resolver(Settings({}), values), Deadline(SECONDS), {})
     began = time.process_time()
-    with roll_call(plan, lambda: True):
-        pass
+    with Meeting(plan) as meeting:
+        meeting.join()
     with open("/proc/self/status") as status:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     print(json.dumps([time.process_time() - began, peak / 1024]))
@@ -61,7 +58,7 @@ def attend(port, peers):
                 assert data, "a peer was dropped"
                 for message in key.data.feed(data):
                     if isinstance(message, messages.Ping):
-                        key.fileobj.sendall(messages.encode(messages.Pong(message.number)))
+                        key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
                     elif not isinstance(message, messages.Welcome):
                         assert message == messages.Release()
                         selector.unregister(key.fileobj).fileobj.close()
@@ -74,8 +71,8 @@ def join(selector, port, rank, count):
         time.sleep(0.01)
         return False
     hello = messages.Hello(rank, count, f"{rank:016}", host=f"t1v-n-0a1b2c3d-w-{rank}", age=10**9)
-    connection.sendall(messages.encode(hello))
-    selector.register(connection, selectors.EVENT_READ, messages.Decoder(65536))
+    connection.sendall(wire.encode(hello))
+    selector.register(connection, selectors.EVENT_READ, wire.Decoder(messages.TYPES, 65536))
     return True
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import tpucluster
-from tpucluster import _jax
+from tpucluster._jax import internals
 from tpucluster.testing import Fault, Pod
 
 RATES = [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
@@ -22,13 +22,13 @@ def as_a_host(environment):
     with Pod(environment=environment) as pod:
         # Apart, so that the TPU_SKIP_MDS_QUERY which importing JAX sets does not last.
         with mock.patch.dict(os.environ, pod.environ(3), clear=True):
-            _jax.private("distributed")
+            internals.private("distributed")
         with mock.patch.dict(os.environ, pod.environ(3), clear=True):
             yield pod.servers[3]
 
 
 def jax_alone():
-    detect = _jax.cluster_env().auto_detect_unset_distributed_params
+    detect = internals.private("clusters").ClusterEnv.auto_detect_unset_distributed_params
     return detect(None, None, None, None, None, 300)[1:3]
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from evidence.chaos.scenario import generate
 from evidence.chaos.trial import play, violations
+from evidence.mutants import MUTANTS
 
 
 def main():
@@ -18,6 +19,7 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--parallel", type=int, default=6, help="pods at a time")
     parser.add_argument("--fail-fast", action="store_true")
+    parser.add_argument("--mutant", choices=MUTANTS, help="break the library on purpose")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     began, failed = time.monotonic(), threading.Event()
@@ -26,7 +28,7 @@ def main():
         if options.fail_fast and failed.is_set():
             return None
         scenario = generate(seed)
-        reports = play(scenario)
+        reports = play(scenario, options.mutant)
         if problems := list(violations(scenario, reports)):
             failed.set()
             print(f"FAILED seed {seed}: {problems[0]}", flush=True)

@@ -9,15 +9,18 @@ import socket
 import threading
 import time
 
+from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
-from tpucluster._bringup import BringUp
-from tpucluster._deadline import Deadline
+from tpucluster._jax.bringup import Call, bring_up
+from tpucluster._values.deadline import Deadline
 
 LIFETIME = 120
 REGISTER = b"register "
 
 
-def main(pipe, environ, timeout, jax_version):
+def main(pipe, environ, timeout, jax_version, mutant):
+    if mutant:
+        MUTANTS[mutant]()
     signal.alarm(LIFETIME)
     os.environ.clear()
     os.environ.update(environ)
@@ -26,7 +29,7 @@ def main(pipe, environ, timeout, jax_version):
     pipe.recv()
     before, began = resources(), time.monotonic()
     try:
-        report = bring_up(timeout, jax_version)
+        report = initialize(timeout, jax_version)
     except TpuClusterError as error:
         report = {"error": type(error).__name__, "message": str(error), **vars(error)}
     except Exception as error:
@@ -46,20 +49,36 @@ def resources():
     return found
 
 
-def bring_up(timeout, jax_version):
-    listening = threading.Event()
-    attempt = BringUp({"initialization_timeout": timeout, "coordinator_bind_address": None})
-    with attempt.under_way():
-        cluster = attempt.resolver.cluster()
-        host, port = cluster.coordinator_address.rsplit(":", 1)
-        with attempt.connecting(cluster, (jax_version, jax_version), listening.is_set):
-            if cluster.process_id == 0:
-                serve((host, int(port)), cluster.num_processes, listening, Deadline(timeout))
-            else:
-                # One try only: a peer that was released too early is refused.
-                with socket.create_connection((host, int(port)), timeout) as connection:
-                    connection.sendall(REGISTER + b"%d" % cluster.process_id)
-    return {"place": (cluster.process_id, cluster.num_processes)}
+class LightCluster:
+    """Stands in for our classes, which need JAX, and leaves every value to the resolver."""
+
+    is_env_present = staticmethod(lambda: True)
+    get_coordinator_address = get_process_count = get_process_id = None
+
+
+def initialize(timeout, jax_version):
+    listening, report = threading.Event(), {}
+
+    def connect(coordinator_address, num_processes, process_id, **_):
+        host, port = coordinator_address.rsplit(":", 1)
+        if process_id == 0:
+            serve((host, int(port)), num_processes, listening, Deadline(timeout))
+        else:
+            # One try only: a peer that was released too early is refused.
+            with socket.create_connection((host, int(port)), timeout) as connection:
+                connection.sendall(REGISTER + b"%d" % process_id)
+        report["place"] = (process_id, num_processes)
+
+    call = Call(
+        arguments={"initialization_timeout": timeout, "coordinator_bind_address": None},
+        connect=connect,
+        service_is_up=listening.is_set,
+        versions={"jax": jax_version, "jaxlib": jax_version},
+        registry=[LightCluster],
+        our_classes=[LightCluster],
+    )
+    bring_up(call)
+    return report
 
 
 def serve(address, count, listening, deadline):

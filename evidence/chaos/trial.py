@@ -7,7 +7,7 @@ import threading
 import time
 
 from evidence.chaos import light_host
-from tpucluster._deadline import Deadline
+from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
 OVERTIME = 2  # The promise: every host raises by its time-out plus this.
@@ -19,7 +19,7 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["__main__", light_host.__name__])
 
 
-def play(scenario):
+def play(scenario, mutant=None):
     """Each started host's report; None for one that hung or died."""
     doom, victim, size = scenario.doom, scenario.victim, scenario.size
     pod = Pod(
@@ -37,7 +37,7 @@ def play(scenario):
             if is_victim and doom == "count":
                 environ["TPUCLUSTER_NUM_PROCESSES"] = str(size + 1)
             version = "0.1.0" if is_victim and doom == "version" else "0.2.0"
-            return stack.enter_context(started(environ, scenario.timeout, version))
+            return stack.enter_context(started(environ, scenario.timeout, version, mutant))
 
         hosts = {host: prepare(host) for host in scenario.starts}
         spares = {host: prepare(host) for host in scenario.restarts}

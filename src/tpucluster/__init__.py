@@ -41,16 +41,16 @@ __all__ = [
 _HOMES = {
     "Cluster": "tpucluster._detect.cluster",
     "detect": "tpucluster._detect.resolver",
-    "install": "tpucluster._hook",
-    "is_installed": "tpucluster._hook",
-    "uninstall": "tpucluster._hook",
+    "install": "tpucluster._jax.install",
+    "is_installed": "tpucluster._jax.install",
+    "uninstall": "tpucluster._jax.install",
 }
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
     from tpucluster._detect.cluster import Cluster
     from tpucluster._detect.resolver import detect
-    from tpucluster._hook import install, is_installed, uninstall
+    from tpucluster._jax.install import install, is_installed, uninstall
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,4 +1,23 @@
-"""The exceptions that tpucluster raises."""
+"""Problems, and the exceptions that carry them.
+
+A problem is worded once, by the code that finds it. An exception, a warning and a doctor's finding
+are views of the same ``Problem``.
+"""
+
+
+class Problem:
+    """The first line is the cause and the last is the fix; any between are details."""
+
+    def __init__(self, *lines: str) -> None:
+        self.cause, *rest = "\n  ".join(filter(None, lines)).split("\n  ")
+        self.details, self.fix = tuple(rest[:-1]), "".join(rest[-1:])
+
+    @property
+    def message(self) -> str:
+        return " ".join([self.cause, *self.details])
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}".rstrip()
 
 
 class TpuClusterError(Exception):

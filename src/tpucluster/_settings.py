@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from tpucluster._advice import IN_KUBERNETES, ON_VMS, Advice
 from tpucluster._errors import ConfigurationError
-from tpucluster._text import quoted, trim
+from tpucluster._values.text import quoted, trim
 
 T = TypeVar("T")
 
@@ -62,6 +63,10 @@ class Settings:
     @property
     def in_kubernetes(self) -> bool:
         return bool(self.text("KUBERNETES_SERVICE_HOST"))
+
+    @property
+    def advice(self) -> Advice:
+        return IN_KUBERNETES if self.in_kubernetes else ON_VMS
 
 
 def _parse_flag(text: str) -> bool:

@@ -3,7 +3,7 @@
 # First, so that under `tpucluster run` the hook is in place before the classes start to load.
 import jax  # noqa: F401
 
-from tpucluster._cluster_envs import (
+from tpucluster._jax.classes import (
     BaseTpuCluster,
     GkeTpuCluster,
     MultisliceGceTpuCluster,

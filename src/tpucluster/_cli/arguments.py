@@ -3,9 +3,9 @@
 import argparse
 
 from tpucluster import __version__
-from tpucluster._launch import USAGE
+from tpucluster._jax.launch import USAGE
 from tpucluster._settings import parse_seconds
-from tpucluster._text import quoted
+from tpucluster._values.text import quoted
 
 
 def build_parser() -> argparse.ArgumentParser:

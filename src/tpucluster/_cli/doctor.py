@@ -9,22 +9,22 @@ import sys
 from collections.abc import Mapping
 
 from tpucluster._doctor.checks import examine
-from tpucluster._doctor.finding import Finding, Patient
+from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._doctor.pod import examine_pod
 from tpucluster._settings import Settings
-from tpucluster._text import printable
+from tpucluster._values.text import printable
 
 _COLOURS = {"ok": 32, "warn": 33, "fail": 31, "unknown": 35, "skip": 2}
 _LONGEST_TEXT = 1500
 
 
 def main(options: argparse.Namespace) -> int:
-    patient = Patient(Settings())
-    findings = examine(patient)
+    host = HostFacts(Settings())
+    findings = examine(host)
     # A check that ran out of time may still be detecting.
-    cluster = patient.cluster if findings["cluster"].status == "ok" else None
+    cluster = host.cluster if findings["cluster"].status == "ok" else None
     if options.pod:
-        findings.update(examine_pod(patient.settings, cluster, findings, options.timeout))
+        findings.update(examine_pod(host, findings, options.timeout))
     if options.json:
         checks = [{"id": name, **dataclasses.asdict(found)} for name, found in findings.items()]
         print(json.dumps({"checks": checks}))

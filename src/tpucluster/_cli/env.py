@@ -9,7 +9,7 @@ from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError
 from tpucluster._settings import Settings
-from tpucluster._text import quoted
+from tpucluster._values.text import quoted
 
 
 def main(options: argparse.Namespace) -> int:

@@ -4,8 +4,8 @@ import sys
 
 import tpucluster
 from tpucluster._errors import TpuClusterError
-from tpucluster._import_hook import after_import
-from tpucluster._launch import check_command, run_like_python
+from tpucluster._jax.activation import after_import
+from tpucluster._jax.launch import check_command, run_like_python
 from tpucluster._settings import Settings
 
 

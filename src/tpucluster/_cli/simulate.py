@@ -8,8 +8,8 @@ from typing import Any
 
 from tpucluster._cli.table import aligned
 from tpucluster._errors import ConfigurationError
-from tpucluster._text import counted, printable, quoted
-from tpucluster._versions import installed_version
+from tpucluster._values.text import counted, printable, quoted
+from tpucluster._values.versions import installed_version
 from tpucluster.testing import Fault, HostResult, Pod, PodResult
 
 _POD_FAULTS = ("missing", "late", "duplicate", "port-taken")

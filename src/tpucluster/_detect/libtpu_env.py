@@ -1,11 +1,12 @@
 """The variables with which neither tpucluster nor libtpu needs the metadata server."""
 
+import logging
 import re
 
-from tpucluster._detect.given import OVERRIDES
+from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ConfigurationError
-from tpucluster._text import quoted
+from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._values.text import quoted
 
 # libtpu's variable, and its names in the two dialects of tpu-env.
 _FROM_TPU_ENV = {
@@ -46,6 +47,24 @@ def libtpu_variables(resolver: Resolver) -> dict[str, str]:
                 f"Set {name} yourself.",
             )
     return {name: value for name, value in variables.items() if value}
+
+
+def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
+    """What to add to this process's environment; nothing, with a warning, if that is unsafe."""
+    try:
+        variables = libtpu_variables(resolver)
+        # A user's own value stays, and beside ours it could describe another cluster.
+        for name in ("TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"):
+            own = resolver.settings.text(name)
+            is_used = resolver.slice_list.source == "TPU_WORKER_HOSTNAMES"
+            if own and own != variables[name] and not is_used:
+                raise ConfigurationError(f"{name} is {quoted(own)}, unlike what was detected.")
+    except TpuClusterError as error:
+        logging.getLogger("tpucluster").warning(
+            "tpucluster: not exporting libtpu's variables: %s", error
+        )
+        return {}
+    return {name: value for name, value in variables.items() if not resolver.settings.text(name)}
 
 
 def _membership(resolver: Resolver) -> dict[str, str]:

@@ -3,8 +3,8 @@
 import math
 import re
 
-from tpucluster._address import Address, is_ip, parse_address
-from tpucluster._text import quoted, trim, whole_number
+from tpucluster._values.address import Address, is_ip, parse_address
+from tpucluster._values.text import quoted, trim, whole_number
 
 _TRIPLE = re.compile(r"([\w.-]*):([\w.-]*):(.+)")
 _WORD = re.compile(r"[A-Za-z][A-Za-z']*[:.!]?")

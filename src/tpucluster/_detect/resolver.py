@@ -1,21 +1,25 @@
-"""The one resolver behind detect() and every cluster class."""
+"""The one resolver behind detect() and every cluster class.
+
+Each value is a cached property that takes it from the first place that has it: arguments, the
+overrides, the TPU variables, metadata. Properties call each other, so asking for the rank reads
+exactly what the rank depends on, and every value remembers its source for error messages.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster import _jax
-from tpucluster._address import Address, parse_address
-from tpucluster._deadline import Deadline
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.given import MAX_PROCESSES, Given, in_range
+from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues, in_range
 from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
 from tpucluster._detect.slice_list import EnvironmentSearch, SliceList
 from tpucluster._errors import ClusterNotFoundError, ConfigurationError, NotOnTpuError
-from tpucluster._machine.kind import explain_no_tpu, is_tpu_host
+from tpucluster._machine.kind import is_tpu_host, no_tpu
 from tpucluster._metadata.client import MetadataClient, has_made_requests
 from tpucluster._settings import Settings, Sourced, convert
-from tpucluster._text import counted, trim, whole_number
+from tpucluster._values.address import Address, parse_address
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import counted, trim, whole_number
 
 _ENDPOINTS = "worker-network-endpoints"
 _WORKER_NUMBER = "agent-worker-number"
@@ -42,16 +46,16 @@ class Resolver:
         limit: Deadline | None = None,
     ) -> None:
         self.settings = settings
-        self.given = Given(settings, arguments or {})
+        self.explicit = ExplicitValues(settings, arguments or {})
         self._limit = limit
 
     def __enter__(self) -> "Resolver":
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self.hang_up()
+        self.close()
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         if "metadata" in vars(self):
             self.metadata.close()
 
@@ -65,21 +69,21 @@ class Resolver:
 
     def completed_by(self, answers: Mapping[str, Sourced[Any]]) -> "Resolver":
         """A resolver that takes a user's class's answers as it would arguments."""
-        completed = Resolver(self.settings, {**answers, **self.given.arguments})
+        completed = Resolver(self.settings, {**answers, **self.explicit.arguments})
         completed.metadata = self.metadata
         return completed
 
     @cached_property
     def on_tpu(self) -> bool:
-        return is_tpu_host(self.settings) or _jax.sees_tpu()
+        return is_tpu_host(self.settings)
 
     @property
     def applies(self) -> bool:
-        return self.given.opts_in or self.on_tpu
+        return self.explicit.opts_in or self.on_tpu
 
     def require_tpu(self) -> None:
         if not self.applies:
-            raise NotOnTpuError(*explain_no_tpu(self.settings))
+            raise self._not_on_tpu()
 
     def cluster(self) -> Cluster:
         _ = self.metadata  # A malformed time limit is an error before the day that it is needed.
@@ -93,7 +97,7 @@ class Resolver:
         if environment != "manual":
             fields["hosts"] = Sourced(self.slice_list.hosts, self.slice_list.source)
             fields["num_slices"] = self.num_slices
-        if not self.given.has("process_id"):
+        if not self.explicit.has("process_id"):
             fields["slice_id"] = self.slice_id
             fields["process_id_in_slice"] = self.rank_in_slice
         return Cluster(
@@ -104,10 +108,10 @@ class Resolver:
 
     @cached_property
     def environment(self) -> str:
-        has_address = self.given.has("coordinator_address") or self.settings.text(
+        has_address = self.explicit.has("coordinator_address") or self.settings.text(
             _SLICE_COORDINATOR
         )
-        if has_address and self.given.has("num_processes") and self.given.has("process_id"):
+        if has_address and self.explicit.has("num_processes") and self.explicit.has("process_id"):
             return "manual"
         several_slices = self.num_slices.value > 1
         if self.settings.in_kubernetes:
@@ -116,15 +120,15 @@ class Resolver:
 
     @cached_property
     def num_processes(self) -> Sourced[int]:
-        if self.given.num_processes:
-            return self.given.num_processes
+        if self.explicit.num_processes:
+            return self.explicit.num_processes
         count = len(self.slice_list.hosts) * self.num_slices.value
         return self._across_slices(count, self.slice_list.source, self.num_slices)
 
     @cached_property
     def process_id(self) -> Sourced[int]:
-        if self.given.process_id:
-            return self.given.process_id
+        if self.explicit.process_id:
+            return self.explicit.process_id
         rank = self.slice_id.value * len(self.slice_list.hosts) + self.rank_in_slice.value
         return self._across_slices(rank, self.rank_in_slice.source, self.slice_id)
 
@@ -134,9 +138,9 @@ class Resolver:
 
     @cached_property
     def coordinator(self) -> Sourced[Address]:
-        found = self.given.coordinator or self._detected_coordinator()
+        found = self.explicit.coordinator or self._detected_coordinator()
         host, port = found.value
-        return Sourced(Address(host, port or self.given.port.value), found.source)
+        return Sourced(Address(host, port or self.explicit.port.value), found.source)
 
     def _detected_coordinator(self) -> Sourced[Address]:
         fix = "Set it to the address of worker 0 of slice 0."
@@ -155,12 +159,12 @@ class Resolver:
         found = self.search.found
         if found is None:
             if not self.on_tpu:
-                raise NotOnTpuError(*explain_no_tpu(self.settings))
+                raise self._not_on_tpu()
             hosts = self.metadata.get(_ENDPOINTS, parse_host_list)
             if hosts is None:
                 raise self._not_found()
             found = SliceList(hosts, f"metadata {_ENDPOINTS}", None)
-        self.search.check_stand_in(found)
+        self.search.refuse_alone_while_file_is_empty(found)
         return found
 
     @cached_property
@@ -174,9 +178,7 @@ class Resolver:
         else:
             wanted = " or ".join(variables)
             text = self.settings.first(*variables)
-            fix = "Give each process its own position in that list, counting from 0."
-            if self.settings.in_kubernetes:
-                fix += " GKE does so for an Indexed Job that has a subdomain."
+            fix = self.settings.advice.give_worker_id
         size = f"{source} lists {counted(len(hosts), 'process')}"
         if text is not None:
             return in_range(text, 0, len(hosts) - 1, f"{size}. {fix}")
@@ -223,23 +225,19 @@ class Resolver:
             return {}
         return self.metadata.get("tpu-env", parse_tpu_env) or {}
 
+    def _not_on_tpu(self) -> NotOnTpuError:
+        problem = no_tpu(self.settings)
+        return NotOnTpuError(problem.cause, problem.fix)
+
     def _not_found(self) -> ClusterNotFoundError:
-        fix = "Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID on every host"
+        metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
         if self.settings.skips_metadata:
             metadata = "TPU_SKIP_MDS_QUERY forbids asking the metadata server"
-            fix += ", or unset TPU_SKIP_MDS_QUERY (importing JAX sets it when JAX sees no chips)"
-        else:
-            metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
-        if self.settings.in_kubernetes:
-            fix = (
-                "GKE sets TPU_WORKER_HOSTNAMES and TPU_WORKER_ID only for an Indexed Job with a "
-                "subdomain and parallelism above 1. Use one, or set both yourself"
-            )
         return ClusterNotFoundError(
             "This is a TPU host, but nothing lists its slice's processes: TPU_PROCESS_ADDRESSES "
             f"and TPU_WORKER_HOSTNAMES hold no list, and {metadata}.",
             *(f"{reason}." for reason in self.search.passed_over),
-            f"{fix}.",
+            self.settings.advice.give_host_list,
         )
 
 

@@ -1,6 +1,6 @@
 """Finding the list of this slice's processes in the environment."""
 
-import codecs
+import json
 import logging
 import os
 import stat
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list
 from tpucluster._errors import ConfigurationError
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
-from tpucluster._text import quoted, trim
+from tpucluster._values.text import quoted, trim
 
 _log = logging.getLogger("tpucluster")
 
@@ -70,7 +70,7 @@ class EnvironmentSearch:
             return SliceList(_ALONE, text.source, ())
         return None
 
-    def check_stand_in(self, found: SliceList) -> None:
+    def refuse_alone_while_file_is_empty(self, found: SliceList) -> None:
         """A file that is not written yet must not turn a pod's host into a job of its own."""
         if self._settings.text(_PATH) and found.source != _PATH and len(found.hosts) == 1:
             raise ConfigurationError(
@@ -97,8 +97,7 @@ def _read_file(path: str, source: str) -> str:
             data = file.read(MAX_INPUT_BYTES + 1)
         if len(data) > MAX_INPUT_BYTES:
             raise ValueError("it is larger than 1 MiB")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except (OSError, ValueError) as error:
         reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
         raise ConfigurationError(

@@ -3,17 +3,17 @@
 import functools
 from collections.abc import Callable
 
-from tpucluster._deadline import Deadline, call_within
 from tpucluster._doctor import detection, hardware, packages, variables
-from tpucluster._doctor.finding import Finding, Patient
+from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._errors import TpuClusterError
+from tpucluster._values.deadline import Deadline, call_within
 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5
 _SHORTEST_SECONDS = 0.05
 
 # The keys are the ids in --json, and so are public. Metadata comes early: its clock is running.
-CHECKS: dict[str, Callable[[Patient], Finding]] = {
+CHECKS: dict[str, Callable[[HostFacts], Finding]] = {
     "machine": hardware.check_machine,
     "metadata": detection.check_metadata,
     "cluster": detection.check_cluster,
@@ -29,16 +29,16 @@ CHECKS: dict[str, Callable[[Patient], Finding]] = {
 }
 
 
-def examine(patient: Patient) -> dict[str, Finding]:
+def examine(host: HostFacts) -> dict[str, Finding]:
     deadline = Deadline(_TOTAL_SECONDS)
-    with patient.resolver:
-        return {name: _run(check, patient, deadline) for name, check in CHECKS.items()}
+    with host.resolver:
+        return {name: _run(check, host, deadline) for name, check in CHECKS.items()}
 
 
-def _run(check: Callable[[Patient], Finding], patient: Patient, deadline: Deadline) -> Finding:
+def _run(check: Callable[[HostFacts], Finding], host: HostFacts, deadline: Deadline) -> Finding:
     try:
         seconds = deadline.allow(_ONE_CHECK_SECONDS, at_least=_SHORTEST_SECONDS)
-        return call_within(seconds, functools.partial(check, patient))
+        return call_within(seconds, functools.partial(check, host))
     except TpuClusterError as error:
         return Finding.of(error)
     except TimeoutError:

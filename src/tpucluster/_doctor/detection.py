@@ -2,32 +2,30 @@
 
 import shlex
 
-from tpucluster import _dns
-from tpucluster._address import parse_address
-from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, Finding, Patient
+from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
-from tpucluster._machine import paths
+from tpucluster._machine import dns, paths
 from tpucluster._machine.ports import listening_sockets
+from tpucluster._machine.proxy import proxy_bypass, proxy_in_the_way
 from tpucluster._metadata.client import read_instance_status
 from tpucluster._rollcall.listener import port_in_use_error
-from tpucluster._rollcall.proxy import proxy_bypass, proxy_in_the_way
-from tpucluster._text import quoted
+from tpucluster._values.text import quoted
 
 _DNS_SECONDS = 2.0
 
 
-def check_metadata(patient: Patient) -> Finding:
-    if not patient.resolver.on_tpu:
+def check_metadata(host: HostFacts) -> Finding:
+    if not host.resolver.on_tpu:
         return NO_TPU
-    if patient.settings.skips_metadata:
+    if host.settings.skips_metadata:
         return Finding("skip", "TPU_SKIP_MDS_QUERY is set")
-    if isinstance(patient.detection, MetadataError):
-        return Finding.of(patient.detection)
-    if not patient.resolver.has_asked_metadata:
+    if isinstance(host.detection, MetadataError):
+        return Finding.of(host.detection)
+    if not host.resolver.has_asked_metadata:
         return Finding("skip", "detection did not need the metadata server")
     try:
-        preempted = read_instance_status(patient.resolver.metadata, "preempted") or ""
-        event = read_instance_status(patient.resolver.metadata, "maintenance-event") or "NONE"
+        preempted = read_instance_status(host.resolver.metadata, "preempted") or ""
+        event = read_instance_status(host.resolver.metadata, "maintenance-event") or "NONE"
     except MetadataError as error:
         return Finding.of(error, "warn")
     if preempted.upper() == "TRUE":
@@ -38,8 +36,8 @@ def check_metadata(patient: Patient) -> Finding:
     return Finding("ok", "reachable; no preemption or maintenance reported")
 
 
-def check_cluster(patient: Patient) -> Finding:
-    cluster = patient.detection
+def check_cluster(host: HostFacts) -> Finding:
+    cluster = host.detection
     if isinstance(cluster, NotOnTpuError):
         return NO_TPU
     if isinstance(cluster, MetadataError):
@@ -53,23 +51,23 @@ def check_cluster(patient: Patient) -> Finding:
     )
 
 
-def check_coordinator(patient: Patient) -> Finding:
-    if patient.cluster is None:
+def check_coordinator(host: HostFacts) -> Finding:
+    if host.cluster is None:
         return NO_CLUSTER
-    address = parse_address(patient.cluster.coordinator_address)
-    named = f"{address} ({patient.cluster.sources['coordinator_address']})"
-    if _dns.look_up(address, _DNS_SECONDS):
+    named = f"{host.coordinator} ({host.cluster.sources['coordinator_address']})"
+    if dns.look_up(host.coordinator, _DNS_SECONDS):
         return Finding("ok", f"{named} resolves")
-    fix = _dns.name_fix(patient.settings.in_kubernetes)
-    return Finding("fail", f"{named} does not resolve in DNS", fix)
+    return Finding(
+        "fail", f"{named} does not resolve in DNS", host.settings.advice.make_name_resolve
+    )
 
 
-def check_port(patient: Patient) -> Finding:
-    if patient.cluster is None:
+def check_port(host: HostFacts) -> Finding:
+    if host.cluster is None:
         return NO_CLUSTER
-    if patient.cluster.process_id != 0:
+    if host.cluster.process_id != 0:
         return Finding("skip", "only process 0 listens")
-    port = parse_address(patient.cluster.coordinator_address).port or 0
+    port = host.coordinator.port or 0
     # Looked up, not bound: a job that is starting this moment must find the port free.
     if paths.read(paths.PROC / "net/tcp") is None:
         return Finding(
@@ -80,19 +78,16 @@ def check_port(patient: Patient) -> Finding:
     return Finding("ok", f"port {port} is free")
 
 
-def check_proxy(patient: Patient) -> Finding:
-    if patient.cluster is None:
+def check_proxy(host: HostFacts) -> Finding:
+    if host.cluster is None:
         return NO_CLUSTER
-    environ, host = (
-        patient.settings.environ,
-        parse_address(patient.cluster.coordinator_address).host,
-    )
-    variable = proxy_in_the_way(environ, host)
+    environ, name = host.settings.environ, host.coordinator.host
+    variable = proxy_in_the_way(environ, name)
     if variable is None:
         return Finding("ok", "no proxy in the way")
-    fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, host)['no_grpc_proxy'])}"
+    fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, name)['no_grpc_proxy'])}"
     # Never the variable's value, which may hold a password.
     message = f"{variable} would send JAX's connection through a proxy"
-    if patient.settings.flag("TPUCLUSTER_ROLL_CALL", default=True):
+    if host.settings.flag("TPUCLUSTER_ROLL_CALL", default=True):
         return Finding("warn", f"{message}; the roll call bypasses it, JAX alone does not", fix)
     return Finding("fail", message, fix)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tpucluster._deadline import Deadline
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import TpuClusterError
+from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.chips import Chip, find_chips
 from tpucluster._settings import Settings
+from tpucluster._values.address import Address
+from tpucluster._values.deadline import Deadline
 
 Status = Literal["ok", "warn", "fail", "unknown", "skip"]
 
@@ -23,12 +24,12 @@ class Finding:
     fix: str | None = None
 
     @classmethod
-    def of(cls, error: TpuClusterError, status: Status = "fail") -> "Finding":
-        *cause, fix = str(error).split("\n  ")
-        return cls(status, " ".join(cause), fix) if cause else cls(status, fix)
+    def of(cls, found: Problem | TpuClusterError, status: Status = "fail") -> "Finding":
+        problem = found if isinstance(found, Problem) else Problem(str(found))
+        return cls(status, problem.message, problem.fix or None)
 
 
-class Patient:
+class HostFacts:
     """This host. Each fact is gathered once, for all the checks that need it."""
 
     def __init__(self, settings: Settings) -> None:
@@ -46,6 +47,10 @@ class Patient:
             return self.resolver.cluster()
         except TpuClusterError as error:
             return error
+
+    @property
+    def coordinator(self) -> Address:
+        return self.resolver.coordinator.value
 
     @property
     def cluster(self) -> Cluster | None:

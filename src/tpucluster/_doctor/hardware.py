@@ -3,27 +3,27 @@
 import os
 import shlex
 
-from tpucluster._doctor.finding import NO_TPU, Finding, Patient
+from tpucluster._doctor.finding import NO_TPU, Finding, HostFacts
 from tpucluster._machine import paths
 from tpucluster._machine.chips import device_nodes
-from tpucluster._machine.kind import explain_legacy_node, explain_no_tpu
-from tpucluster._machine.lock import LockState, inspect_lock, libtpu_takes_lock
+from tpucluster._machine.kind import legacy_node, no_tpu
+from tpucluster._machine.lock import LockState, held_lock, inspect_lock, libtpu_takes_lock
 from tpucluster._machine.processes import Process, holders_of, user_name
-from tpucluster._text import counted
+from tpucluster._values.text import counted
 
 _MOST_HOLDERS_NAMED = 4
 
 
-def check_machine(patient: Patient) -> Finding:
-    if not patient.chips:
-        if patient.resolver.on_tpu and not explain_legacy_node(patient.settings):
+def check_machine(host: HostFacts) -> Finding:
+    if not host.chips:
+        if host.resolver.on_tpu and not legacy_node(host.settings):
             return Finding(
                 "warn",
                 "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set",
                 "unset JAX_FORCE_TPU_INIT",
             )
-        return Finding("fail", *explain_no_tpu(patient.settings))
-    chips = f"TPU VM with {counted(len(patient.chips), f'{patient.chips[0].name} chip')}"
+        return Finding.of(no_tpu(host.settings))
+    chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
     nodes = device_nodes()
     if not nodes:
         return Finding(
@@ -41,22 +41,19 @@ def check_machine(patient: Patient) -> Finding:
     return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
 
 
-def check_lock(patient: Patient) -> Finding:
+def check_lock(host: HostFacts) -> Finding:
     lock, path = inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
     if lock.state is LockState.ABSENT:
-        return Finding("ok", "no libtpu lock file") if patient.resolver.on_tpu else NO_TPU
+        return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
     if lock.state is LockState.HIDDEN:
         return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
     if lock.state is LockState.STALE_OWN:
         return Finding("ok", f"{path} is stale but yours, which is harmless")
-    matters = libtpu_takes_lock(patient.settings)
+    matters = libtpu_takes_lock(host.settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
     if lock.state is LockState.HELD:
-        return Finding(
-            "fail" if matters else "warn",
-            f"the TPU is already in use: {lock.holder or 'a hidden process'} holds {path}{unused}",
-            lock.holder.kill_command() if lock.holder else f"sudo lsof {path}",
-        )
+        held = held_lock(lock)
+        return Finding("fail" if matters else "warn", held.cause + unused, held.fix)
     stale = f"{path} is stale, and belongs to user {user_name(lock.owner)}"
     if lock.state is LockState.STALE_BLOCKING and matters:
         message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
@@ -66,9 +63,9 @@ def check_lock(patient: Patient) -> Finding:
     )
 
 
-def check_chip_holders(patient: Patient) -> Finding:
+def check_chip_holders(host: HostFacts) -> Finding:
     nodes = [str(node) for node in device_nodes()]
-    if not nodes or not patient.chips:
+    if not nodes or not host.chips:
         return Finding("skip", "no device nodes")
     holders = holders_of(nodes)
     if holders.visible:

@@ -3,56 +3,50 @@
 import collections
 from collections.abc import Mapping
 
-from tpucluster._address import parse_address
-from tpucluster._deadline import Deadline, Progress
-from tpucluster._detect.cluster import Cluster
-from tpucluster._doctor.finding import NO_CLUSTER, Finding
+from tpucluster._doctor.finding import NO_CLUSTER, Finding, HostFacts
+from tpucluster._doctor.meeting import GuestMeeting
 from tpucluster._errors import PortInUseError, TpuClusterError
-from tpucluster._rollcall.explain import describe_wait, failure
-from tpucluster._rollcall.listener import choose_bind
-from tpucluster._rollcall.meeting import Meeting, Plan, introduce
+from tpucluster._rollcall.explain import failure
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome
-from tpucluster._settings import Settings
-from tpucluster._text import counted, printable
-from tpucluster._versions import LIBTPU_PACKAGES, installed_version
+from tpucluster._rollcall.plan import Plan, make_plan
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import counted, printable
+from tpucluster._values.versions import installed_version
 
 _BUSY_CHECKS = ("lock", "chips")
 _MOST_GROUPS = 4
 
 
 def examine_pod(
-    settings: Settings, cluster: Cluster | None, local: Mapping[str, Finding], seconds: float
+    host: HostFacts, local: Mapping[str, Finding], seconds: float
 ) -> dict[str, Finding]:
-    if cluster is None:
+    if local["cluster"].status != "ok":
         return {"pod": NO_CLUSTER}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
-    hello = introduce(
-        cluster,
-        purpose=DOCTOR,
-        jax=installed_version("jax"),
-        jaxlib=installed_version("jaxlib"),
-        libtpu=installed_version(*LIBTPU_PACKAGES),
-        # In ASCII, so that JSON's escapes cannot take the message over its size limit.
-        problems=tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS]),
-    )
-    coordinator, progress = parse_address(cluster.coordinator_address), Progress()
+    # In ASCII, so that JSON's escapes cannot take the message over its size limit.
+    problems = tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS])
+    details = {name: installed_version(name) for name in ("jax", "jaxlib")}
     try:
-        bind = choose_bind(coordinator, settings)
-        in_kubernetes = settings.in_kubernetes
-        plan = Plan(cluster, hello, coordinator, bind, Deadline(seconds), in_kubernetes)
-        with Meeting(
-            plan, report=lambda s: progress.report(lambda: describe_wait(plan, s))
-        ) as call:
-            outcome = call.wait()
+        arguments = {"coordinator_bind_address": None}
+        plan = make_plan(
+            host.resolver,
+            Deadline(seconds),
+            arguments,
+            purpose=DOCTOR,
+            problems=problems,
+            **details,
+        )
+        with GuestMeeting(plan) as meeting:
+            outcome = meeting.wait()
     except PortInUseError:
-        return {"pod": _stood_down(str(coordinator))}
+        return {"pod": _stood_down(str(host.coordinator))}
     except TpuClusterError as error:
         return {"pod": Finding.of(error)}
     findings = {"pod": _presence(plan, outcome)}
-    if call.attendance and findings["pod"].status != "unknown":
-        findings.update(_summary(call.attendance, RankNames(cluster)))
+    if meeting.attendance and findings["pod"].status != "unknown":
+        findings.update(_summary(meeting.attendance, plan.names))
     return findings
 
 

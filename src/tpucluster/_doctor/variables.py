@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.parsers import parse_bounds, parse_host_list
 from tpucluster._detect.resolver import Resolver
-from tpucluster._doctor.finding import NO_CLUSTER, Finding, Patient
+from tpucluster._doctor.finding import NO_CLUSTER, Finding, HostFacts
 from tpucluster._settings import Sourced
-from tpucluster._text import counted, quoted
+from tpucluster._values.text import counted, quoted
 
 
-def check_variables(patient: Patient) -> Finding:
-    settings = patient.settings
+def check_variables(host: HostFacts) -> Finding:
+    settings = host.settings
     settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding(
             "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"
         )
-    cluster, resolver = patient.cluster, patient.resolver
+    cluster, resolver = host.cluster, host.resolver
     if cluster is None:
         return NO_CLUSTER
     problems = list(_port_problems(resolver))

@@ -3,8 +3,10 @@
 import enum
 import os
 import re
+import shlex
 from typing import NamedTuple
 
+from tpucluster._errors import Problem
 from tpucluster._machine import paths
 from tpucluster._machine.processes import Process, describe, open_files
 from tpucluster._settings import Settings
@@ -46,6 +48,22 @@ def inspect_lock() -> Lock:
     if not os.access(paths.LIBTPU_LOCK, os.R_OK | os.W_OK) or (foreign and _protected(file)):
         return Lock(LockState.STALE_BLOCKING, owner=file.st_uid)
     return Lock(LockState.STALE_FOREIGN if foreign else LockState.STALE_OWN, owner=file.st_uid)
+
+
+def tpu_in_use(settings: Settings) -> Problem | None:
+    """Another process holds the lock that this one's libtpu will need."""
+    lock = inspect_lock()
+    is_ours = lock.holder is not None and lock.holder.pid == os.getpid()
+    is_in_the_way = lock.state is LockState.HELD and not is_ours and libtpu_takes_lock(settings)
+    return held_lock(lock) if is_in_the_way else None
+
+
+def held_lock(lock: Lock) -> Problem:
+    path = shlex.quote(str(paths.LIBTPU_LOCK))
+    return Problem(
+        f"the TPU is already in use: {lock.holder or 'a hidden process'} holds {path}",
+        lock.holder.kill_command() if lock.holder else f"sudo lsof {path}",
+    )
 
 
 def libtpu_takes_lock(settings: Settings) -> bool:

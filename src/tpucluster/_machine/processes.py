@@ -6,9 +6,9 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tpucluster._deadline import Deadline
 from tpucluster._machine import paths
-from tpucluster._text import printable
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import printable
 
 _SCAN_SECONDS = 2.0
 _MAX_ANCESTORS = 64
@@ -90,7 +90,7 @@ def own_age() -> float:
     return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started) if stat else 0.0
 
 
-def has_younger_twin(known_pids: Collection[int]) -> bool:
+def has_younger_copy(known_pids: Collection[int]) -> bool:
     """Whether this program was started again, in the same role, outside ``known_pids``' trees."""
     me = os.getpid()
     own_stat, own_program, own_role = _stat(me), _program(me), _role(me)

@@ -1,4 +1,8 @@
-"""Reading metadata keys: the cache, the retries, the deadline, and what the error says."""
+"""Reading metadata keys: the cache, the retries, the deadline, and what the error says.
+
+A read has three outcomes: a value, absent, or an error. ``KeyRead`` decides what each reply means,
+``Connection`` makes each request end on time, and tenacity waits between attempts.
+"""
 
 import itertools
 import logging
@@ -10,13 +14,13 @@ from typing import Any, TypeVar, overload
 
 import tenacity
 
-from tpucluster._address import parse_address
-from tpucluster._deadline import Deadline, Progress, jittered
 from tpucluster._errors import MetadataError
 from tpucluster._metadata.connection import Connection, NoReplyError
 from tpucluster._metadata.key_read import KeyRead, PermanentError, TransientError
 from tpucluster._settings import Settings, convert
-from tpucluster._text import counted, printable, quoted
+from tpucluster._values.address import parse_address
+from tpucluster._values.deadline import Deadline, Progress, jittered
+from tpucluster._values.text import counted, printable, quoted
 
 T = TypeVar("T")
 
@@ -110,7 +114,7 @@ class MetadataClient:
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
 
         def wait(retry_state: object) -> float:  # Older tenacity passes it by name.
-            return deadline.allow(min(jittered(next(waits)), read.until_believed()))
+            return deadline.allow(min(jittered(next(waits)), read.until_denial_is_final()))
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),

@@ -1,4 +1,8 @@
-"""One kept-alive HTTP connection whose every request ends on time."""
+"""One kept-alive HTTP connection whose every request ends on time.
+
+A time-out in requests applies to each read, and not at all to DNS. So a request runs on a thread
+of its own, and the caller shuts the socket down under it when the time is up.
+"""
 
 import contextlib
 import functools
@@ -10,9 +14,9 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from tpucluster._deadline import call_within
 from tpucluster._settings import MAX_INPUT_BYTES
-from tpucluster._text import printable
+from tpucluster._values.deadline import call_within
+from tpucluster._values.text import printable
 
 _MAX_CAUSES = 10
 

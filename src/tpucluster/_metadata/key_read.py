@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tpucluster._metadata.connection import Reply
-from tpucluster._text import printable, quoted, trim
+from tpucluster._values.text import printable, quoted, trim
 
 # A key may be 404 early in boot, so one 404 (or 403) is not believed.
 _DENIAL_SECONDS = 3.0
@@ -54,7 +54,7 @@ class KeyRead:
             cause = f"the reply {quoted(text, 80)} is unusable: {printable(str(error))}"
             raise self.transient(cause) from None
 
-    def until_believed(self) -> float:
+    def until_denial_is_final(self) -> float:
         """Seconds until a denial would be final; infinite when none is pending."""
         left = self._denials[0] + self._denial_seconds - time.monotonic() if self._denials else 0
         return left if left > 0 else math.inf
@@ -72,7 +72,7 @@ class KeyRead:
             self.parsed(text)
             return text
         if reply.status in (403, 404):
-            if not self._believes_denial():
+            if not self._denial_has_lasted():
                 raise self.transient(cause)
             if reply.status == 404:
                 return None
@@ -84,7 +84,7 @@ class KeyRead:
             raise self.transient(cause)
         raise PermanentError(f"{cause}, which the metadata server does not send", check_address)
 
-    def _believes_denial(self) -> bool:
+    def _denial_has_lasted(self) -> bool:
         self._denials.append(time.monotonic())
         lasted = self._denials[-1] - self._denials[0]
         repeated = len(self._denials) >= _DENIAL_REPLIES and lasted >= self._denial_seconds

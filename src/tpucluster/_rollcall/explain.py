@@ -1,17 +1,15 @@
 """What a roll call that failed, or is taking long, says to the user."""
 
-from tpucluster import _dns
-from tpucluster._errors import (
-    CoordinatorUnreachableError,
-    HostConflictError,
-    HostsMissingError,
-    TpuClusterError,
-)
-from tpucluster._rollcall.meeting import Plan
-from tpucluster._rollcall.messages import Absent, Conflict, Hello, TimedOut
-from tpucluster._rollcall.naming import RankNames
+from collections.abc import Iterator, Mapping
+
+from tpucluster import _errors as errors
+from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._machine import dns
+from tpucluster._rollcall.messages import Absent, Conflict, Hello, Release, TimedOut
+from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Unreachable
-from tpucluster._text import counted
+from tpucluster._rollcall.plan import Plan
+from tpucluster._values.text import counted
 
 _SYMPTOMS = {
     "dns": "its name has no DNS record",
@@ -25,7 +23,7 @@ _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTE
 def describe_wait(plan: Plan, status: Status) -> str:
     if isinstance(status, Unreachable):
         return f"still waiting for process 0 at {plan.coordinator}: {_SYMPTOMS[status.reason]}"
-    names = RankNames(plan.cluster).list(status)
+    names = plan.names.list(status)
     return f"still waiting for {status.total} of {plan.hello.count} processes: {names}"
 
 
@@ -35,24 +33,29 @@ def failure(plan: Plan, outcome: TimedOut | Conflict | Unreachable) -> TpuCluste
     if isinstance(outcome, Conflict):
         return _conflict(plan, outcome)
     if outcome.reason == "dns":
-        return _dns.unresolved_error(plan.coordinator, plan.deadline, plan.in_kubernetes)
+        return dns.unresolved_error(plan.coordinator, plan.deadline.seconds, plan.advice)
     return _unreachable(plan, outcome)
 
 
-def _start_everywhere_fix(in_kubernetes: bool) -> str:
-    if in_kubernetes:
-        return (
-            "Check that all the job's pods are running (kubectl get pods), "
-            "then read the missing pods' logs."
+def reservations(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
+    """What is amiss with a roll call that let JAX start."""
+    if release.abandoned:
+        yield Problem(
+            f"going on without the roll call, because JAX itself is using {plan.coordinator}: some "
+            "process runs without tpucluster, or that is an earlier run's coordinator. A missing "
+            "host will not be named."
         )
-    return (
-        "Run the same command on every host (gcloud compute tpus tpu-vm ssh --worker=all), "
-        "then run `tpucluster doctor` on the missing ones."
-    )
+    if different := {rank: v or "(none)" for rank, v in libtpus.items() if v != plan.hello.libtpu}:
+        versions = " or ".join(sorted(set(different.values()))[:3])
+        yield Problem(
+            f"this host has libtpu {plan.hello.libtpu or '(none)'}, but there is libtpu {versions} "
+            f"on {plan.names.list(as_absent(different))}.",
+            "Install the same one on every host.",
+        )
 
 
-def _missing(plan: Plan, absent: Absent) -> HostsMissingError:
-    names = RankNames(plan.cluster)
+def _missing(plan: Plan, absent: Absent) -> TpuClusterError:
+    names = plan.names
     ranks = names.ranks(absent)
     # Another host's time-out may have ended the wait before ours.
     seconds = round(min(plan.deadline.elapsed(), plan.deadline.seconds), 1)
@@ -64,17 +67,17 @@ def _missing(plan: Plan, absent: Absent) -> HostsMissingError:
             "Only process 0 checked in. If the others did start, their own errors say why they "
             f"could not reach {plan.coordinator}."
         )
-    return HostsMissingError(
+    return errors.HostsMissingError(
         f"{absent.total} of {plan.hello.count} processes did not start within {seconds:g} s.",
         f"Missing: {names.list(absent)}",
         note,
-        _start_everywhere_fix(plan.in_kubernetes),
+        plan.advice.start_every_host,
         missing_ranks=ranks,
         missing_hosts=tuple(filter(None, map(names.host, ranks))),
     )
 
 
-def _unreachable(plan: Plan, outcome: Unreachable) -> CoordinatorUnreachableError:
+def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     who = "Process 0 could not reach itself" if plan.hello.rank == 0 else "Process 0 was not found"
     if outcome.reason == "dropped":
         fixes = [
@@ -95,9 +98,9 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> CoordinatorUnreachableErro
         fixes = [
             "It never started, has already failed, or uses another port (JAX's default changed "
             "from 8476 to 8482 in 0.8.1).",
-            _start_everywhere_fix(plan.in_kubernetes),
+            plan.advice.start_every_host,
         ]
-    return CoordinatorUnreachableError(
+    return errors.CoordinatorUnreachableError(
         f"{who} at {plan.coordinator} within {plan.deadline.seconds:.4g} s: "
         f"{_SYMPTOMS[outcome.reason]}.",
         *fixes,
@@ -108,7 +111,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> CoordinatorUnreachableErro
     )
 
 
-def _conflict(plan: Plan, conflict: Conflict) -> HostConflictError:
+def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
     first, second = sides = (conflict.first, conflict.second)
     if conflict.reason == "earlier-run":
         lines = [
@@ -142,7 +145,7 @@ def _conflict(plan: Plan, conflict: Conflict) -> HostConflictError:
             f"{_who(first)} and {_who(second)} cannot be in one job ({conflict.reason}).",
             "Read process 0's log: it runs a later tpucluster, which has the details.",
         ]
-    return HostConflictError(
+    return errors.HostConflictError(
         *lines,
         reason=conflict.reason,
         ranks=(first.rank, second.rank),

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from tpucluster._address import parse_address
 from tpucluster._detect.cluster import Cluster
 from tpucluster._rollcall.messages import Absent
 
@@ -12,8 +11,9 @@ _MOST_PARTS = 16
 
 
 class RankNames:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, coordinator_host: str) -> None:
         self._cluster = cluster
+        self._coordinator_host = coordinator_host
         # With an overridden id or count, ranks need not follow the host list.
         size, slices = len(cluster.hosts), cluster.num_slices or 0
         follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
@@ -26,7 +26,7 @@ class RankNames:
     def host(self, rank: int) -> str | None:
         if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
-        return parse_address(self._cluster.coordinator_address).host if rank == 0 else None
+        return self._coordinator_host if rank == 0 else None
 
     def list(self, absent: Absent) -> str:
         runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))

@@ -6,13 +6,16 @@ LINGER = 5.0
 LAST_CHANCE = 0.5
 # ...and so a peer waits this long for the answer to its Leave.
 LEAVE_GRACE = 1.25
+# After shutdown() and a second initialize(), process 0's last service may outlive its peers'.
+OLD_SERVICE = 3.0
 
 # Peers that were started this long after process 0 began to wait may belong to a second launch,
-# whose own process 0 then gets RIVAL_PAUSE to show up, or TWIN_PAUSE while it is seen starting.
+# whose own process 0 then gets SECOND_LAUNCH_PAUSE to show up, or
+# COPY_PAUSE while it is seen starting.
 SECOND_LAUNCH_GAP = 5.0
-RIVAL_PAUSE = 3.0
-TWIN_PAUSE = 10.0
-TWIN_RECHECK = 0.25
+SECOND_LAUNCH_PAUSE = 3.0
+COPY_PAUSE = 10.0
+COPY_RECHECK = 0.25
 
 
 def heartbeat(count: int) -> float:
@@ -29,6 +32,7 @@ def silence(count: int) -> float:
     return 2 * heartbeat(count) + answer(count)
 
 
-def redial(count: int, waited: float) -> float:
+def redial(count: int, waited: float, reason: str) -> float:
     """Quick at first, and never more than a few thousand dials a second from the whole pod."""
-    return max(count / 2500, min(0.008 + waited / 100, 0.15))
+    floor = {"dns": 0.5, "unresponsive": 0.25}.get(reason, 0)
+    return max(floor, count / 2500, min(0.008 + waited / 100, 0.15))

@@ -5,7 +5,7 @@ import re
 from dataclasses import KW_ONLY, dataclass
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._text import printable
+from tpucluster._values.text import printable
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")
 

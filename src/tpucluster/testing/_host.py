@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpucluster._deadline import Deadline
+from tpucluster._values.deadline import Deadline
 from tpucluster.testing._sockets import JOIN_SECONDS
 
 _MAX_OUTPUT_BYTES = 1 << 20

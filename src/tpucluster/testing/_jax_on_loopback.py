@@ -4,8 +4,8 @@ import functools
 import importlib
 import os
 
-from tpucluster import _jax
-from tpucluster._import_hook import after_import
+from tpucluster._jax import internals
+from tpucluster._jax.activation import after_import
 from tpucluster.testing._sockets import LOOPBACK
 
 
@@ -19,14 +19,14 @@ def _fit(was_skipping_metadata: bool) -> None:
         os.environ.pop("TPU_SKIP_MDS_QUERY", None)  # JAX sets it when it sees no chips.
     importlib.import_module("requests")  # JAX would import it while the fault's clock runs.
     # Older releases ignore the variable, and pods must not share one port.
-    stock = _jax.private("clusters.cloud_tpu_cluster")
+    stock = internals.private("clusters.cloud_tpu_cluster")
     stock.coordinator_port = os.environ.get("JAX_COORDINATOR_PORT", stock.coordinator_port)
     try:
         jax.config.update("jax_cpu_collectives_implementation", "gloo")
     except AttributeError:
         jax.config.update("jax_cpu_enable_gloo_collectives", True)
     # Left alone, gloo looks this machine's name up and listens on that address.
-    lib = _jax.private("lib")
+    lib = internals.private("lib")
     extension = getattr(lib, "_jax", None) or lib.xla_extension
     extension.make_gloo_tcp_collectives = functools.partial(
         extension.make_gloo_tcp_collectives, hostname=LOOPBACK

@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpucluster._deadline import Deadline
 from tpucluster._errors import ConfigurationError
-from tpucluster._launch import check_command
-from tpucluster._text import printable
+from tpucluster._jax.launch import check_command
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import printable
 from tpucluster.testing._fault import Fault, check_number
 from tpucluster.testing._host import Host, HostResult
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster

@@ -15,9 +15,9 @@ import time
 from typing import Any
 
 import tpucluster
-from tpucluster import _jax
-from tpucluster._import_hook import after_import
-from tpucluster._launch import run_like_python
+from tpucluster._jax import internals
+from tpucluster._jax.activation import after_import
+from tpucluster._jax.launch import run_like_python
 from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
 
@@ -73,7 +73,7 @@ def main() -> int:
 
 
 def _observe_initialize(parent: _Parent, timeout: int) -> None:
-    state_class = _jax.state_class()
+    state_class = internals.private("distributed").State
     original = state_class.initialize
     signature = inspect.signature(original)
     counter = _RetryCounter()
@@ -113,7 +113,7 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
 
 def _connect_and_sum(arguments: dict[str, Any], timeout: int) -> int:
     importlib.import_module("jax").distributed.initialize(**arguments)
-    state = _jax.private("distributed").global_state
+    state = internals.private("distributed").global_state
     # Compiling takes the CPU from hosts that are still connecting, and would spoil their times.
     state.client.wait_at_barrier("connected", timeout * 1000)
     gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather

@@ -1,0 +1,107 @@
+"""The values that the caller gave: arguments to initialize(), then our override variables."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tpucluster._machine import jax_package
+from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._values.address import Address, parse_address, parse_port
+from tpucluster._values.text import trim, whole_number
+
+MAX_PROCESSES = 1 << 20
+
+OVERRIDES = {
+    "coordinator_address": "JAX_COORDINATOR_ADDRESS",
+    "num_processes": "TPUCLUSTER_NUM_PROCESSES",
+    "process_id": "TPUCLUSTER_PROCESS_ID",
+}
+
+# JAX hands the address to gRPC, which also takes these spellings of host:port.
+_GRPC_SCHEME = re.compile(r"^(dns:///|(dns|ipv4|ipv6):(?=.+:))")
+
+
+class ExplicitValues:
+    """Each value is parsed on first use, so that an overridden one is never validated."""
+
+    def __init__(self, settings: Settings, arguments: Mapping[str, Any]) -> None:
+        self._settings = settings
+        self.arguments: dict[str, Sourced[Any]] = {
+            name: value if isinstance(value, Sourced) else Sourced(value, f"argument {name}")
+            for name in OVERRIDES
+            if (value := arguments.get(name)) not in (None, "")
+        }
+
+    def has(self, name: str) -> bool:
+        return name in self.arguments or bool(self._settings.text(OVERRIDES[name]))
+
+    @property
+    def is_complete(self) -> bool:
+        return all(map(self.has, OVERRIDES))
+
+    @property
+    def own_override(self) -> Sourced[str] | None:
+        """The first override that is set and that only tpucluster reads."""
+        return self._settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"])
+
+    @property
+    def opts_in(self) -> bool:
+        """Whether our own variables complete the set, which makes any machine ours to start."""
+        return self.is_complete and self.own_override is not None
+
+    @cached_property
+    def coordinator(self) -> Sourced[Address] | None:
+        text = self._text("coordinator_address")
+        if text is None:
+            return None
+        return convert(
+            text,
+            lambda value: parse_address(_GRPC_SCHEME.sub("", value)),
+            "Give process 0's host or host:port, with an IPv6 address in brackets.",
+        )
+
+    @cached_property
+    def num_processes(self) -> Sourced[int] | None:
+        return self._number("num_processes", 1, "Give the number of processes in the whole job.")
+
+    @cached_property
+    def process_id(self) -> Sourced[int] | None:
+        return self._number("process_id", 0, "Give this process's rank, counting from 0.")
+
+    @cached_property
+    def port(self) -> Sourced[int]:
+        """For a coordinator address that has none."""
+        text = self._settings.first("JAX_COORDINATOR_PORT")
+        if text is None:
+            return Sourced(jax_package.default_port(), "JAX's default")
+        return convert(text, parse_port, "Set it to the same free port on every host, or unset it.")
+
+    def bind_address(self, argument: object, port: int | None) -> Address:
+        """Where JAX's service will listen."""
+        text = self._settings.first("JAX_COORDINATOR_BIND_ADDRESS")
+        if argument:
+            text = Sourced(str(argument), "argument coordinator_bind_address")
+        fix = "Give an address of this host, as host:port."
+        bind = convert(text, parse_address, fix).value if text else Address("::")
+        return Address(bind.host, bind.port or port)
+
+    def _text(self, name: str) -> Sourced[str] | None:
+        if argument := self.arguments.get(name):
+            return Sourced(trim(str(argument.value)), argument.source)
+        return self._settings.first(OVERRIDES[name])
+
+    def _number(self, name: str, lowest: int, fix: str) -> Sourced[int] | None:
+        text = self._text(name)
+        return in_range(text, lowest, MAX_PROCESSES, fix) if text else None
+
+
+def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
+    def parse(value: str) -> int:
+        number = whole_number(value)
+        if not lowest <= number <= highest:
+            allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
+            raise ValueError(f"it must be {allowed}")
+        return number
+
+    return convert(text, parse, fix)

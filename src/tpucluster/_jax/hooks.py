@@ -1,0 +1,51 @@
+"""What runs in place of JAX's own functions: each turns JAX's call into one of ours."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tpucluster._detect.explicit import OVERRIDES
+from tpucluster._detect.resolver import Resolver
+from tpucluster._jax import internals
+from tpucluster._jax.bringup import Call, bring_up
+from tpucluster._jax.selection import Selection
+from tpucluster._settings import Settings
+
+
+@dataclass
+class Hooks:
+    classes: Sequence[type]
+    export_libtpu_env: bool = False
+    _has_connected: bool = False
+
+    def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
+        # By name: the parameters' order differs between JAX releases.
+        bound = inspect.signature(original).bind(state, *args, **kw)
+        bound.apply_defaults()
+
+        def connect(**changes: Any) -> None:
+            bound.arguments.update(changes)
+            original(*bound.args, **bound.kwargs)
+
+        if bound.arguments.get("cluster_detection_method") == "deactivate":
+            connect()
+        elif internals.is_connected(state):
+            # With the first call's values nothing is detected, and JAX raises at once.
+            values = {name: getattr(state, name, None) for name in OVERRIDES}
+            with Selection(Resolver(Settings(), values)):
+                connect(**values)
+        else:
+            call = Call(
+                arguments=dict(bound.arguments),
+                connect=connect,
+                service_is_up=lambda: getattr(state, "service", True) is not None,
+                versions=internals.loaded_versions(),
+                registry=internals.registry() or [],
+                our_classes=self.classes,
+                uses_mtls=internals.uses_mtls(bound.arguments),
+                is_repeat=self._has_connected,
+                export_libtpu_env=self.export_libtpu_env,
+            )
+            bring_up(call)
+            self._has_connected = True

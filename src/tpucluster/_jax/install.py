@@ -1,0 +1,117 @@
+"""Putting tpucluster into JAX, and taking it out again."""
+
+import importlib
+import inspect
+import logging
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._jax import internals
+from tpucluster._jax.patch import Patch
+from tpucluster._settings import Settings
+from tpucluster._values.text import printable
+from tpucluster._values.versions import installed_version
+
+if TYPE_CHECKING:
+    from tpucluster._jax.hooks import Hooks
+
+_log = logging.getLogger("tpucluster")
+
+_REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
+_GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
+_REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
+
+_lock = threading.Lock()
+_installed: "tuple[Patch, Hooks] | None" = None
+
+
+def install(
+    *, clusters: Iterable[type] = (), strict: bool = False, export_libtpu_env: bool = False
+) -> None:
+    """Make ``jax.distributed.initialize()`` use tpucluster. This imports JAX.
+
+    It is thread-safe, and a later call only adds to an earlier one. It does nothing when
+    TPUCLUSTER_DISABLE is set.
+
+    Args:
+        clusters: Your own cluster classes, to be asked before tpucluster's.
+        strict: Raise, rather than warn, on a JAX that cannot be hooked.
+        export_libtpu_env: At bring-up, set the variables that ``tpucluster env`` prints, apart
+            from those that are set already.
+    """
+    global _installed
+    if Settings().flag("TPUCLUSTER_DISABLE", default=False):
+        return
+    classes = _checked(clusters)
+    # Imports happen outside the lock, which a thread that is importing JAX may be waiting for.
+    importlib.import_module("jax")
+    from tpucluster._jax.classes import OUR_CLASSES
+    from tpucluster._jax.hooks import Hooks
+
+    registry, state_class = internals.registry(), internals.find("distributed", "State")
+    with _lock:
+        if registry is None or not (_installed or any(map(internals.is_stock_tpu_class, registry))):
+            _cannot_hook("its TPU cluster classes", "JAX's own detection stays", strict)
+            return
+        can_wrap = (
+            "initialize" in _installed[0].wrapped if _installed else _is_wrappable(state_class)
+        )
+        if not can_wrap and (strict or not _installed):
+            _cannot_hook("State.initialize", "there is no roll call", strict)
+        if _installed is None:
+            if internals.is_connected(internals.find("distributed", "global_state")):
+                _log.warning(
+                    "tpucluster: install() was called after jax.distributed.initialize(), and has "
+                    "no effect on that connection. Call it first."
+                )
+            patch = Patch(registry, OUR_CLASSES)
+            _installed = (patch, Hooks(patch.classes))
+            if can_wrap:
+                patch.wrap(state_class, "initialize", _installed[1].initialize)
+        patch, hooks = _installed
+        for cls in classes:
+            if cls not in patch.classes:
+                patch.add_class(cls)
+        hooks.export_libtpu_env |= export_libtpu_env
+
+
+def uninstall() -> None:
+    """Undo ``install()``. A connection that is already made is not affected."""
+    global _installed
+    with _lock:
+        if _installed is not None:
+            _installed[0].undo()
+            _installed = None
+
+
+def is_installed() -> bool:
+    """Whether JAX is using tpucluster's cluster classes."""
+    return _installed is not None
+
+
+def _is_wrappable(state_class: Any) -> bool:
+    try:
+        return inspect.signature(state_class.initialize).parameters.keys() >= _REQUIRED_PARAMETERS
+    except (AttributeError, TypeError, ValueError):
+        return False
+
+
+def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
+    cause = f"cannot find {part} in JAX {installed_version('jax')}"
+    fix = "Upgrade tpucluster, or use a JAX that it supports."
+    if strict:
+        raise TpuClusterError(f"tpucluster {cause}.", fix)
+    _log.warning("tpucluster: %s, so %s. %s", cause, consequence, fix)
+
+
+def _checked(clusters: Iterable[type]) -> list[type]:
+    classes = list(clusters) if isinstance(clusters, Iterable) else [clusters]
+    for cls in classes:
+        if not isinstance(cls, type) or not all(hasattr(cls, name) for name in _REQUIRED_METHODS):
+            raise ConfigurationError(
+                f"argument clusters holds {printable(repr(cls))}, which is not a cluster class.",
+                "Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
+            )
+    return classes

@@ -1,0 +1,102 @@
+"""Choosing the cluster class that JAX would choose, and taking its answers.
+
+JAX calls class methods, which have no argument through which to reach the bring-up. So the
+selection under way is kept in a context variable, and every class shares its one resolver.
+"""
+
+import contextvars
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tpucluster._detect.explicit import OVERRIDES
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import ClusterNotFoundError
+from tpucluster._machine.kind import legacy_node
+from tpucluster._settings import Sourced
+
+_log = logging.getLogger("tpucluster")
+
+_GETTERS = {
+    "coordinator_address": "get_coordinator_address",
+    "num_processes": "get_process_count",
+    "process_id": "get_process_id",
+}
+current: contextvars.ContextVar["Selection | None"] = contextvars.ContextVar("tpu", default=None)
+
+
+class Selection:
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver = resolver
+        self.chosen: Any = None
+
+    def __enter__(self) -> "Selection":
+        self._token = current.set(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        current.reset(self._token)
+        self.resolver.close()
+
+    def choose(self, registry: Sequence[Any], ours: Sequence[Any], method: str | None) -> bool:
+        """Returns whether JAX will choose one of ``ours``."""
+        if method:
+            found = next((cls for cls in registry if getattr(cls, "name", None) == method), None)
+        elif self.resolver.explicit.opts_in:
+            found = ours[0]
+        else:
+            last = max((index for index, cls in enumerate(registry) if cls in ours), default=-1)
+            asked = [c for c in registry[: last + 1] if not getattr(c, "opt_in_only_method", False)]
+            found = next((cls for cls in asked if cls.is_env_present()), None)
+        self.chosen = found if found in ours else None
+        return self.chosen is not None
+
+    def completed_resolver(self, timeout: object) -> Resolver:
+        """Ask the getters that the chosen class defines itself, and leave the rest to ours."""
+        options = {
+            "timeout_secs": timeout,
+            "override_coordinator_port": self.resolver.settings.text("JAX_COORDINATOR_PORT")
+            or None,
+        }
+        answers = {}
+        for name, getter_name in _GETTERS.items():
+            getter = getattr(self.chosen, getter_name)
+            is_ours = getattr(getter, "__module__", "") == "tpucluster._jax.classes"
+            if getter and not is_ours and not self.resolver.explicit.has(name):
+                value = getter(
+                    **_accepted(getter, options) if name == "coordinator_address" else {}
+                )
+                answers[name] = Sourced(value, f"{self.chosen.__name__}.{getter_name}()")
+        return self.resolver.completed_by(answers) if answers else self.resolver
+
+    def leave_to_jax(self, connect: Callable[[], None]) -> None:
+        """No class of ours applies. If JAX finds none either, say why."""
+        try:
+            connect()
+        except ValueError as error:
+            if "be defined" in str(error):
+                self._explain_undetected(error)
+            raise
+
+    def _explain_undetected(self, error: ValueError) -> None:
+        explicit = self.resolver.explicit
+        if self.resolver.on_tpu:
+            try:
+                self.resolver.cluster()
+            except ClusterNotFoundError as reason:
+                # Logged as well, because scripts catch JAX's ValueError and go on with one process.
+                _log.warning("tpucluster: %s", reason)
+                raise ClusterNotFoundError(str(reason), f"(JAX: {error})") from None
+        elif legacy := legacy_node(self.resolver.settings):
+            _log.warning("tpucluster: %s", legacy)
+        elif own := explicit.own_override:
+            unset = " and ".join(name for key, name in OVERRIDES.items() if not explicit.has(key))
+            _log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, unset)
+
+
+def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """JAX has added these parameters over time, and a class may take any of them."""
+    accepted = inspect.signature(getter).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+    return {name: value for name, value in options.items() if takes_any or name in accepted}

@@ -1,0 +1,37 @@
+"""The open-file limit on process 0, which holds a socket for every process."""
+
+import contextlib
+import os
+
+from tpucluster._errors import ConfigurationError
+from tpucluster._machine import paths
+
+_SPARE_FILES = 16
+_ROOM_FOR_OTHER_CLIENTS = 2048
+
+
+def make_room_for(count: int) -> None:
+    """Raise the open-file limit, and leave it raised: JAX too needs a socket for each process."""
+    import resource  # Not on Windows, where install() must still be harmless.
+
+    try:
+        in_use = len(os.listdir(paths.PROC / "self/fd"))
+    except OSError:
+        in_use = 0
+    needed = in_use + count + _SPARE_FILES
+    wanted = needed + count + _ROOM_FOR_OTHER_CLIENTS  # JAX's sockets open while ours still close.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return
+    target = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft < target:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
+            soft = target
+    if soft < needed:
+        raise ConfigurationError(
+            f"Process 0 needs {needed} open files for {count} processes, but its limit "
+            f"(RLIMIT_NOFILE) is {soft}.",
+            f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
+            f"--ulimit nofile={wanted}.",
+        )

@@ -1,0 +1,102 @@
+"""Messages as bytes: one JSON object a line, whose fields are those of a dataclass.
+
+A message is decoded by following its class's annotations, so declaring the class is all that a new
+message needs. Nothing from the other end is trusted: numbers are bounded, and text and lists are
+cut to a length, which ``Annotated[..., length]`` sets.
+"""
+
+import dataclasses
+import functools
+import json
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+from tpucluster._values.text import printable
+
+VERSION = 1  # Changes only when an older release could not take part.
+MAX_PEER_LINE = 4 * 1024
+MAX_COORDINATOR_LINE = 64 * 1024
+
+_DEFAULT_LENGTH = 100
+_HTTP2_PREFACE = b"PRI * HTTP/2.0"
+_HTTP2_SETTINGS = b"\x04\0\0\0\0\0"  # A frame header after its length: type, flags and stream.
+
+
+class ProtocolError(Exception):
+    """The other end does not speak this protocol."""
+
+
+class Http2Error(ProtocolError):
+    """The other end is JAX's own gRPC."""
+
+
+class OtherVersionError(ProtocolError):
+    """The other end is a tpucluster with another version of the protocol."""
+
+
+def encode(message: Any) -> bytes:
+    def fields(value: Any) -> dict[str, Any]:
+        return {key: getattr(value, name) for key, name, _ in _fields_of(value.__class__)}
+
+    body = {"tpucluster": VERSION, "type": type(message).__name__.lower(), **fields(message)}
+    return json.dumps(body, default=fields, separators=(",", ":")).encode() + b"\n"
+
+
+def by_type(classes: Iterable[type]) -> dict[str, type]:
+    return {cls.__name__.lower(): cls for cls in classes}
+
+
+@dataclasses.dataclass(slots=True)
+class Decoder:
+    """Turns a connection's bytes into messages, and raises ProtocolError on anything else."""
+
+    classes: dict[str, type]
+    limit: int
+    _pending: bytes = b""
+
+    def feed(self, data: bytes) -> list[Any]:
+        data = self._pending = self._pending + data
+        if data.startswith(_HTTP2_PREFACE) or (data[:1] == b"\0" and data[3:9] == _HTTP2_SETTINGS):
+            raise Http2Error
+        if _HTTP2_PREFACE.startswith(data) or (data[:1] == b"\0" and len(data) < 9):
+            return []  # It may yet turn out to be HTTP/2.
+        *lines, self._pending = data.split(b"\n")
+        if data[:1] != b"{" or max(map(len, [*lines, self._pending])) > self.limit:
+            raise ProtocolError
+        return [message for message in map(self._decode, lines) if message is not None]
+
+    def _decode(self, line: bytes) -> Any:
+        """None for a type that a later release added."""
+        try:
+            body = json.loads(line.decode())
+            if _read(int, body["tpucluster"]) != VERSION:
+                raise OtherVersionError
+            cls = self.classes.get(_read(str, body["type"]))
+            return cls and _read(cls, body)
+        except (KeyError, TypeError, ValueError, RecursionError):
+            raise ProtocolError from None
+
+
+@functools.cache
+def _fields_of(cls: Any) -> list[tuple[str, str, Any]]:
+    """Each field's key on the wire, its name and its type."""
+    return [(f.metadata.get("key", f.name), f.name, f.type) for f in dataclasses.fields(cls)]
+
+
+def _read(kind: Any, value: Any, length: int = _DEFAULT_LENGTH) -> Any:
+    if kind in (str, int, bool):
+        if type(value) is not kind or (kind is int and not 0 <= value < 1 << 53):
+            raise ValueError(value)
+        return printable(value, length) if kind is str else value
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Annotated:
+        return _read(parts[0], value, parts[1])
+    if not isinstance(value, typing.cast(Any, list if origin is tuple else dict)):
+        raise ValueError(value)
+    if origin is tuple and parts[-1] is ...:
+        return tuple(_read(parts[0], item) for item in value[:length])
+    if origin is tuple:
+        return tuple(_read(*pair) for pair in zip(parts, value, strict=True))
+    fields = _fields_of(kind)
+    return kind(**{name: _read(type_, value[key]) for key, name, type_ in fields if key in value})

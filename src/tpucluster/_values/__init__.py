@@ -1,0 +1,1 @@
+"""Small values that every layer uses: addresses, deadlines, text and versions."""

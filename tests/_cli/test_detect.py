@@ -1,0 +1,23 @@
+import json
+
+import pytest
+from children import command
+from platforms import gce, gke
+
+pytestmark = pytest.mark.spawns
+
+
+def test_the_detect_command(server):
+    server.attributes = gce(5, 8)
+    report = json.loads(command("detect", "--json").stdout)
+    assert (report["environment"], report["process_id"], report["num_processes"]) == ("gce", 5, 8)
+    assert report["coordinator_address"].startswith("127.0.1.1:")
+    assert report["sources"]["process_id"] == "metadata agent-worker-number"
+    assert "127.0.1.1, ... 6 more, 127.0.1.8" in command("detect").stdout
+
+
+@pytest.mark.parametrize("name", ["detect", "env"])
+def test_commands_print_errors_without_a_traceback(server, name):
+    result = command(name, env=gke("\x1b[2J"))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith(r"tpucluster: TPU_WORKER_ID is '\x1b[2J'")

@@ -1,0 +1,51 @@
+import pytest
+from children import command
+
+pytestmark = pytest.mark.spawns
+
+
+@pytest.mark.jax
+def test_simulate():
+    result = command("simulate")
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = [line.split() for line in result.stdout.splitlines() if line.startswith("127.")]
+    assert [row[1] for row in rows] == ["0", "1", "2", "3"]
+    assert all(int(row[2]) > 0 for row in rows)
+    assert "the sum across them is 10" in result.stdout
+
+
+@pytest.mark.jax
+def test_simulate_stock_shows_the_crash():
+    result = command("simulate", "--stock", "--hosts", "2", "--fault-seconds", "30")
+    assert result.returncode == 1
+    assert "ConnectionError: HTTPConnectionPool" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "text"),
+    [("missing", 1, "Missing: worker 1"), ("late", 0, "OK: 2 of 2"), ("port-taken", 1, "PortIn")],
+)
+def test_simulate_pod_faults(fault, status, text):
+    options = ["--hosts=2", "--fault-seconds=0.2", f"--timeout={1 if status else 30}"]
+    result = command("simulate", "--fault", fault, *options)
+    assert (result.returncode, text in result.stdout) == (status, True), result.stdout
+
+
+@pytest.mark.parametrize("words", [["train.py"], ["-m", "train"]])
+def test_simulate_runs_a_users_script(tmp_path, words):
+    (tmp_path / "train.py").write_text(
+        "import sys, jax\njax.distributed.initialize()\nprint(sys.argv[1:], jax.process_count())"
+    )
+    result = command("simulate", "--hosts", "2", *words, "--stock", "--", "x", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "[host 1] ['--stock', '--', 'x'] 2" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "words", [["--hosts", "0"], ["--hosts", "65"], ["--fault", "x"], ["--timeout", "x"], ["no.py"]]
+)
+def test_simulate_refuses_bad_options(words):
+    result = command("simulate", *words)
+    assert result.returncode in (1, 2)
+    assert words[-1] in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,47 @@
+"""A peer's logic, with a made-up clock and no sockets."""
+
+from tpucluster._rollcall import timing
+from tpucluster._rollcall.messages import Absent, Busy, Hello, Leave, Ping, Pong, Release, Welcome
+from tpucluster._rollcall.peer import Guest, Peer, Phase, Unreachable
+
+HELLO = Hello(1, 3, "token", age=1000)
+WAITING_FOR_2 = Absent(((2, 2),), 1)
+
+
+def welcomed(kind=Peer):
+    peer = kind(HELLO, 0, 100)
+    peer.connected(2)
+    peer.received(Welcome(), 2)
+    return peer
+
+
+def test_it_checks_in_answers_and_is_released():
+    peer = welcomed()
+    peer.received(Ping(7, WAITING_FOR_2), 3)
+    assert peer.outbox == [Hello(1, 3, "token", age=3000), Pong(7)]
+    assert (peer.phase, peer.status) == (Phase.WAITING, WAITING_FOR_2)
+    peer.received(Release(), 4)
+    assert (peer.phase, peer.outcome) == (Phase.DONE, Release())
+
+
+def test_a_lost_connection_is_final_only_at_the_deadline():
+    peer = welcomed()
+    peer.disconnected(50)
+    assert peer.phase is Phase.DIALLING
+    peer.disconnected(200, "refused")
+    assert (peer.phase, peer.outcome) == (Phase.DONE, Unreachable("refused", seen_before=True))
+
+
+def test_it_asks_before_it_leaves():
+    peer = welcomed()
+    peer.advance(200)
+    assert (peer.phase, peer.outbox[-1]) == (Phase.LEAVING, Leave())
+    peer.advance(200 + timing.LEAVE_GRACE)
+    assert peer.outcome == Unreachable("unresponsive", seen_before=True)
+
+
+def test_a_job_outwaits_somebody_elses_roll_call_and_a_guest_leaves():
+    job, guest = welcomed(), welcomed(Guest)
+    for peer in (job, guest):
+        peer.received(Busy(), 3)
+    assert (job.phase, guest.phase, guest.outcome) == (Phase.DIALLING, Phase.DONE, Busy())

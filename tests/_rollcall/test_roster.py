@@ -1,0 +1,281 @@
+"""Process 0's logic, with a made-up clock and no sockets."""
+
+import collections
+from dataclasses import replace
+
+import pytest
+
+from tpucluster._doctor.meeting import GuestRoster
+from tpucluster._rollcall import timing
+from tpucluster._rollcall.messages import (
+    DOCTOR,
+    Absent,
+    Busy,
+    Conflict,
+    Hello,
+    Leave,
+    Ping,
+    Pong,
+    Release,
+    TimedOut,
+)
+from tpucluster._rollcall.roster import Phase, Roster
+
+OLD = 10**9  # A process that was there before the roll call began.
+
+
+class Bench:
+    """Links are named after their processes: "1" and "1b" both claim rank 1."""
+
+    def __init__(self, count=3, deadline=100, copy=lambda _: False, kind=Roster, **own):
+        self.now = 0
+        self.own = Hello(0, count, "0", **{"jax": "0.6.2", "jaxlib": "0.6.2", "age": OLD, **own})
+        self.roster = kind(self.own, 0, deadline, copy)
+        self.heard = collections.defaultdict(list)
+        self.open = set()
+
+    def settle(self):
+        self.roster.advance(self.now)
+        outbox, self.roster.outbox = self.roster.outbox, []
+        for link, message in outbox:
+            assert link in self.open
+            if message is None:
+                self.open.remove(link)
+            else:
+                self.heard[link].append(message)
+
+    def join(self, *links, **changes):
+        for link in links:
+            self.open.add(link)
+            hello = replace(self.own, **{"rank": int(link[0]), "token": link, **changes})
+            self.send(link, hello)
+
+    def send(self, link, message):
+        self.roster.received(link, message, self.now)
+        self.settle()
+
+    def pong(self, *links):
+        for link in links:
+            pings = [message for message in self.heard[link] if isinstance(message, Ping)]
+            if pings and link in self.open:
+                self.send(link, Pong(pings[-1].number))
+
+    def close(self, link):
+        self.open.remove(link)
+        self.roster.closed(link)
+        self.settle()
+
+    def wait(self, seconds, answering=None):
+        for _ in range(int(seconds * 4)):
+            self.now += 0.25
+            self.settle()
+            self.pong(*sorted(self.open if answering is None else answering))
+
+    def last(self, link):
+        return self.heard[link][-1]
+
+
+def test_peers_are_released_only_once_jax_listens():
+    bench = Bench()
+    bench.join("1", "0", "2")
+    bench.pong("0", "1", "2")
+    assert (bench.last("0"), bench.open, bench.roster.is_listening) == (
+        Release(),
+        {"1", "2"},
+        False,
+    )
+    bench.roster.service_started()
+    bench.settle()
+    assert (bench.last("1"), bench.last("2")) == (Release(), Release())
+    assert bench.roster.phase is Phase.CLOSED
+
+
+def test_a_host_that_died_without_closing_is_named_and_not_released():
+    bench = Bench(deadline=10)
+    bench.join("0", "1", "2")
+    bench.wait(10, answering={"0", "2"})
+    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1))
+
+
+def test_a_restarted_host_replaces_its_unresponsive_self():
+    bench = Bench(2)
+    bench.join("1", "0", "1b")
+    bench.wait(4, answering={"0", "1b"})
+    assert bench.roster.verdict == Release()
+    assert bench.open == {"1b"}
+
+
+def test_a_pong_from_before_the_second_claim_proves_nothing():
+    bench = Bench()
+    bench.join("1")
+    bench.wait(2.25, answering=())
+    stale = Pong(bench.last("1").number)
+    bench.join("1b")
+    bench.send("1", stale)
+    assert bench.roster.verdict is None
+    bench.pong("1")
+    assert bench.last("1") == bench.last("1b") == bench.roster.verdict
+    assert bench.roster.verdict.reason == "rank"
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"count": 4}, "count"),
+        ({"jax": "0.8.0"}, "version"),
+        ({"jaxlib": "0.6.1"}, "version"),
+        ({"rank": 0}, "rank"),
+        ({"rank": 0, "port_taken": True}, "earlier-run"),
+        ({"jax": "0.6.2.dev1+local", "libtpu": "other"}, None),
+    ],
+)
+def test_disagreements(changes, reason):
+    bench = Bench()
+    bench.join("1", **changes)
+    assert getattr(bench.roster.verdict, "reason", None) == reason
+
+
+def test_latecomers_hear_a_conflict_but_a_fresh_try_does_not():
+    bench = Bench(4)
+    bench.join("0")
+    bench.join("1", jax="0.8.0")
+    bench.join("2", "1b")
+    bench.join("3-again", token="1")
+    assert isinstance(bench.last("2"), Conflict)
+    assert bench.last("1b") == bench.last("3-again") == Busy()
+    assert bench.roster.phase is Phase.LINGERING
+    bench.join("3")
+    assert bench.roster.phase is Phase.CLOSED
+
+
+def test_a_peer_that_times_out_first_is_not_blamed():
+    bench = Bench(deadline=5)
+    bench.join("0", "1")
+    bench.send("1", Leave())
+    assert bench.last("1") == TimedOut(Absent(((2, 2),), 1))
+    bench.wait(5)
+    assert bench.last("0") == TimedOut(Absent(((2, 2),), 1, gave_up=1))
+
+
+def test_it_is_blamed_once_nobody_else_is_missing():
+    bench = Bench(deadline=5)
+    bench.join("0", "1")
+    bench.send("1", Leave())
+    bench.join("2")
+    bench.wait(5)
+    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1, gave_up=1))
+
+
+@pytest.mark.parametrize(
+    ("alone", "age", "copy", "pause"),
+    [
+        (60, OLD, True, 0),
+        (2, 0, False, 0),
+        (60, 0, False, timing.SECOND_LAUNCH_PAUSE),
+        (2, 0, True, timing.COPY_PAUSE),
+    ],
+)
+def test_the_pause_for_a_second_launchs_process_0(alone, age, copy, pause):
+    bench = Bench(2, copy=lambda _: copy)
+    bench.join("0")
+    bench.wait(alone)
+    bench.join("1", age=age)
+    bench.wait(pause - 0.25)
+    assert bench.roster.verdict is None
+    bench.wait(0.25)
+    assert bench.roster.verdict == Release()
+
+
+@pytest.mark.parametrize("ended_by", ["deadline", "leave"])
+def test_the_pause_never_fails_a_pod(ended_by):
+    bench = Bench(2, deadline=11 if ended_by == "deadline" else 100, copy=lambda _: True)
+    bench.join("0")
+    bench.wait(10)
+    bench.join("1", age=0)
+    if ended_by == "leave":
+        bench.send("1", Leave())
+    bench.wait(1)
+    assert bench.roster.verdict == Release()
+
+
+def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
+    job, doctor = Bench(2), Bench(2, kind=GuestRoster, purpose=DOCTOR)
+    job.join("0")
+    job.join("1", purpose=DOCTOR, count=9)
+    assert (job.last("1"), job.roster.verdict, job.roster.seats.absent().total) == (Busy(), None, 1)
+    doctor.join("0")
+    doctor.join("1", purpose="job")
+    assert doctor.last("0") == doctor.last("1") == Busy()
+    assert doctor.roster.phase is Phase.CLOSED
+
+
+def events_of(bench, links):
+    for link in links:
+        if link in bench.open:
+            yield from [("close", link), ("pong", link), ("leave", link)]
+        elif link not in bench.heard:
+            yield ("join", link)
+    yield from [("tick", None), ("jax", None), ("service", None)]
+
+
+def replay(count, history):
+    """Apply the events, and check what must hold after each."""
+    bench = Bench(count, deadline=5)
+    left, service_is_up = set(), False
+    for event, link in history:
+        was_open, undecided = set(bench.open), bench.roster.verdict is None
+        if event == "leave":
+            left.add(link)
+            bench.send(link, Leave())
+        elif link is not None:
+            getattr(bench, event)(link)
+        else:
+            bench.now += 2 * (event == "tick")
+            if event == "jax":
+                bench.roster.met_jax()
+            if event == "service" and bench.roster.verdict is not None:
+                service_is_up = True
+                bench.roster.service_started()
+            bench.settle()
+        verdict = bench.roster.verdict
+        if undecided and verdict == Release():
+            # One live claim for each rank, and all have answered since the last one came.
+            assert event == "pong"
+            assert sorted(int(name[0]) for name in was_open) == list(range(count))
+            assert all(any(isinstance(m, Ping) for m in bench.heard[name]) for name in was_open)
+        if undecided and isinstance(verdict, Conflict):
+            assert event == "pong"
+            assert {verdict.first.token, verdict.second.token} <= was_open
+        if undecided and isinstance(verdict, TimedOut):
+            assert bench.now >= 5
+            assert verdict.absent.total > 0
+        for name, messages in bench.heard.items():
+            if isinstance(messages[-1], Release):
+                assert service_is_up or name == "0" or name in left
+    return bench, (frozenset(left), service_is_up)
+
+
+@pytest.mark.parametrize(("count", "links", "depth"), [(2, "0 1 1b", 8), (3, "0 1 2", 8)])
+def test_every_interleaving_is_safe_and_ends(count, links, depth):
+    seen, frontier, verdicts = set(), [()], set()
+    for _ in range(depth):
+        histories, frontier = frontier, []
+        for history in histories:
+            for event in events_of(replay(count, history)[0], links.split()):
+                bench, extra = replay(count, (*history, event))
+                own = {k: v for k, v in vars(bench.roster).items() if k != "_sees_copy"}
+                own["seats"] = vars(own["seats"])
+                state = (repr(own), bench.now, frozenset(bench.heard), extra)
+                if state in seen:
+                    continue
+                seen.add(state)
+                frontier.append((*history, event))
+                verdicts.add(type(bench.roster.verdict))
+                for bench.now in (20, 40):
+                    bench.settle()
+                bench.roster.service_started()
+                bench.settle()
+                assert bench.roster.phase is Phase.CLOSED
+                assert not bench.open
+    assert verdicts >= {Release, TimedOut}
+    assert len(seen) > 1000

@@ -1,0 +1,9 @@
+"""Applies every mutant of the checkout that the argument names. One whose target is gone raises."""
+
+import importlib
+import sys
+
+sys.path.insert(0, sys.argv[1])
+for name, apply in importlib.import_module("evidence.mutants").MUTANTS.items():
+    apply()
+    print("applied", name)

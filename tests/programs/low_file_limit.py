@@ -1,0 +1,14 @@
+"""The open-file limit is raised as far as it goes, and explained beyond that."""
+
+import resource
+
+import pytest
+
+import tpucluster
+from tpucluster._machine.file_limit import make_room_for
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1000))
+make_room_for(500)
+assert resource.getrlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
+with pytest.raises(tpucluster.ConfigurationError, match="ulimit -n"):
+    make_room_for(1000)

@@ -1,0 +1,145 @@
+"""The manual's examples run, and its names, links and error texts are real."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from children import PROGRAMS, python
+from problems import one_of_each
+
+import tpucluster
+from tpucluster._cli.arguments import build_parser
+from tpucluster._doctor.checks import CHECKS
+from tpucluster.testing import Pod
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SOURCE = "\n".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+TRAIN = "import jax\njax.distributed.initialize()\nprint('trained')\n"
+# The cloud's commands just run what they are given.
+STAND_INS = """
+tpucluster() { "$PYTHON" "$ON_LOOPBACK" "$@"; }
+python() { while [ "$1" != tpucluster ]; do shift; done; "$@"; }
+gcloud() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
+docker() { test -s tpu.env; python "$@"; }
+"""
+
+
+def text(page):
+    return PAGES[page].read_text()
+
+
+def blocks(language, *, unless=()):
+    found = []
+    for page in PAGES:
+        fences = re.findall(rf"^( *)```{language}\n(.*?)^\1```", text(page), re.M | re.S)
+        found += [
+            pytest.param(body, id=f"{page}-{number}")
+            for number, (_, body) in enumerate(fences)
+            if not body.startswith(unless)
+        ]
+    return found
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(TRAIN)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("source", blocks("python"))
+@pytest.mark.spawns
+def test_python_examples(source):
+    if "tpucluster.testing" in source:
+        result = python("-c", source)
+        assert result.returncode == 0, result.stderr
+        return
+    with Pod(1, stock=True) as pod:
+        pod.servers[0].attributes["my-rank"] = "0"
+        result = pod.run(["-c", f"{source}\nprint(tpucluster.is_installed())"])
+    assert result.ok, result.hosts[0].output
+    assert "True" in result.hosts[0].output.split()
+
+
+# The README's two commands install packages; CI runs the one and the package session the other.
+@pytest.mark.parametrize("script", blocks("sh", unless=("python3 -m venv", "nox ")))
+@pytest.mark.spawns
+def test_shell_examples(script):
+    should_fail = "# fails" in script
+
+    with Pod(2 if should_fail else 1) as pod:
+        result = subprocess.run(
+            ["sh", "-ec", STAND_INS + script],
+            env={
+                **pod.environ(0),
+                "PYTHON": sys.executable,
+                "ON_LOOPBACK": str(PROGRAMS / "command_on_loopback.py"),
+            },
+            capture_output=True,
+            text=True,
+            timeout=150,
+        )
+    assert result.returncode == should_fail, result.stdout + result.stderr
+    assert ("Missing: worker 1" in result.stderr) == should_fail
+
+
+def test_the_jobset_fits_together():
+    (block,) = blocks("yaml")
+    (job,) = yaml.safe_load(block.values[0])["spec"]["replicatedJobs"]
+    spec = job["template"]["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    rows, columns = spec["template"]["spec"]["nodeSelector"][
+        "cloud.google.com/gke-tpu-topology"
+    ].split("x")
+    chips = spec["parallelism"] * container["resources"]["limits"]["google.com/tpu"]
+    assert chips == int(rows) * int(columns)
+    assert build_parser().parse_args(container["command"][1:]).name == "run"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (line,) = re.findall(r"^python3 .*nox$", text("README.md"), re.M)
+    assert line in (ROOT / ".ci/run").read_text()
+
+
+def test_every_nox_session_is_documented_and_real():
+    defined = set(
+        re.findall(r"^@nox.session.*\n(?:@.*\n)*def (\w+)", (ROOT / "noxfile.py").read_text(), re.M)
+    )
+    named = set(re.findall(r"nox -s (\w+)", "".join(map(text, PAGES))))
+    assert named == defined
+
+
+def test_the_reference_is_complete(capsys):
+    for page, names in {
+        "api.md": [*tpucluster.__all__, *tpucluster.testing.__all__],
+        "configuration.md": re.findall(r"TPUCLUSTER_[A-Z_]+", SOURCE),
+        "commands.md": CHECKS,
+    }.items():
+        assert [name for name in names if f"`{name}" not in text(page)] == []
+    for name in ("detect", "doctor", "env", "simulate"):
+        with pytest.raises(SystemExit):
+            build_parser().parse_args([name, "--help"])
+    options = set(re.findall(r"\[(--[a-z-]+)", capsys.readouterr().out))
+    assert [option for option in options if option not in text("commands.md")] == []
+
+
+def test_troubleshooting_quotes_real_messages():
+    ours = text("troubleshooting.md").partition("## Errors from tpucluster")[2]
+    quotes = re.findall(r"^(?:###|\|) `(.*?)`", ours, re.M)
+    assert len(quotes) > 10
+    said = "\n".join(map(str, one_of_each()))
+    assert [quote for quote in quotes if quote not in said] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):
+        target = PAGES[page].parent / (file or page)
+        heading = f"# {anchor.replace('-', ' ')}\n"
+        if not target.exists() or (anchor and heading not in target.read_text().lower()):
+            broken.append((file, anchor))
+    assert broken == []
