@@ -3,6 +3,7 @@
 A mutant is a function that each light host calls before it starts. Arguments name those to run.
 """
 
+import os
 import socket
 import subprocess
 import sys
@@ -16,8 +17,9 @@ from tpucluster._metadata.key_read import KeyRead
 from tpucluster._rollcall import channel
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.server import Server
 from tpucluster._rollcall.switchboard import Switchboard
-from tpucluster._settings import Sourced
+from tpucluster._settings import Settings, Sourced
 
 MUTANTS = {}
 
@@ -57,12 +59,16 @@ def a_foreign_exception_escapes():
 
 @mutant
 def metadata_ignores_its_deadline():
-    wrap(resolver, "MetadataClient", lambda client, *_: client())
+    wrap(
+        resolver,
+        "MetadataClient",
+        lambda client, _: client(Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"})),
+    )
 
 
 @mutant
 def peers_are_released_too_early():
-    wrap(Switchboard, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
+    wrap(Server, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
 
 
 @mutant

@@ -1,6 +1,15 @@
 """What the platform gives a host. The values are made up, in the shapes of public reports."""
 
 KUBERNETES = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TPU_SKIP_MDS_QUERY": "true"}
+SLURM = {
+    "SLURM_JOB_ID": "1",
+    "SLURM_STEP_NODELIST": "node",
+    "SLURM_NTASKS": "2",
+    "SLURM_PROCID": "1",
+    "SLURM_LOCALID": "0",
+    "SLURM_STEP_NUM_NODES": "2",
+}
+OMPI = {"OMPI_COMM_WORLD_SIZE": "3", "OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_LOCAL_RANK": "0"}
 
 
 def gce(worker, hosts=4, *, endpoints=None, **tpu_env):

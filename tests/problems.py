@@ -9,10 +9,12 @@ import pytest
 from tpucluster import Cluster, TpuClusterError
 from tpucluster._advice import ON_VMS
 from tpucluster._detect.resolver import Resolver
+from tpucluster._machine.dns import wait_for_name
 from tpucluster._machine.file_limit import make_room_for
 from tpucluster._rollcall import explain
+from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.listener import port_in_use_error
-from tpucluster._rollcall.messages import Absent, Conflict, Hello, Release, TimedOut
+from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.peer import Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
@@ -25,18 +27,25 @@ def plan_for(rank, count=2, seconds=1, host="127.0.0.1", port=1, bind="::", **de
     cluster = Cluster(
         environment="manual", coordinator_address=str(address), num_processes=count, process_id=rank
     )
-    hello = Hello(rank, count, **{"token": "token", "age": 10**9, **details})
-    return Plan(cluster, hello, address, Address(bind, port), Deadline(seconds), ON_VMS)
+    hello = Hello(rank, count, **{"token": "token", **details})
+    return Plan(cluster, hello, address, Address(bind, port), seconds, ON_VMS)
 
 
 def one_of_each():
     plan = plan_for(1)
-    for reason in ("dns", "refused", "dropped", "unresponsive"):
-        yield explain.failure(plan, Unreachable(reason))
-    yield explain.failure(plan_for(0), Unreachable("refused"))
-    for reason in ("rank", "count", "version", "earlier-run"):
-        yield explain.failure(plan, Conflict(reason, replace(plan.hello, rank=0), plan.hello))
-    yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1)))
+    for reason in ("refused", "dropped", "unresponsive", "jax", "other-launch"):
+        yield explain.failure(plan, Unreachable(reason), 1)
+    yield explain.failure(plan_for(0), Unreachable("refused"), 1)
+    for reason in ("rank", "count", "version", "earlier-run", "launch"):
+        yield explain.failure(plan, Conflict(reason, replace(plan.hello, rank=0), plan.hello), 1)
+    yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1)), 1)
+    notes = tuple(Note(kind, (0,)) for kind in ("failed", "closed", "silent", "other-launch"))
+    yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1, notes=notes, noted=4)), 1)
+    yield explain.job_is_running(plan, 1)
+    yield RankGuard(plan).rank_is_held()
+    with pytest.raises(TpuClusterError) as unresolved:
+        wait_for_name(Address("absent.svc", 1), Deadline(0), ON_VMS)
+    yield unresolved.value
     yield from explain.reservations(plan, Release(abandoned=True), {})
     yield port_in_use_error(1)
     down = {"GCE_METADATA_IP": "127.0.0.1:1", "TPUCLUSTER_METADATA_DEADLINE": "0.01"}

@@ -15,6 +15,7 @@ from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._values.deadline import Deadline
 
 LIFETIME = 120
+ARGUMENTS = ("coordinator_address", "num_processes", "process_id", "coordinator_bind_address")
 REGISTER = b"register "
 
 
@@ -70,14 +71,14 @@ def initialize(timeout, jax_version):
         report["place"] = (process_id, num_processes)
 
     call = Call(
-        arguments={"initialization_timeout": timeout, "coordinator_bind_address": None},
+        arguments={**dict.fromkeys(ARGUMENTS), "initialization_timeout": timeout},
         connect=connect,
         service_is_up=listening.is_set,
         versions={"jax": jax_version, "jaxlib": jax_version},
         registry=[LightCluster],
         our_classes=[LightCluster],
     )
-    bring_up(call)
+    bring_up(call).close()
     return report
 
 

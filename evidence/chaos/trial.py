@@ -10,7 +10,8 @@ from evidence.chaos import light_host
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
-OVERTIME = 2  # The promise: every host raises by its time-out plus this.
+OVERTIME = 3  # The promise: every host raises by the sum of its stages, plus this.
+STAGES = 3  # Metadata, finding process 0, and waiting for the rest. There are no names here.
 START_SECONDS = 60
 PROCESS_TABLE = threading.Lock()  # Starting one process reaps others, which is not thread-safe.
 
@@ -28,7 +29,10 @@ def play(scenario, mutant=None):
         environment=scenario.environment,
         duplicate={victim: (victim + 1) % size} if doom == "duplicate" else {},
         port_taken=doom == "port",
-        env={"TPUCLUSTER_METADATA_TIMEOUT": "0.3"},
+        env={
+            "TPUCLUSTER_METADATA_TIMEOUT": "0.3",
+            "TPUCLUSTER_METADATA_DEADLINE": str(scenario.timeout),
+        },
     )
     with pod, contextlib.ExitStack() as stack:
 
@@ -62,7 +66,7 @@ def play(scenario, mutant=None):
                 hosts[subject] = spares[subject]
             pod.servers[subject].set_fault(scenario.faults.get(subject))
             hosts[subject][1].send("go")
-        deadline = Deadline(scenario.timeout + OVERTIME + 5)
+        deadline = Deadline(STAGES * scenario.timeout + OVERTIME + 5)
         return {host: receive(pipe, deadline) for host, (_, pipe) in hosts.items()}
 
 
@@ -100,7 +104,7 @@ def violations(scenario, reports):
             yield f"host {host} raised a foreign exception: {report['foreign']}"
         elif report["leaked"]:
             yield f"host {host} leaked {report['leaked']}"
-        elif report["seconds"] > scenario.timeout + OVERTIME:
+        elif report["seconds"] > STAGES * scenario.timeout + OVERTIME:
             yield f"host {host} took {report['seconds']:.1f} s"
         elif scenario.doom is None and report.get("place") != (host, scenario.size):
             yield f"host {host} should have connected with its own rank: {report}"

@@ -8,9 +8,14 @@ are views of the same ``Problem``.
 class Problem:
     """The first line is the cause and the last is the fix; any between are details."""
 
-    def __init__(self, *lines: str) -> None:
+    def __init__(self, *lines: str, retryable: bool = False) -> None:
         self.cause, *rest = "\n  ".join(filter(None, lines)).split("\n  ")
         self.details, self.fix = tuple(rest[:-1]), "".join(rest[-1:])
+        self.retryable = retryable  # Whether a relaunch may cure it.
+
+    @classmethod
+    def of(cls, error: "TpuClusterError") -> "Problem":
+        return cls(str(error), retryable=error.retryable)
 
     @property
     def message(self) -> str:
@@ -28,9 +33,22 @@ class TpuClusterError(Exception):
 
     __module__ = "tpucluster"
 
-    def __init__(self, *lines: str, **facts: object) -> None:
+    def __init__(self, *lines: str, retryable: bool | None = None, **facts: object) -> None:
         super().__init__("\n  ".join(line for line in lines if line))
-        vars(self).update(facts)
+        # Never on the class: Ray re-raises an error as a subclass that asks the original only for
+        # the attributes that it cannot find itself.
+        vars(self).update(self._default_facts(), **facts)
+        self._retryable = self._is_usually_retryable if retryable is None else retryable
+
+    @property
+    def retryable(self) -> bool:
+        """Whether launching the job again, unchanged, may cure it."""
+        return self._retryable
+
+    _is_usually_retryable = False
+
+    def _default_facts(self) -> dict[str, object]:
+        return {}
 
     def __init_subclass__(cls) -> None:
         # Tracebacks and pickles then use the name that users import.
@@ -53,8 +71,12 @@ class ClusterNotFoundError(TpuClusterError, ValueError):
 class MetadataError(TpuClusterError):
     """The metadata server gave no usable answer for ``key``."""
 
-    key: str = ""
-    attempts: int = 0
+    key: str
+    attempts: int
+    _is_usually_retryable = True
+
+    def _default_facts(self) -> dict[str, object]:
+        return {"key": "", "attempts": 0}
 
 
 class HostsMissingError(TpuClusterError):
@@ -63,8 +85,12 @@ class HostsMissingError(TpuClusterError):
     ``missing_hosts`` holds the addresses of those ``missing_ranks`` that this host knows.
     """
 
-    missing_ranks: tuple[int, ...] = ()
-    missing_hosts: tuple[str, ...] = ()
+    missing_ranks: tuple[int, ...]
+    missing_hosts: tuple[str, ...]
+    _is_usually_retryable = True
+
+    def _default_facts(self) -> dict[str, object]:
+        return {"missing_ranks": (), "missing_hosts": ()}
 
 
 class CoordinatorUnreachableError(HostsMissingError):
@@ -73,8 +99,11 @@ class CoordinatorUnreachableError(HostsMissingError):
     ``reason`` is ``"dns"``, ``"refused"``, ``"dropped"`` or ``"unresponsive"``.
     """
 
-    address: str = ""
-    reason: str = ""
+    address: str
+    reason: str
+
+    def _default_facts(self) -> dict[str, object]:
+        return {**super()._default_facts(), "address": "", "reason": ""}
 
 
 class CoordinatorUnresolvedError(CoordinatorUnreachableError, RuntimeError):
@@ -87,14 +116,22 @@ class HostConflictError(TpuClusterError):
     ``reason`` is ``"rank"``, ``"count"``, ``"version"`` or ``"earlier-run"``.
     """
 
-    reason: str = ""
-    ranks: tuple[int, ...] = ()
-    hosts: tuple[str, ...] = ()
-    pids: tuple[int, ...] = ()
+    reason: str
+    ranks: tuple[int, ...]
+    hosts: tuple[str, ...]
+    pids: tuple[int, ...]
+    _is_usually_retryable = True
+
+    def _default_facts(self) -> dict[str, object]:
+        return {"reason": "", "ranks": (), "hosts": (), "pids": ()}
 
 
 class PortInUseError(TpuClusterError):
     """Something else holds the coordinator's ``port``; ``pid`` is None when it is hidden."""
 
-    port: int = 0
-    pid: int | None = None
+    port: int
+    pid: int | None
+    _is_usually_retryable = True
+
+    def _default_facts(self) -> dict[str, object]:
+        return {"port": 0, "pid": None}

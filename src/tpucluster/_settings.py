@@ -46,8 +46,11 @@ class Settings:
         """The first of these variables that is set."""
         return next((Sourced(text, name) for name in names if (text := self.text(name))), None)
 
-    def flag(self, name: str, *, default: bool) -> bool:
+    def flag(self, name: str, *, default: bool, strict: bool = True) -> bool:
+        """Unless ``strict``, a malformed value is the default: for when an error is under way."""
         found = self.first(name)
+        if found and not strict and found.value.lower() not in _TRUE + _FALSE:
+            return default
         fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
         return convert(found, _parse_flag, fix).value if found else default
 

@@ -69,6 +69,12 @@ def test_libtpus_variables(server):
     }
 
 
+def test_a_process_keeps_its_own_port_and_chips(server):
+    own = {"TPU_PROCESS_PORT": "8477", "TPU_VISIBLE_CHIPS": "1"}
+    printed = json.loads(command("env", "--json", env={**gke(1), **own}).stdout)
+    assert own.items() <= printed.items()
+
+
 def test_hostile_text_stays_text(server, tmp_path):
     hostile = HOSTILE.format(tmp_path / "ran")
     server.attributes = gce(0, TOPOLOGY=hostile, **{"MEGASCALE_A.b": "x"})

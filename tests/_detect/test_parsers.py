@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list, parse_tpu_env
@@ -104,3 +106,11 @@ def test_bounds():
     for text in ("1,0,1", "2x2", "1,1,1,1,1"):
         with pytest.raises(ValueError, match="bounds"):
             parse_bounds(text)
+
+
+def test_a_flood_of_bad_entries_is_refused_without_reading_it_all(monkeypatch):
+    parse = mock.Mock(side_effect=ValueError)
+    monkeypatch.setattr("tpucluster._detect.parsers._parse_entry", parse)
+    with pytest.raises(ValueError, match="entry 1"):
+        parse_host_list("," * 2**20)
+    assert parse.call_count < 1000

@@ -9,7 +9,7 @@ import time
 import pytest
 from children import program
 from machines import Machine, checks_in
-from platforms import gce, gke
+from platforms import OMPI, SLURM, gce, gke
 
 from tpucluster._doctor import checks
 from tpucluster._doctor.finding import HostFacts
@@ -238,6 +238,22 @@ def test_the_worst_host_is_reported_within_10_s(tpu, server):
 )
 def test_contradictions(tpu, env, word):
     assert_finding(check("variables", **env), "warn" if word else "ok", word or "")
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize(
+    "env",
+    [
+        {**SLURM, "SLURM_STEP_NODELIST": "node[007-009],other"},
+        {**SLURM, "SLURM_STEP_NODELIST": "node1,node2"},
+        {**OMPI, "OMPI_MCA_orte_hnp_uri": "1531576320.0;tcp://127.0.1.1,127.0.2.1:34911"},
+    ],
+)
+def test_it_shows_what_jax_takes_from_a_launcher(tpu, env):
+    del os.environ["JAX_COORDINATOR_PORT"]
+    address, count, rank = program("installing", "what_jax_alone_detects", env=env).stdout.split()
+    assert_finding(check("cluster", **env), "ok", f"process {rank} (", f" of {count} (")
+    assert HostFacts(Settings()).cluster.coordinator_address == address
 
 
 def test_the_coordinator(tpu):

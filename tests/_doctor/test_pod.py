@@ -23,8 +23,10 @@ def machines(tmp_path):
 def doctor(machines):
     with contextlib.ExitStack() as running:
 
-        def start(pod, host, *options):
-            arguments, env = machines[host].doctor_call("--pod", *options, env=pod.environ(host))
+        def start(pod, host, *options, **more):
+            arguments, env = machines[host].doctor_call(
+                "--pod", *options, env={**pod.environ(host), **more}
+            )
             return running.enter_context(background(*arguments, env=env))
 
         yield start
@@ -83,3 +85,11 @@ def test_it_yields_the_port_to_a_job_that_starts_later(doctor, first, stock):
             assert checks_in(output(waiting))["pod"]["status"] == "unknown"
         hosts[1].release()
         assert [host.wait().total for host in hosts] == [3, 3]
+
+
+def test_a_doctor_that_cannot_detect_tells_worker_0(doctor):
+    with Pod(2, environment="gke") as pod:
+        first = doctor(pod, 0, "--json", "--timeout", "4")
+        wait_until(lambda: listening_sockets(pod.port))
+        doctor(pod, 1, TPU_WORKER_ID="7")
+        assert "failed: ConfigurationError: TPU_WORKER_ID is '7'" in output(first)

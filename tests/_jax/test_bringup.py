@@ -8,48 +8,11 @@ import time
 
 import pytest
 from children import PROGRAMS, wait_until
+from hosts import assert_connected, assert_raised, finish, ready, release, wait_for_roll_call
 
-from tpucluster._machine.ports import listening_sockets
 from tpucluster.testing import Fault, Pod
 
 pytestmark = pytest.mark.jax
-
-FALLBACK = "going on without the roll call"
-
-
-def ready(pod, *numbers, **options):
-    hosts = [pod.start(number, hold=True, **options) for number in numbers]
-    for host in hosts:
-        host.wait_until_ready()
-    return hosts
-
-
-def release(*hosts):
-    for host in hosts:
-        host.release()
-
-
-def finish(*hosts):
-    release(*hosts)
-    return [host.wait() for host in hosts]
-
-
-def assert_connected(results, *, warned=False):
-    size = len(results)
-    outcomes = sorted((r.host, r.process_id, r.total) for r in results)
-    assert outcomes == [(n, n, size * (size + 1) // 2) for n in range(size)], results
-    assert any(FALLBACK in result.output for result in results) == warned
-
-
-def assert_raised(results, error_type, *words, within):
-    for result in results:
-        assert (result.error_type, result.returncode) == (error_type, 1), result
-        assert [word for word in words if str(word) not in result.error] == [], result.error
-        assert result.seconds <= within
-
-
-def wait_for_roll_call(pod):
-    wait_until(lambda: listening_sockets(pod.port))
 
 
 @pytest.mark.connects
@@ -164,18 +127,6 @@ def test_the_port_is_taken_by_an_earlier_runs_coordinator():
         wait_for_roll_call(pod)
         words = (pod.port, f"pid {earlier.pid}")
         assert_raised([pod.start(0).wait()], "PortInUseError", *words, within=10)
-
-
-def test_an_earlier_run_left_waiting_fails_both_even_when_the_new_peer_is_first():
-    with Pod(2) as pod:
-        old = pod.start(0)
-        wait_for_roll_call(pod)
-        time.sleep(0.1)  # Start times are in clock ticks, and the new run's must be later.
-        new, peer = ready(pod, 0, 1)
-        peer.release()
-        time.sleep(1)
-        results = [*finish(new), peer.wait(), old.wait()]
-    assert_raised(results, "HostConflictError", "earlier run", f"pid {old.pid}", within=60)
 
 
 @pytest.mark.parametrize("victim", [0, 1])

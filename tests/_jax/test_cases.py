@@ -172,5 +172,7 @@ def test_case(case, tmp_path):
         assert [word for word in expect["error_mentions"] if word not in report["error"]] == []
         return
     host, port = expect.get("host") or "127.0.0.1", expect.get("port") or report["port"]
+    if expect["count"] == 1:  # It takes a free port.
+        port = report["connection"][0].rpartition(":")[2]
     assert report.get("connection") == [f"{host}:{port}", expect["count"], expect["id"]], report
     assert "not functional" not in child.stderr

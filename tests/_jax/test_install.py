@@ -4,18 +4,9 @@ import os
 
 import pytest
 from children import program
-from platforms import gce, gke, megascale
+from platforms import SLURM, gce, gke, megascale
 
 pytestmark = pytest.mark.jax
-
-SLURM = {
-    "SLURM_JOB_ID": "1",
-    "SLURM_STEP_NODELIST": "node",
-    "SLURM_NTASKS": "2",
-    "SLURM_PROCID": "1",
-    "SLURM_LOCALID": "0",
-    "SLURM_STEP_NUM_NODES": "2",
-}
 
 
 def with_jax(name, **env):

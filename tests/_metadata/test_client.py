@@ -9,8 +9,10 @@ import pytest
 from children import PROGRAMS, background, wait_until
 
 from tpucluster import ConfigurationError, MetadataError
+from tpucluster._detect.resolver import Resolver
 from tpucluster._metadata import client as client_module
 from tpucluster._metadata.client import MetadataClient
+from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Fault
 from tpucluster.testing._sockets import Acceptor, reserve_port
@@ -35,7 +37,9 @@ def test_each_key_is_read_once_on_one_connection(server):
     assert [(r.key, r.connection) for r in server.requests] == [("a", 1), ("b/../c?x", 1)]
 
 
-@pytest.mark.parametrize("kind", ["408", "429", "500", "403", "404", "200", "reset", "truncate"])
+@pytest.mark.parametrize(
+    "kind", ["301", "400", "408", "429", "500", "403", "404", "200", "reset", "truncate"]
+)
 def test_retried(server, kind):
     server.attributes = {"k": "7"}
     server.set_fault(Fault(kind, count=2))
@@ -95,6 +99,19 @@ def test_malformed_replies(reply, cause):
             acceptor.close()
 
 
+def test_a_client_that_is_kept_tries_again(server):
+    server.attributes = {"k": "v"}
+    os.environ["TPUCLUSTER_METADATA_DEADLINE"] = "0.5"
+    with Resolver(Settings()) as resolver:
+        clients = [MetadataClient(), resolver.metadata]
+    for client in clients:
+        server.set_fault(Fault(503))
+        assert pytest.raises(MetadataError, client.get, "k").value.retryable
+        server.set_fault(Fault(503, count=2))
+        assert client.get("k") == "v"
+        client.close()
+
+
 def test_the_error_has_every_fact(server):
     server.set_fault(Fault("refuse"))
     with pytest.raises(MetadataError) as caught:
@@ -119,7 +136,7 @@ def test_backoff_doubles_from_50_ms_to_2_s(server, monkeypatch):
     assert waits == [0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 2, 2]
 
 
-def test_the_initialization_timeout_caps_the_deadline(server):
+def test_a_limit_caps_the_deadline(server):
     server.set_fault(Fault("drip"))
     limit = Deadline(0.5)
     with MetadataClient(limit=limit) as client, pytest.raises(MetadataError, match="timed out"):

@@ -1,5 +1,6 @@
 """The roll call over real sockets, with threads for hosts and without JAX."""
 
+import contextlib
 import os
 import socket
 import time
@@ -11,7 +12,7 @@ from problems import plan_for
 
 import tpucluster
 from tpucluster._machine.ports import listening_sockets
-from tpucluster._rollcall.meeting import Meeting
+from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.roster import Roster
 from tpucluster.testing._sockets import Acceptor, reserve_port
 
@@ -26,8 +27,9 @@ def port():
 def start(port):
     def attend(rank, count=2, seconds=30, repeat=False, **details):
         plan = plan_for(rank, count, seconds, port=port, token=os.urandom(4).hex(), **details)
-        with Meeting(plan) as meeting:
+        with contextlib.closing(JobMeeting(plan)) as meeting:
             meeting.join(is_repeat=repeat)
+            meeting.release_peers()
             return "released"
 
     descriptors = len(os.listdir("/proc/self/fd"))
@@ -37,7 +39,7 @@ def start(port):
 
 
 def test_two_hosts_that_both_take_themselves_for_process_0(start, port):
-    real = start(0, bind="127.0.0.1", pid=11, seconds=2)
+    real = start(0, bind="127.0.0.1", pid=11, seconds=3)
     wait_until(lambda: listening_sockets(port))
     impostor = start(0, bind="127.0.0.2", pid=22)
     for error in (real.exception(), impostor.exception()):
@@ -125,6 +127,57 @@ def test_a_look_up_cut_short_by_the_deadline_is_not_blamed(start, monkeypatch):
         socket, "getaddrinfo", lambda _, *a, **k: real(next(names, "stuck"), *a, **k)
     )
     assert start(1, seconds=1.5, host="slow.svc").exception().reason == "refused"
+
+
+def test_a_look_up_that_outlasts_many_waits_still_counts(start, monkeypatch):
+    real, asked = socket.getaddrinfo, []
+
+    def slow(host, *args, **kwargs):
+        asked.append(host)
+        time.sleep(1.2)
+        return real(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow)
+    hosts = [start(rank, host="slow.svc") for rank in (0, 1)]
+    assert [host.result() for host in hosts] == ["released"] * 2
+    assert asked == ["slow.svc"] * 2
+
+
+def test_the_name_has_a_budget_of_its_own(start, monkeypatch):
+    real, appears = socket.getaddrinfo, time.monotonic() + 1.2
+
+    def late(host, *args, **kwargs):
+        return real(host if time.monotonic() > appears else "absent", *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", late)
+    hosts = [start(rank, 3, seconds=2, host="late.svc") for rank in (0, 1)]
+    time.sleep(2.4)
+    hosts.append(start(2, 3, host="late.svc"))
+    assert [host.result() for host in hosts] == ["released"] * 3
+
+
+def test_a_bind_name_is_bound_at_all_its_addresses(start, port, monkeypatch):
+    real = socket.getaddrinfo
+
+    def both(host, *args, **kwargs):
+        hosts = ["::1", "127.0.0.1"] if host == "both.svc" else [host]
+        return [record for each in hosts for record in real(each, *args, **kwargs)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", both)
+    hosts = [start(0, 3, bind="both.svc"), start(1, 3), start(2, 3, host="::1")]
+    assert [host.result() for host in hosts] == ["released"] * 3
+
+
+def test_a_released_process_0_cannot_take_a_peer_with_a_run_id(start, port):
+    def welcome_anyone(connection):
+        with connection:
+            connection.recv(4096)
+            connection.sendall(
+                b'{"tpucluster":1,"type":"welcome"}\n{"tpucluster":1,"type":"release"}\n'
+            )
+
+    with contextlib.closing(Acceptor(port, welcome_anyone)):
+        assert "another TPUCLUSTER_RUN_ID" in str(start(1, seconds=0.5, run="new").exception())
 
 
 def test_many_missing_make_a_short_message(start):

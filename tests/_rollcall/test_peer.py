@@ -40,6 +40,36 @@ def test_it_asks_before_it_leaves():
     assert peer.outcome == Unreachable("unresponsive", seen_before=True)
 
 
+def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
+    peer = welcomed()
+    peer.disconnected(50)
+    peer.connected(60)
+    peer.received(Welcome(), 60)
+    assert (peer.deadline, welcomed(Guest).deadline) == (102, 100)
+
+
+def test_a_process_0_that_is_only_busy_is_not_dropped():
+    peer = welcomed()
+    peer.advance(90)
+    assert peer.phase is Phase.WAITING
+
+
+def test_the_last_call_is_answered_only_on_request():
+    peer = welcomed()
+    peer.received(Ping(7, Absent(), is_last=True), 3)
+    assert Pong(7) not in peer.outbox
+    peer.confirm()
+    assert peer.outbox[-1] == Pong(7)
+
+
+def test_with_a_run_id_it_never_goes_on_with_jax_alone():
+    peer = Peer(Hello(1, 3, "token", run="new"), 0, 100)
+    peer.met_jax(1)
+    assert peer.phase is Phase.DIALLING
+    peer.met_jax(100)
+    assert peer.outcome == Unreachable("jax")
+
+
 def test_a_job_outwaits_somebody_elses_roll_call_and_a_guest_leaves():
     job, guest = welcomed(), welcomed(Guest)
     for peer in (job, guest):

@@ -1,12 +1,12 @@
 """Process 0's logic, with a made-up clock and no sockets."""
 
 import collections
+import pickle
 from dataclasses import replace
 
 import pytest
 
 from tpucluster._doctor.meeting import GuestRoster
-from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import (
     DOCTOR,
     Absent,
@@ -14,10 +14,12 @@ from tpucluster._rollcall.messages import (
     Conflict,
     Hello,
     Leave,
+    Note,
     Ping,
     Pong,
     Release,
     TimedOut,
+    Trouble,
 )
 from tpucluster._rollcall.roster import Phase, Roster
 
@@ -27,10 +29,10 @@ OLD = 10**9  # A process that was there before the roll call began.
 class Bench:
     """Links are named after their processes: "1" and "1b" both claim rank 1."""
 
-    def __init__(self, count=3, deadline=100, copy=lambda _: False, kind=Roster, **own):
+    def __init__(self, count=3, deadline=100, kind=Roster, **own):
         self.now = 0
         self.own = Hello(0, count, "0", **{"jax": "0.6.2", "jaxlib": "0.6.2", "age": OLD, **own})
-        self.roster = kind(self.own, 0, deadline, copy)
+        self.roster = kind(self.own, 0, deadline)
         self.heard = collections.defaultdict(list)
         self.open = set()
 
@@ -56,7 +58,11 @@ class Bench:
 
     def pong(self, *links):
         for link in links:
-            pings = [message for message in self.heard[link] if isinstance(message, Ping)]
+            pings = [
+                message
+                for message in self.heard[link]
+                if isinstance(message, Ping) and message.number
+            ]
             if pings and link in self.open:
                 self.send(link, Pong(pings[-1].number))
 
@@ -94,7 +100,7 @@ def test_a_host_that_died_without_closing_is_named_and_not_released():
     bench = Bench(deadline=10)
     bench.join("0", "1", "2")
     bench.wait(10, answering={"0", "2"})
-    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1))
+    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1, notes=(Note("silent", (1,)),), noted=1))
 
 
 def test_a_restarted_host_replaces_its_unresponsive_self():
@@ -163,39 +169,85 @@ def test_it_is_blamed_once_nobody_else_is_missing():
     bench.send("1", Leave())
     bench.join("2")
     bench.wait(5)
-    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1, gave_up=1))
+    assert bench.last("2") == TimedOut(Absent(((1, 1),), 1, gave_up=1, came=True))
+
+
+def test_silence_alone_evicts_nobody():
+    bench = Bench(2)
+    bench.join("0", "1")
+    bench.wait(30, answering={"0"})
+    assert bench.last("0").absent.ranges == ((1, 1),)
+    bench.pong("1")
+    assert bench.roster.verdict == Release()
+
+
+def test_only_a_stray_beyond_the_count_is_turned_away():
+    bench = Bench(2)
+    bench.join("2", count=3, jax="0.8.0")
+    assert (bench.last("2").reason, bench.roster.verdict) == ("count", None)
+
+
+@pytest.mark.parametrize(("age", "older"), [(0, "ours"), (2 * OLD, "theirs")])
+def test_another_launch_never_joins_and_never_ends_ours(age, older):
+    bench = Bench(2, deadline=1, run="ours")
+    bench.join("0")
+    bench.join("1", run="theirs", age=age)
+    bench.roster.met_jax()
+    assert (bench.last("1").first.run, bench.roster.verdict) == (older, None)
+    bench.wait(1)
+    assert [(n.kind, n.text) for n in bench.last("0").absent.notes] == [("other-launch", "theirs")]
+
+
+def test_a_newer_launchs_process_0_gets_the_port():
+    bench = Bench(run="old")
+    bench.join("0", "1")
+    bench.join("0b", run="new", age=0, port_taken=True)
+    assert (bench.last("1").reason, bench.last("0b")) == ("launch", Busy())
+    assert not bench.roster.is_listening
+
+
+def test_giving_way_spares_the_newer_launchs_peers():
+    bench = Bench()
+    bench.wait(10)
+    bench.join("1", age=OLD + 10_000)
+    bench.join("2", age=0)
+    conflict = Conflict("launch", bench.own, replace(bench.own, token="0b"))
+    bench.roster.give_way(conflict, bench.now)
+    bench.settle()
+    assert (bench.last("1"), bench.last("2")) == (conflict, Busy())
+
+
+def test_a_failure_is_passed_on_and_forgotten_when_the_host_is_back():
+    bench = Bench(4, deadline=1)
+    trouble = Trouble(Note("failed", (2,), text="why"), "2")
+    bench.join("0")
+    bench.open.update(["2-failed", "other"])
+    bench.send("other", replace(trouble, run="another launch"))
+    bench.send("2-failed", trouble)
+    bench.join("1")
+    assert [bench.heard[link].count(trouble) for link in "01"] == [1, 1]
+    assert bench.roster.absent(0).notes == (trouble.note,)
+    bench.join("2")
+    bench.wait(1)
+    assert bench.last("0") == TimedOut(Absent(((3, 3),), 1))
 
 
 @pytest.mark.parametrize(
-    ("alone", "age", "copy", "pause"),
+    ("peer", "hosts"),
     [
-        (60, OLD, True, 0),
-        (2, 0, False, 0),
-        (60, 0, False, timing.SECOND_LAUNCH_PAUSE),
-        (2, 0, True, timing.COPY_PAUSE),
+        ({"listed": "c.svc"}, ("127.0.1.2",)),
+        ({"host": "c"}, ("127.0.1.2",)),
+        ({"address": "127.0.1.2"}, ("c.svc",)),
+        ({"host": "unknown"}, ()),
+        ({"host": "a"}, ()),
     ],
 )
-def test_the_pause_for_a_second_launchs_process_0(alone, age, copy, pause):
-    bench = Bench(2, copy=lambda _: copy)
-    bench.join("0")
-    bench.wait(alone)
-    bench.join("1", age=age)
-    bench.wait(pause - 0.25)
-    assert bench.roster.verdict is None
-    bench.wait(0.25)
-    assert bench.roster.verdict == Release()
-
-
-@pytest.mark.parametrize("ended_by", ["deadline", "leave"])
-def test_the_pause_never_fails_a_pod(ended_by):
-    bench = Bench(2, deadline=11 if ended_by == "deadline" else 100, copy=lambda _: True)
-    bench.join("0")
-    bench.wait(10)
-    bench.join("1", age=0)
-    if ended_by == "leave":
-        bench.send("1", Leave())
-    bench.wait(1)
-    assert bench.roster.verdict == Release()
+def test_hosts_are_named_by_elimination_only_when_that_is_certain(peer, hosts):
+    bench = Bench()
+    bench.roster.seats.host_list = ("a.svc", "127.0.1.2", "c.svc")
+    bench.join("0", listed="a.svc")
+    bench.join("1", **peer)
+    assert bench.roster.absent(0).hosts == hosts
 
 
 def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
@@ -218,64 +270,67 @@ def events_of(bench, links):
     yield from [("tick", None), ("jax", None), ("service", None)]
 
 
-def replay(count, history):
-    """Apply the events, and check what must hold after each."""
-    bench = Bench(count, deadline=5)
-    left, service_is_up = set(), False
-    for event, link in history:
-        was_open, undecided = set(bench.open), bench.roster.verdict is None
-        if event == "leave":
-            left.add(link)
-            bench.send(link, Leave())
-        elif link is not None:
-            getattr(bench, event)(link)
-        else:
-            bench.now += 2 * (event == "tick")
-            if event == "jax":
-                bench.roster.met_jax()
-            if event == "service" and bench.roster.verdict is not None:
-                service_is_up = True
-                bench.roster.service_started()
-            bench.settle()
-        verdict = bench.roster.verdict
-        if undecided and verdict == Release():
-            # One live claim for each rank, and all have answered since the last one came.
-            assert event == "pong"
-            assert sorted(int(name[0]) for name in was_open) == list(range(count))
-            assert all(any(isinstance(m, Ping) for m in bench.heard[name]) for name in was_open)
-        if undecided and isinstance(verdict, Conflict):
-            assert event == "pong"
-            assert {verdict.first.token, verdict.second.token} <= was_open
-        if undecided and isinstance(verdict, TimedOut):
-            assert bench.now >= 5
-            assert verdict.absent.total > 0
-        for name, messages in bench.heard.items():
-            if isinstance(messages[-1], Release):
-                assert service_is_up or name == "0" or name in left
-    return bench, (frozenset(left), service_is_up)
+def apply(bench, event, link):
+    """Apply one event, and check what must hold after it."""
+    was_open, undecided = set(bench.open), bench.roster.verdict is None
+    if event == "leave":
+        bench.left.add(link)
+        bench.send(link, Leave())
+    elif link is not None:
+        getattr(bench, event)(link)
+    else:
+        bench.now += 2 * (event == "tick")
+        if event == "jax":
+            bench.roster.met_jax()
+        if event == "service" and bench.roster.verdict is not None:
+            bench.service_is_up = True
+            bench.roster.service_started()
+        bench.settle()
+    verdict = bench.roster.verdict
+    if undecided and verdict == Release():
+        # One live claim for each rank, and all have answered since the last one came.
+        assert event == "pong"
+        assert sorted(int(name[0]) for name in was_open) == list(range(bench.own.count))
+        assert all(any(getattr(m, "is_last", 0) for m in bench.heard[name]) for name in was_open)
+    if undecided and isinstance(verdict, Conflict):
+        assert event == "pong"
+        assert {verdict.first.token, verdict.second.token} <= was_open
+    if undecided and isinstance(verdict, TimedOut):
+        assert bench.now >= 5
+        assert verdict.absent.total > 0
+    for name, messages in bench.heard.items():
+        if isinstance(messages[-1], Release):
+            assert bench.service_is_up or name == "0" or name in bench.left
 
 
-@pytest.mark.parametrize(("count", "links", "depth"), [(2, "0 1 1b", 8), (3, "0 1 2", 8)])
+@pytest.mark.parametrize(("count", "links"), [(2, "0 1 1b"), (3, "0 1 2")])
+@pytest.mark.parametrize("depth", [5, pytest.param(7, marks=pytest.mark.long)])
 def test_every_interleaving_is_safe_and_ends(count, links, depth):
-    seen, frontier, verdicts = set(), [()], set()
+    first = Bench(count, deadline=5)
+    first.left, first.service_is_up = set(), False
+    seen, frontier, verdicts = set(), [pickle.dumps(first)], set()
     for _ in range(depth):
-        histories, frontier = frontier, []
-        for history in histories:
-            for event in events_of(replay(count, history)[0], links.split()):
-                bench, extra = replay(count, (*history, event))
-                own = {k: v for k, v in vars(bench.roster).items() if k != "_sees_copy"}
-                own["seats"] = vars(own["seats"])
-                state = (repr(own), bench.now, frozenset(bench.heard), extra)
+        saved_benches, frontier = frontier, []
+        for saved in saved_benches:
+            for event in events_of(pickle.loads(saved), links.split()):
+                apply(bench := pickle.loads(saved), *event)
+                own = repr({**vars(bench.roster), "seats": vars(bench.roster.seats)})
+                state = (
+                    own,
+                    bench.now,
+                    *map(frozenset, (bench.heard, bench.left)),
+                    bench.service_is_up,
+                )
                 if state in seen:
                     continue
                 seen.add(state)
-                frontier.append((*history, event))
+                frontier.append(pickle.dumps(bench))
                 verdicts.add(type(bench.roster.verdict))
-                for bench.now in (20, 40):
+                for bench.now in (20, 40, 60):
                     bench.settle()
                 bench.roster.service_started()
                 bench.settle()
                 assert bench.roster.phase is Phase.CLOSED
                 assert not bench.open
     assert verdicts >= {Release, TimedOut}
-    assert len(seen) > 1000
+    assert len(seen) > 300

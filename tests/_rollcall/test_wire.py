@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tpucluster._rollcall import messages as m
 from tpucluster._rollcall import wire
+from tpucluster._values.text import fitted
 
 HELLO = m.Hello(1, 2, "token", host="vm", pid=7, problems=("lock: held",))
 ABSENT = m.Absent(((1, 1), (3, 9)), 8, 1)
@@ -19,6 +20,8 @@ ALL = [
     m.TimedOut(ABSENT),
     m.Conflict("rank", HELLO, HELLO),
     m.Busy(),
+    m.Trouble(m.Note(m.FAILED, (1,), text="why"), "token"),
+    m.Place("vm"),
 ]
 
 
@@ -40,10 +43,12 @@ def test_every_message_survives_any_chunking(size):
 
 def test_the_wire_format_is_fixed():
     """Hosts of one pod may run different releases."""
-    assert wire.encode(m.TimedOut(ABSENT)) == (
+    released = (
         b'{"tpucluster":1,"type":"timedout",'
         b'"absent":{"ranges":[[1,1],[3,9]],"total":8,"gave_up":1}}\n'
     )
+    assert decode(released) == [m.TimedOut(ABSENT)]
+    assert wire.encode(m.TimedOut(ABSENT)).startswith(released.rstrip(b"}\n"))
     assert b'"plain":true' in wire.encode(m.Release(abandoned=True))
     assert decode(hello_line()) == [m.Hello(1, 2, "t")]
 
@@ -93,5 +98,9 @@ def test_http2_is_recognised_byte_by_byte(data):
 
 def test_the_largest_messages_fit():
     ranges = tuple((n, n + 1) for n in range(10**6, 10**6 + 3 * m.MAX_RANGES, 3))
-    assert decode(wire.encode(m.TimedOut(m.Absent(ranges))), wire.MAX_COORDINATOR_LINE)
+    text = fitted("\U0001f600" * 1000, m.LONGEST_TEXT)
+    note = m.Note(m.FAILED, (1,), "h" * 255, 1, text, text)
+    absent = m.Absent(ranges, notes=(note,) * m.MAX_NOTES, hosts=("h" * 255,) * m.MAX_HOSTS)
+    assert decode(wire.encode(m.TimedOut(absent)), wire.MAX_COORDINATOR_LINE)
+    assert decode(wire.encode(m.Trouble(note, "t", run="r" * 100)))
     assert decode(wire.encode(m.Hello(0, 1, "t", host="h" * 64, problems=("\\" * 160,) * 8)))

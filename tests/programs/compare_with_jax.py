@@ -33,6 +33,8 @@ def check(pod, data):
         tpucluster.install()
         ours = connect()
         tpucluster.uninstall()
+    if stock[1] == 1:  # A job of one takes a free port.
+        ours, stock = ((each[0].rpartition(":")[0], *each[1:]) for each in (ours, stock))
     assert ours == stock
     print("compared")
 

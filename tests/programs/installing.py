@@ -249,6 +249,11 @@ def export_sets_libtpus_variables_but_never_over_a_users():
     assert tpucluster.detect() == cluster
 
 
+def what_jax_alone_detects():
+    jax.distributed.initialize()
+    print(*connection())
+
+
 def a_legacy_node():
     tpucluster.install()
     with pytest.raises(ValueError, match="should be defined"):

@@ -1,13 +1,12 @@
 """The values that the caller gave: arguments to initialize(), then our override variables."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from tpucluster._machine import jax_package
 from tpucluster._settings import Settings, Sourced, convert
-from tpucluster._values.address import Address, parse_address, parse_port
+from tpucluster._values.address import Address, GrpcTarget, parse_port, parse_target
 from tpucluster._values.text import trim, whole_number
 
 MAX_PROCESSES = 1 << 20
@@ -18,8 +17,7 @@ OVERRIDES = {
     "process_id": "TPUCLUSTER_PROCESS_ID",
 }
 
-# JAX hands the address to gRPC, which also takes these spellings of host:port.
-_GRPC_SCHEME = re.compile(r"^(dns:///|(dns|ipv4|ipv6):(?=.+:))")
+_THIS_HOST = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 
 
 class ExplicitValues:
@@ -27,6 +25,7 @@ class ExplicitValues:
 
     def __init__(self, settings: Settings, arguments: Mapping[str, Any]) -> None:
         self._settings = settings
+        self.all_arguments = arguments
         self.arguments: dict[str, Sourced[Any]] = {
             name: value if isinstance(value, Sourced) else Sourced(value, f"argument {name}")
             for name in OVERRIDES
@@ -57,7 +56,7 @@ class ExplicitValues:
             return None
         return convert(
             text,
-            lambda value: parse_address(_GRPC_SCHEME.sub("", value)),
+            parse_target,
             "Give process 0's host or host:port, with an IPv6 address in brackets.",
         )
 
@@ -69,22 +68,42 @@ class ExplicitValues:
     def process_id(self) -> Sourced[int] | None:
         return self._number("process_id", 0, "Give this process's rank, counting from 0.")
 
+    @property
+    def names_another_host(self) -> bool:
+        """Whether a coordinator is given that could be anywhere but here."""
+        given = self.coordinator
+        return (
+            given is not None
+            and given.value.host.lower() not in _THIS_HOST
+            and not isinstance(given.value, GrpcTarget)
+        )
+
+    @property
+    def port_variable(self) -> Sourced[str] | None:
+        text = self._settings.first("JAX_COORDINATOR_PORT")
+        return None if text is None or is_service_link(text.value) else text
+
+    @property
+    def leaves_port_open(self) -> bool:
+        """Whether nothing that was given names the coordinator's port."""
+        in_address = self.coordinator is not None and self.coordinator.value.port
+        return not (in_address or self.port_variable or self.bind_address(None).port)
+
     @cached_property
     def port(self) -> Sourced[int]:
         """For a coordinator address that has none."""
-        text = self._settings.first("JAX_COORDINATOR_PORT")
-        if text is None:
+        if (text := self.port_variable) is None:
             return Sourced(jax_package.default_port(), "JAX's default")
         return convert(text, parse_port, "Set it to the same free port on every host, or unset it.")
 
-    def bind_address(self, argument: object, port: int | None) -> Address:
+    def bind_address(self, port: int | None) -> Address:
         """Where JAX's service will listen."""
         text = self._settings.first("JAX_COORDINATOR_BIND_ADDRESS")
-        if argument:
+        if argument := self.all_arguments.get("coordinator_bind_address"):
             text = Sourced(str(argument), "argument coordinator_bind_address")
         fix = "Give an address of this host, as host:port."
-        bind = convert(text, parse_address, fix).value if text else Address("::")
-        return Address(bind.host, bind.port or port)
+        bind = convert(text, parse_target, fix).value if text else Address("::")
+        return bind if isinstance(bind, GrpcTarget) else Address(bind.host, bind.port or port)
 
     def _text(self, name: str) -> Sourced[str] | None:
         if argument := self.arguments.get(name):
@@ -94,6 +113,11 @@ class ExplicitValues:
     def _number(self, name: str, lowest: int, fix: str) -> Sourced[int] | None:
         text = self._text(name)
         return in_range(text, lowest, MAX_PROCESSES, fix) if text else None
+
+
+def is_service_link(port: str) -> bool:
+    """A Kubernetes Service named jax-coordinator puts its own URL into JAX_COORDINATOR_PORT."""
+    return port.startswith(("tcp://", "udp://", "sctp://"))
 
 
 def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:

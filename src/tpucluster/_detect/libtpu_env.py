@@ -20,9 +20,12 @@ _FROM_TPU_ENV = {
 # These shape the answer too, and a container started from an env file does not inherit them.
 _CARRIED = (
     *OVERRIDES.values(),
-    "JAX_COORDINATOR_PORT",
+    "JAX_COORDINATOR_BIND_ADDRESS",
     "TPU_PROCESS_BOUNDS",
     "TPU_CHIPS_PER_PROCESS_BOUNDS",
+    "TPU_PROCESS_PORT",
+    "TPU_VISIBLE_CHIPS",
+    "TPU_VISIBLE_DEVICES",
 )
 _MEGASCALE = re.compile(r"MEGASCALE_[A-Z0-9_]+")
 
@@ -40,6 +43,8 @@ def libtpu_variables(resolver: Resolver) -> dict[str, str]:
         found = resolver.megascale(name)
         variables[name] = found.value if found else ""
     variables.update((name, settings.text(name)) for name in _CARRIED)
+    if port := resolver.explicit.port_variable:
+        variables[port.source] = port.value
     for name, value in variables.items():
         if "\0" in value:
             raise ConfigurationError(
@@ -56,7 +61,7 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
         # A user's own value stays, and beside ours it could describe another cluster.
         for name in ("TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"):
             own = resolver.settings.text(name)
-            is_used = resolver.slice_list.source == "TPU_WORKER_HOSTNAMES"
+            is_used = name in (resolver.slice_list.source, resolver.rank_in_slice.source)
             if own and own != variables[name] and not is_used:
                 raise ConfigurationError(f"{name} is {quoted(own)}, unlike what was detected.")
     except TpuClusterError as error:

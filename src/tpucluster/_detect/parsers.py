@@ -10,6 +10,7 @@ _TRIPLE = re.compile(r"([\w.-]*):([\w.-]*):(.+)")
 _WORD = re.compile(r"[A-Za-z][A-Za-z']*[:.!]?")
 _TPU_ENV_LINE = re.compile(r"([A-Za-z_][\w.-]*)[ \t]*:(.*)")
 _TPU_ENV_LANDMARK = re.compile(r"(TPU_)?(ACCELERATOR_TYPE|WORKER_ID|HOST_BOUNDS)|MEGASCALE_\w+")
+_MOST_PHRASES = 100  # More bad entries than this make no sentence, so there is no need to go on.
 
 
 class ProseError(ValueError):
@@ -19,14 +20,17 @@ class ProseError(ValueError):
 def parse_host_list(text: str) -> tuple[str, ...]:
     """One host for each process. Order and repeats are kept, since position is rank."""
     lines = (line.removesuffix(",") for line in map(trim, trim(text).splitlines()) if line)
-    entries = [trim(entry) for line in lines for entry in line.split(",")]
+    entries = (trim(entry) for line in lines for entry in line.split(","))
     hosts, bad = [], []
+    known: dict[str, str] = {}
     for position, entry in enumerate(entries, start=1):
         try:
-            hosts.append(_parse_entry(entry).host)
+            hosts.append(known.get(entry) or known.setdefault(entry, _parse_entry(entry).host))
         except ValueError:
             bad.append((position, entry))
-    if not entries:
+            if len(bad) > _MOST_PHRASES:
+                break
+    if not bad and not hosts:
         raise ValueError("it is blank")
     if not bad:
         return tuple(hosts)

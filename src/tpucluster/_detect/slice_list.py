@@ -1,15 +1,17 @@
 """Finding the list of this slice's processes in the environment."""
 
+import contextlib
 import json
 import logging
 import os
 import stat
+from functools import cached_property
 from typing import NamedTuple
 
 from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list
 from tpucluster._errors import ConfigurationError
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
-from tpucluster._values.text import quoted, trim
+from tpucluster._values.text import counted, quoted, trim
 
 _log = logging.getLogger("tpucluster")
 
@@ -20,8 +22,9 @@ _RANK_VARIABLES = {
     "TPU_PROCESS_ADDRESSES": _TASK_FIRST,
     "TPU_WORKER_HOSTNAMES": _TASK_FIRST[::-1],
 }
+_BOUNDS = ("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS")
 _ALONE = ("127.0.0.1",)  # Not "localhost", which gRPC would look up.
-_LIST_FIX = "List the slice's processes in rank order, with commas between: 10.0.0.2,10.0.0.3"
+LIST_FIX = "List the slice's processes in rank order, with commas between: 10.0.0.2,10.0.0.3"
 
 
 class SliceList(NamedTuple):
@@ -37,7 +40,7 @@ class EnvironmentSearch:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.passed_over: list[str] = []
-        self.found = self._first_list() or self._alone_by_bounds()
+        self.found = self._first_list()
         for reason in self.passed_over:
             _log.warning("tpucluster: ignoring a variable: %s", reason)
 
@@ -45,7 +48,7 @@ class EnvironmentSearch:
         for name, rank_variables in _RANK_VARIABLES.items():
             if (text := self._text(name)) is None:
                 continue
-            hosts = convert(text, _hosts_unless_prose, _LIST_FIX).value
+            hosts = convert(text, _hosts_unless_prose, LIST_FIX).value
             if len(hosts) == 1 and hosts[0].lower() == "local":
                 return SliceList(_ALONE, name, ())
             if hosts:
@@ -63,8 +66,23 @@ class EnvironmentSearch:
         self.passed_over.append(f"{source} is empty")
         return None
 
-    def _alone_by_bounds(self) -> SliceList | None:
-        text = self._settings.first("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS")
+    def bounds_beyond(self, found: SliceList) -> str:
+        """Words for bounds that call for more processes than a variable lists, if they do."""
+        text = self._settings.first(*_BOUNDS)
+        with contextlib.suppress(ValueError):
+            if (
+                text
+                and found.rank_variables
+                and (size := parse_bounds(text.value)) > len(found.hosts)
+            ):
+                listed = f"{found.source} lists {counted(len(found.hosts), 'process')}"
+                return f"{listed}, but {text.source} {quoted(text.value)} makes {size}"
+        return ""
+
+    @cached_property
+    def alone_by_bounds(self) -> SliceList | None:
+        """This process alone, if there is no list and the bounds are all ones."""
+        text = None if self.found else self._settings.first(*_BOUNDS)
         fix = "Set it to bounds such as 2,2,1, or unset it."
         if text is not None and convert(text, parse_bounds, fix).value == 1:
             return SliceList(_ALONE, text.source, ())

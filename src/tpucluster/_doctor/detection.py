@@ -2,16 +2,19 @@
 
 import shlex
 
-from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, Finding, HostFacts
+from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import dns, paths
 from tpucluster._machine.ports import listening_sockets
 from tpucluster._machine.proxy import proxy_bypass, proxy_in_the_way
 from tpucluster._metadata.client import read_instance_status
 from tpucluster._rollcall.listener import port_in_use_error
+from tpucluster._values.address import GrpcTarget
 from tpucluster._values.text import quoted
+from tpucluster._values.versions import installed_version, numbers
 
 _DNS_SECONDS = 2.0
+_FIRST_WITH_RANGES = (0, 12, 1)  # The oldest jaxlib that is known to read CIDR entries in no_proxy.
 
 
 def check_metadata(host: HostFacts) -> Finding:
@@ -52,10 +55,14 @@ def check_cluster(host: HostFacts) -> Finding:
 
 
 def check_coordinator(host: HostFacts) -> Finding:
-    if host.cluster is None:
-        return NO_CLUSTER
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
     named = f"{host.coordinator} ({host.cluster.sources['coordinator_address']})"
-    if dns.look_up(host.coordinator, _DNS_SECONDS):
+    name = dns.Name(host.coordinator)
+    if not name.look_up(_DNS_SECONDS):
+        message = f"DNS did not answer for {named} within {_DNS_SECONDS:g} s"
+        return Finding("unknown", message, host.settings.advice.make_name_resolve)
+    if name.endpoints:
         return Finding("ok", f"{named} resolves")
     return Finding(
         "fail", f"{named} does not resolve in DNS", host.settings.advice.make_name_resolve
@@ -63,10 +70,12 @@ def check_coordinator(host: HostFacts) -> Finding:
 
 
 def check_port(host: HostFacts) -> Finding:
-    if host.cluster is None:
-        return NO_CLUSTER
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
     if host.cluster.process_id != 0:
         return Finding("skip", "only process 0 listens")
+    if host.cluster.num_processes == 1 and host.resolver.explicit.leaves_port_open:
+        return Finding("ok", "a job of one process takes a free port")
     port = host.coordinator.port or 0
     # Looked up, not bound: a job that is starting this moment must find the port free.
     if paths.read(paths.PROC / "net/tcp") is None:
@@ -79,10 +88,11 @@ def check_port(host: HostFacts) -> Finding:
 
 
 def check_proxy(host: HostFacts) -> Finding:
-    if host.cluster is None:
-        return NO_CLUSTER
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
     environ, name = host.settings.environ, host.coordinator.host
-    variable = proxy_in_the_way(environ, name)
+    reads_ranges = numbers(installed_version("jaxlib")) >= _FIRST_WITH_RANGES
+    variable = proxy_in_the_way(environ, name, reads_ranges=reads_ranges)
     if variable is None:
         return Finding("ok", "no proxy in the way")
     fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, name)['no_grpc_proxy'])}"

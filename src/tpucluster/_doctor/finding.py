@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.chips import Chip, find_chips
@@ -25,7 +26,7 @@ class Finding:
 
     @classmethod
     def of(cls, found: Problem | TpuClusterError, status: Status = "fail") -> "Finding":
-        problem = found if isinstance(found, Problem) else Problem(str(found))
+        problem = found if isinstance(found, Problem) else Problem.of(found)
         return cls(status, problem.message, problem.fix or None)
 
 
@@ -44,6 +45,8 @@ class HostFacts:
     def detection(self) -> Cluster | TpuClusterError:
         try:
             self.resolver.require_tpu()
+            if values := launcher_values(self.settings, self.resolver.explicit):
+                self.resolver = self.resolver.completed_by(values)
             return self.resolver.cluster()
         except TpuClusterError as error:
             return error
@@ -59,3 +62,4 @@ class HostFacts:
 
 NO_TPU = Finding("skip", "no TPU here")
 NO_CLUSTER = Finding("skip", "no cluster was detected")
+ONLY_FOR_GRPC = Finding("skip", "only gRPC understands the coordinator's address")

@@ -5,6 +5,7 @@ turns up, and collects versions instead of stopping at a difference.
 """
 
 import socket
+import time
 from collections.abc import Hashable
 
 from tpucluster._rollcall.listener import listen, port_in_use_error
@@ -12,6 +13,7 @@ from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import JOB, Busy, Hello, Message
 from tpucluster._rollcall.peer import Guest
 from tpucluster._rollcall.roster import Roster
+from tpucluster._values.deadline import Deadline
 
 
 class GuestRoster(Roster):
@@ -26,17 +28,18 @@ class GuestRoster(Roster):
     def disagreement(self, other: Hello) -> str:
         return super().disagreement(other).replace("version", "")
 
-    def suspect_second_launch(self, started_after_us: float, now: float) -> None:
-        """Mixing two launches does no harm here."""
-
 
 class GuestMeeting(Meeting):
     peer_class = Guest
     roster_class = GuestRoster
 
-    def _take_port(self) -> socket.socket:
-        if (listener := listen(self._plan)) is None:
-            raise port_in_use_error(self._plan.bind.port or 0)
-        # Set after binding, it shares the port only with a later comer: JAX without a roll call.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        return listener
+    def next_stage(self) -> Deadline:
+        return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
+
+    def take_port(self) -> list[socket.socket]:
+        if not (listeners := listen(self.plan.bind, self.next_stage(), self.plan.advice)):
+            raise port_in_use_error(self.plan.bind.port or 0)
+        for listener in listeners:
+            # Set after binding, it shares the port only with a later comer, which is JAX.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        return listeners

@@ -1,17 +1,18 @@
 """doctor --pod: a roll call without JAX, in which each host brings its findings to worker 0."""
 
 import collections
+import contextlib
 from collections.abc import Mapping
 
-from tpucluster._doctor.finding import NO_CLUSTER, Finding, HostFacts
+from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._doctor.meeting import GuestMeeting
 from tpucluster._errors import PortInUseError, TpuClusterError
-from tpucluster._rollcall.explain import failure
+from tpucluster._rollcall.excuse import send_excuse
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome
-from tpucluster._rollcall.plan import Plan, make_plan
-from tpucluster._values.deadline import Deadline
+from tpucluster._rollcall.plan import make_plan
+from tpucluster._values.address import GrpcTarget
 from tpucluster._values.text import counted, printable
 from tpucluster._values.versions import installed_version
 
@@ -23,39 +24,37 @@ def examine_pod(
     host: HostFacts, local: Mapping[str, Finding], seconds: float
 ) -> dict[str, Finding]:
     if local["cluster"].status != "ok":
+        if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
+            send_excuse(host.resolver, host.detection, DOCTOR)
         return {"pod": NO_CLUSTER}
+    if isinstance(host.coordinator, GrpcTarget):
+        return {"pod": ONLY_FOR_GRPC}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
     # In ASCII, so that JSON's escapes cannot take the message over its size limit.
     problems = tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS])
     details = {name: installed_version(name) for name in ("jax", "jaxlib")}
     try:
-        arguments = {"coordinator_bind_address": None}
-        plan = make_plan(
-            host.resolver,
-            Deadline(seconds),
-            arguments,
-            purpose=DOCTOR,
-            problems=problems,
-            **details,
-        )
-        with GuestMeeting(plan) as meeting:
+        plan = make_plan(host.resolver, seconds, purpose=DOCTOR, problems=problems, **details)
+        with contextlib.closing(GuestMeeting(plan)) as meeting:
             outcome = meeting.wait()
+            meeting.release_peers()
     except PortInUseError:
         return {"pod": _stood_down(str(host.coordinator))}
     except TpuClusterError as error:
         return {"pod": Finding.of(error)}
-    findings = {"pod": _presence(plan, outcome)}
+    findings = {"pod": _presence(meeting, outcome)}
     if meeting.attendance and findings["pod"].status != "unknown":
         findings.update(_summary(meeting.attendance, plan.names))
     return findings
 
 
-def _presence(plan: Plan, outcome: Outcome) -> Finding:
+def _presence(meeting: GuestMeeting, outcome: Outcome) -> Finding:
+    plan = meeting.plan
     if outcome == Release():
         return Finding("ok", f"all {counted(plan.hello.count, 'process')} checked in")
     if isinstance(outcome, Release | Busy):
         return _stood_down(str(plan.coordinator))
-    return Finding.of(failure(plan, outcome))
+    return Finding.of(meeting.error_for(outcome))
 
 
 def _stood_down(address: str) -> Finding:

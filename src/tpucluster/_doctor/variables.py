@@ -15,6 +15,7 @@ from tpucluster._values.text import counted, quoted
 def check_variables(host: HostFacts) -> Finding:
     settings = host.settings
     settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
+    settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding(
             "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"
@@ -33,9 +34,9 @@ def check_variables(host: HostFacts) -> Finding:
 
 
 def _port_problems(resolver: Resolver) -> Iterator[str]:
-    port = resolver.settings.text("JAX_COORDINATOR_PORT")
-    if port and port != str(resolver.coordinator.value.port):
-        yield f"JAX_COORDINATOR_PORT is {quoted(port)}, but JAX_COORDINATOR_ADDRESS has another"
+    port = resolver.explicit.port_variable
+    if port and port.value != str(resolver.coordinator.value.port):
+        yield f"{port.source} is {quoted(port.value)}, but JAX_COORDINATOR_ADDRESS has another"
 
 
 def _rank_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:

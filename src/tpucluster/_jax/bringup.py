@@ -5,27 +5,24 @@ around a stand-in for JAX's connect.
 """
 
 import logging
-import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
+from tpucluster._jax import preflight
+from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._machine import dns
-from tpucluster._machine.lock import tpu_in_use
 from tpucluster._machine.proxy import proxy_bypass
-from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.plan import make_plan
+from tpucluster._rollcall.listener import check_port
+from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 
 _log = logging.getLogger("tpucluster")
-
-DEFAULT_TIMEOUT = 300.0  # JAX's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,49 +36,72 @@ class Call:
     registry: Sequence[type]
     our_classes: Sequence[type]
     uses_mtls: bool = False
+    is_recoverable: bool = False  # jax_enable_recoverability
     is_repeat: bool = False  # This process has been connected before.
     export_libtpu_env: bool = False
 
 
-def bring_up(call: Call) -> None:
-    settings, timeout = Settings(), call.arguments.get("initialization_timeout")
-    deadline = Deadline(_seconds(timeout))
-    with Selection(Resolver(settings, call.arguments, deadline)) as selection:
-        # 1. Choose the class, as JAX would.
-        method = call.arguments.get("cluster_detection_method")
-        if not selection.choose(call.registry, call.our_classes, method):
-            selection.leave_to_jax(call.connect)
-            return
+def bring_up(call: Call) -> Membership:
+    """Connect, or raise with nothing left open. Close the result at shutdown()."""
+    settings, arguments = Settings(), call.arguments
+    membership = Membership(call.service_is_up)
+    with Selection(Resolver(settings, arguments)) as selection:
+        try:
+            # 1. Choose the class, as JAX would.
+            method = arguments.get("cluster_detection_method")
+            if not selection.choose(call.registry, call.our_classes, method):
+                selection.leave_to_jax(call.connect)
+                return membership
 
-        # 2. Resolve, and do everything else that needs no other host.
-        resolver = selection.completed_resolver(timeout)
-        plan = make_plan(resolver, deadline, call.arguments, **call.versions)
-        wants_exports = call.export_libtpu_env and resolver.on_tpu
-        exports = unset_libtpu_variables(resolver) if wants_exports else {}
-        resolver.close()
-        if problem := tpu_in_use(settings):
-            _log.warning("tpucluster: %s. To free it for JAX: %s", problem.cause, problem.fix)
-        values = {name: getattr(plan.cluster, name) for name in OVERRIDES}
-        if plan.hello.rank == 0 and "coordinator_bind_address" in call.arguments:
-            values["coordinator_bind_address"] = str(plan.bind)
-        # The roll call is unauthenticated, which a job that asks for mTLS would not want.
-        wants_roll_call = settings.flag("TPUCLUSTER_ROLL_CALL", default=True) and not call.uses_mtls
+            # 2. Resolve.
+            seconds = preflight.timeout_of(settings, arguments)
+            resolver = selection.take_answers(preflight.timeout_for_jax(seconds))
+            plan = make_plan(resolver, seconds, **call.versions)
 
-        with Meeting(plan, call.service_is_up) as meeting:
-            # 3. Check in, and wait for everyone.
-            if wants_roll_call and plan.hello.count > 1:
-                meeting.join(is_repeat=call.is_repeat)
-            elif not selection.resolver.explicit.has("coordinator_address"):
-                dns.wait_for_name(plan.coordinator, deadline, settings.advice)
+            # 3. Do everything else that can fail on this host alone.
+            preflight.check_local_settings(settings, arguments)
+            wants_exports = call.export_libtpu_env and resolver.on_tpu
+            exports = unset_libtpu_variables(resolver) if wants_exports else {}
+            resolver.close()
+            if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
+                plan = membership.on_free_port(plan)
+            holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
+            for problem in preflight.doubts(plan, settings, holds_roll_call=holds_roll_call):
+                _log.warning("tpucluster: %s", problem)
 
-            # 4. Let JAX connect. Process 0 releases its peers as soon as JAX's service listens.
-            if wants_roll_call:
+            # 4. Check in, and wait for everyone.
+            if selection.names_coordinator and not (holds_roll_call and plan.hello.count > 1):
+                dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
+            if holds_roll_call:
+                membership.join(plan, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable)
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
-            call.connect(**values)
+            elif plan.hello.count == 1 and plan.is_direct:
+                check_port(plan)
+
+            # 5. Let JAX connect. Process 0 releases its peers as soon as JAX's service listens.
+            call.connect(**_changed_arguments(plan, arguments))
+            membership.connected()
+        except BaseException as error:
+            may_tell = selection.is_ours and _wants_roll_call(call, settings, strict=False)
+            membership.fail(error, selection.resolver, may_tell=may_tell)
+            raise
     os.environ.update(exports)
     _log.info("tpucluster: %s", plan)
+    return membership
 
 
-def _seconds(value: object) -> float:
-    """Anything but a positive number is for JAX to judge: this also runs for GPU users."""
-    return float(value) if isinstance(value, numbers.Real) and float(value) > 0 else DEFAULT_TIMEOUT
+def _wants_roll_call(call: Call, settings: Settings, *, strict: bool = True) -> bool:
+    # The roll call is unauthenticated, which a job that asks for mTLS would not want.
+    return settings.flag("TPUCLUSTER_ROLL_CALL", default=True, strict=strict) and not call.uses_mtls
+
+
+def _changed_arguments(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    changes: dict[str, Any] = {
+        "coordinator_address": str(plan.coordinator),
+        "num_processes": plan.hello.count,
+        "process_id": plan.hello.rank,
+        "initialization_timeout": preflight.timeout_for_jax(plan.seconds),
+    }
+    if plan.hello.rank == 0 and plan.is_direct:
+        changes["coordinator_bind_address"] = str(plan.bind)
+    return {name: value for name, value in changes.items() if name in arguments}

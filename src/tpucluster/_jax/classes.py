@@ -5,14 +5,15 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from tpucluster._detect.explicit import is_service_link
 from tpucluster._detect.resolver import Resolver, check_rank
 from tpucluster._errors import ClusterNotFoundError
 from tpucluster._jax import internals, selection
-from tpucluster._jax.bringup import DEFAULT_TIMEOUT
+from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._machine import dns
 from tpucluster._metadata.client import MetadataClient
 from tpucluster._settings import Settings, Sourced, convert
-from tpucluster._values.address import Address, parse_port
+from tpucluster._values.address import Address, GrpcTarget, parse_port
 from tpucluster._values.deadline import Deadline
 
 _log = logging.getLogger("tpucluster")
@@ -67,10 +68,13 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
         cls, timeout_secs: float | None = None, override_coordinator_port: str | None = None
     ) -> str:
         """Process 0's ``host:port``. Called alone, it waits for the name to resolve."""
-        with _resolver(timeout_secs) as resolver:
+        with _resolver() as resolver:
             address = resolver.coordinator.value
         given = resolver.explicit.coordinator
-        if override_coordinator_port and not (given and given.value.port):
+        is_a_port = override_coordinator_port and not is_service_link(
+            str(override_coordinator_port)
+        )
+        if is_a_port and not isinstance(address, GrpcTarget) and not (given and given.value.port):
             port = Sourced(str(override_coordinator_port).strip(), "JAX_COORDINATOR_PORT")
             address = Address(address.host, convert(port, parse_port, "Give a free port.").value)
         if selection.current.get() is None and given is None:
@@ -124,9 +128,9 @@ OUR_CLASSES = (SingleSliceGceTpuCluster, MultisliceGceTpuCluster, GkeTpuCluster)
 
 
 @contextlib.contextmanager
-def _resolver(timeout: float | None = None) -> Iterator[Resolver]:
+def _resolver() -> Iterator[Resolver]:
     if (under_way := selection.current.get()) is not None:
         yield under_way.resolver
         return
-    with Resolver(Settings(), limit=Deadline(timeout) if timeout else None) as resolver:
+    with Resolver(Settings()) as resolver:
         yield resolver

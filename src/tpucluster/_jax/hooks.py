@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax import internals
 from tpucluster._jax.bringup import Call, bring_up
+from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._settings import Settings
 
@@ -18,6 +19,7 @@ class Hooks:
     classes: Sequence[type]
     export_libtpu_env: bool = False
     _has_connected: bool = False
+    _memberships: dict[Any, Membership] = field(default_factory=dict)  # By JAX's State.
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
         # By name: the parameters' order differs between JAX releases.
@@ -44,8 +46,24 @@ class Hooks:
                 registry=internals.registry() or [],
                 our_classes=self.classes,
                 uses_mtls=internals.uses_mtls(bound.arguments),
+                is_recoverable=internals.is_recoverable(),
                 is_repeat=self._has_connected,
                 export_libtpu_env=self.export_libtpu_env,
             )
-            bring_up(call)
+            self.leave(state)
+            self._memberships[state] = bring_up(call)
             self._has_connected = True
+
+    def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
+        try:
+            return original(state, *args, **kw)
+        finally:
+            self.leave(state)
+
+    def leave(self, state: Any) -> None:
+        if membership := self._memberships.pop(state, None):
+            membership.close()
+
+    def leave_all(self) -> None:
+        for state in list(self._memberships):
+            self.leave(state)

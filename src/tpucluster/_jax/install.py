@@ -70,6 +70,8 @@ def install(
             _installed = (patch, Hooks(patch.classes))
             if can_wrap:
                 patch.wrap(state_class, "initialize", _installed[1].initialize)
+                if hasattr(state_class, "shutdown"):
+                    patch.wrap(state_class, "shutdown", _installed[1].shutdown)
         patch, hooks = _installed
         for cls in classes:
             if cls not in patch.classes:
@@ -83,6 +85,7 @@ def uninstall() -> None:
     with _lock:
         if _installed is not None:
             _installed[0].undo()
+            _installed[1].leave_all()
             _installed = None
 
 

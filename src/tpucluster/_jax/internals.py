@@ -48,3 +48,8 @@ def uses_mtls(arguments: Mapping[str, Any]) -> bool:
         else arguments[argument]
         for argument, option in options.items()
     )
+
+
+def is_recoverable() -> bool:
+    """Whether JAX lets a job outlive its processes, and a restarted one rejoin it."""
+    return bool(getattr(importlib.import_module("jax").config, "jax_enable_recoverability", False))

@@ -30,6 +30,7 @@ class Selection:
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self.chosen: Any = None
+        self.names_coordinator = self._is_left_to_jax = False
 
     def __enter__(self) -> "Selection":
         self._token = current.set(self)
@@ -37,28 +38,35 @@ class Selection:
 
     def __exit__(self, *exc_info: object) -> None:
         current.reset(self._token)
-        self.resolver.close()
+        self.resolver.__exit__()
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether tpucluster is starting this job, and has not left it to JAX."""
+        return not self._is_left_to_jax and (self.chosen is not None or self.resolver.applies)
 
     def choose(self, registry: Sequence[Any], ours: Sequence[Any], method: str | None) -> bool:
-        """Returns whether JAX will choose one of ``ours``."""
+        """Returns whether the job is ours to start: by a class of ours, or by any on a TPU host."""
+        on_tpu = self.resolver.on_tpu
         if method:
             found = next((cls for cls in registry if getattr(cls, "name", None) == method), None)
         elif self.resolver.explicit.opts_in:
             found = ours[0]
         else:
-            last = max((index for index, cls in enumerate(registry) if cls in ours), default=-1)
+            last = max((i for i, cls in enumerate(registry) if on_tpu or cls in ours), default=-1)
             asked = [c for c in registry[: last + 1] if not getattr(c, "opt_in_only_method", False)]
             found = next((cls for cls in asked if cls.is_env_present()), None)
-        self.chosen = found if found in ours else None
+        self.chosen = found if on_tpu or found in ours else None
+        # JAX's TPU classes wait for a name that they supply to resolve. Its others do not.
+        self.names_coordinator = found in ours and not self.resolver.explicit.has(
+            "coordinator_address"
+        )
         return self.chosen is not None
 
-    def completed_resolver(self, timeout: object) -> Resolver:
+    def take_answers(self, timeout: int) -> Resolver:
         """Ask the getters that the chosen class defines itself, and leave the rest to ours."""
-        options = {
-            "timeout_secs": timeout,
-            "override_coordinator_port": self.resolver.settings.text("JAX_COORDINATOR_PORT")
-            or None,
-        }
+        port = self.resolver.explicit.port_variable
+        options = {"timeout_secs": timeout, "override_coordinator_port": port and port.value}
         answers = {}
         for name, getter_name in _GETTERS.items():
             getter = getattr(self.chosen, getter_name)
@@ -68,10 +76,13 @@ class Selection:
                     **_accepted(getter, options) if name == "coordinator_address" else {}
                 )
                 answers[name] = Sourced(value, f"{self.chosen.__name__}.{getter_name}()")
-        return self.resolver.completed_by(answers) if answers else self.resolver
+        if answers:
+            self.resolver = self.resolver.completed_by(answers)
+        return self.resolver
 
     def leave_to_jax(self, connect: Callable[[], None]) -> None:
         """No class of ours applies. If JAX finds none either, say why."""
+        self._is_left_to_jax = True
         try:
             connect()
         except ValueError as error:

@@ -1,16 +1,24 @@
-"""Name look-ups that end on time."""
+"""Name look-ups that hold nobody up.
 
+A look-up takes no time-out and ignores Ctrl-C, so it runs on a daemon thread. It is never thrown
+away for being slow: whoever waits stops waiting, and a later caller gets the answer.
+"""
+
+import contextlib
 import socket
+import threading
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tpucluster._advice import Advice
-from tpucluster._errors import CoordinatorUnresolvedError, TpuClusterError
+from tpucluster._errors import CoordinatorUnresolvedError
 from tpucluster._values.address import Address, is_ip
-from tpucluster._values.deadline import Deadline, Progress, call_within, jittered
+from tpucluster._values.deadline import Deadline, Progress, jittered
 
-RETRY_SECONDS = 0.5
-# Longer than the resolver's own 5 s, after which it turns to its next name server.
-LOOKUP_SECONDS = 12.0
+_RETRY_SECONDS = 0.5
+_SHORTEST_WAIT = 0.25
+_LIFETIME = 1.0  # Of an answer. A restarted pod comes back at another address.
 
 
 class Endpoint(NamedTuple):
@@ -18,37 +26,61 @@ class Endpoint(NamedTuple):
     sockaddr: Any
 
 
-def look_up(address: Address, seconds: float) -> list[Endpoint]:
-    """Where ``address`` leads; empty when it has no record or DNS does not answer in time."""
+class Name:
+    """Where an address leads. ``endpoints`` is the last answer that had any."""
 
-    def ask() -> list[Endpoint]:
-        records = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        return list(dict.fromkeys(Endpoint(record[0], record[4]) for record in records))
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.endpoints: list[Endpoint] = []
+        self._answered_at = 0.0
+        self._idle = threading.Event()
+        self._idle.set()
 
-    try:
-        return ask() if is_ip(address.host) else call_within(seconds, ask)
-    except OSError:
-        return []
+    def look_up(self, seconds: float) -> bool:
+        """Start a look-up unless one is under way, and return whether it ended in ``seconds``."""
+        if is_ip(self.address.host):
+            self._ask()
+        elif self._idle.is_set():
+            self._idle.clear()
+            threading.Thread(target=self._ask, name="tpucluster-dns", daemon=True).start()
+        return self._idle.wait(seconds)
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._answered_at > _LIFETIME:
+            self.look_up(0)
+
+    def _ask(self) -> None:
+        with contextlib.suppress(OSError):
+            records = socket.getaddrinfo(*self.address, type=socket.SOCK_STREAM)
+            self.endpoints = list(dict.fromkeys(Endpoint(each[0], each[4]) for each in records))
+        self._answered_at = time.monotonic()
+        self._idle.set()
 
 
-def wait_for_name(address: Address, deadline: Deadline, advice: Advice) -> list[Endpoint]:
+def wait_for_name(
+    address: Address,
+    deadline: Deadline,
+    advice: Advice,
+    each_turn: Callable[[], None] = lambda: None,
+) -> Name:
     """Wait until the coordinator's name resolves: a pod has no record at first."""
-    progress = Progress()
-    while not (found := look_up(address, deadline.allow(LOOKUP_SECONDS, at_least=0.25))):
+    name, progress = Name(address), Progress()
+    while not name.endpoints:
+        has_answered = name.look_up(_SHORTEST_WAIT)
+        if name.endpoints:
+            break
         if deadline.expired():
-            raise unresolved_error(address, deadline.seconds, advice)
-        progress.report(lambda: f"process 0's name {address.host} has no DNS record yet")
-        deadline.sleep(jittered(RETRY_SECONDS))
-    return found
-
-
-def unresolved_error(address: Address, seconds: float, advice: Advice) -> TpuClusterError:
-    return CoordinatorUnresolvedError(
-        f"Failed to recognize coordinator address {address}: "
-        f"process 0's name did not resolve in DNS within {seconds:.4g} s.",
-        advice.make_name_resolve,
-        address=str(address),
-        reason="dns",
-        missing_ranks=(0,),
-        missing_hosts=(address.host,),
-    )
+            raise CoordinatorUnresolvedError(
+                f"Failed to recognize coordinator address {address}: "
+                f"process 0's name did not resolve in DNS within {deadline.seconds:.4g} s.",
+                advice.make_name_resolve,
+                address=str(address),
+                reason="dns",
+                missing_ranks=(0,),
+                missing_hosts=(address.host,),
+            )
+        each_turn()
+        progress.report(lambda: f"process 0's name {address.host} has not resolved in DNS yet")
+        if has_answered:
+            deadline.sleep(jittered(_RETRY_SECONDS))
+    return name

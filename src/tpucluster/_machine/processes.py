@@ -11,16 +11,7 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 
 _SCAN_SECONDS = 2.0
-_MAX_ANCESTORS = 64
-# Two copies of a program that agree on these would take the same rank on the same port.
-_ROLE_VARIABLES = (
-    "CLOUD_TPU_TASK_ID=",
-    "JAX_COORDINATOR_ADDRESS=",
-    "JAX_COORDINATOR_PORT=",
-    "MEGASCALE_SLICE_ID=",
-    "TPUCLUSTER_PROCESS_ID=",
-    "TPU_WORKER_ID=",
-)
+_FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
 
 
 class Process(NamedTuple):
@@ -46,9 +37,9 @@ class Holders(NamedTuple):
 
 
 def describe(pid: int) -> Process:
-    status = _read(pid, "status").split("\n")
+    status = read(pid, "status").split("\n")
     uid = next((int(line.split()[1]) for line in status if line.startswith("Uid:")), None)
-    return Process(pid, uid, printable(_read(pid, "comm").strip(), 40))
+    return Process(pid, uid, printable(read(pid, "comm").strip(), 40))
 
 
 def user_name(uid: int) -> str:
@@ -64,7 +55,7 @@ def holders_of(targets: Collection[str]) -> Holders:
     """The processes with a descriptor that links to one of ``targets``."""
     visible, hidden = [], 0
     deadline = Deadline(_SCAN_SECONDS)
-    for pid in _pids():
+    for pid in pids():
         try:
             if deadline.expired():
                 hidden += 1
@@ -84,64 +75,36 @@ def open_files(pid: int) -> Iterator[str]:
             yield os.readlink(f"{folder}/{descriptor}")
 
 
+def since_boot() -> float:
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
 def own_age() -> float:
     """Seconds since this process started; 0 where /proc does not say."""
-    stat = _stat(os.getpid())
-    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started) if stat else 0.0
+    own = stat(os.getpid())
+    return max(0.0, since_boot() - own.started) if own else 0.0
 
 
-def has_younger_copy(known_pids: Collection[int]) -> bool:
-    """Whether this program was started again, in the same role, outside ``known_pids``' trees."""
-    me = os.getpid()
-    own_stat, own_program, own_role = _stat(me), _program(me), _role(me)
-    if own_stat is None or not own_program:
-        return False
-    family = {me, *known_pids}
-    return any(
-        _program(pid) == own_program
-        and (stat := _stat(pid)) is not None
-        and stat.started > own_stat.started
-        and _role(pid) == own_role
-        and family.isdisjoint(_lineage(pid))
-        for pid in _pids()
-    )
-
-
-class _Stat(NamedTuple):
+class Stat(NamedTuple):
     parent: int
     started: float  # seconds after boot
+    is_mere_fork: bool  # It has run no program of its own.
 
 
-def _stat(pid: int) -> _Stat | None:
+def stat(pid: int) -> Stat | None:
     # The program's name comes first and may itself hold spaces and brackets.
-    fields = _read(pid, "stat").rpartition(")")[2].split()
+    fields = read(pid, "stat").rpartition(")")[2].split()
     if len(fields) < 20:
         return None
-    return _Stat(int(fields[1]), int(fields[19]) / os.sysconf("SC_CLK_TCK"))
+    started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return Stat(int(fields[1]), started, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC))
 
 
-def _lineage(pid: int) -> Iterator[int]:
-    for _ in range(_MAX_ANCESTORS):
-        yield pid
-        if (stat := _stat(pid)) is None:
-            return
-        pid = stat.parent
-
-
-def _program(pid: int) -> list[str]:
-    """The interpreter and the script or module that it runs."""
-    return [word for word in _read(pid, "cmdline").split("\0") if word and word[0] != "-"][:2]
-
-
-def _role(pid: int) -> set[str]:
-    return {item for item in _read(pid, "environ").split("\0") if item.startswith(_ROLE_VARIABLES)}
-
-
-def _read(pid: int, name: str) -> str:
+def read(pid: int, name: str) -> str:
     return paths.read(paths.PROC / str(pid) / name) or ""
 
 
-def _pids() -> list[int]:
+def pids() -> list[int]:
     try:
         return sorted(int(name) for name in os.listdir(paths.PROC) if name.isdigit())
     except OSError:

@@ -1,15 +1,26 @@
 """Keeping gRPC's connection to the coordinator away from a proxy."""
 
+import contextlib
+import ipaddress
 from collections.abc import Mapping
 
 # gRPC reads these in lower case only, and takes neither NO_PROXY nor "*".
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 
-def proxy_in_the_way(environ: Mapping[str, str], host: str) -> str | None:
-    """The variable that would send gRPC through a proxy to ``host``."""
-    if host in (entry.strip() for entry in _exemptions(environ).split(",")):
-        return None
+def proxy_in_the_way(
+    environ: Mapping[str, str], host: str, *, reads_ranges: bool = False
+) -> str | None:
+    """The variable that would send gRPC through a proxy to ``host``.
+
+    An exemption is the end of a host's name, or a CIDR range if this gRPC ``reads_ranges``.
+    """
+    for entry in filter(None, map(str.strip, _exemptions(environ).lower().split(","))):
+        if host.lower().endswith(entry):
+            return None
+        with contextlib.suppress(ValueError):
+            if reads_ranges and ipaddress.ip_address(host) in ipaddress.ip_network(entry, False):
+                return None
     return next((name for name in _PROXY_VARIABLES if environ.get(name)), None)
 
 

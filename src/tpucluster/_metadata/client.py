@@ -40,16 +40,19 @@ _WAIT_FIX = "To wait longer, raise TPUCLUSTER_METADATA_DEADLINE."
 
 
 class MetadataClient:
-    """Reads instance attributes: each key once, over one connection, within one deadline.
+    """Reads instance attributes: each key once, over one connection.
 
-    Get one from ``BaseTpuCluster.metadata()``.
+    Get one from ``BaseTpuCluster.metadata()``. During a bring-up all its reads share one deadline.
+    At any other time each read has its own, and one that failed is tried afresh.
     """
 
     def __init__(self, settings: Settings | None = None, limit: Deadline | None = None) -> None:
         self._settings = settings or Settings()
-        self._limit = limit
+        self._limit = limit  # Set while reads share a deadline, which it also caps.
+        self._deadline: Deadline | None = None
         self._budget = self._settings.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
-        self._attempt_seconds = self._settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
+        self._first_attempt = self._settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
+        self._attempt_seconds = self._first_attempt
         self._connection: Connection | None = None
         self._progress = Progress()
         self._outcomes: dict[str, str | MetadataError | None] = {}
@@ -82,7 +85,8 @@ class MetadataClient:
     def _get(self, read: KeyRead) -> Any:
         if self._settings.skips_metadata:
             return None
-        if read.path not in self._outcomes:
+        is_stale = self._limit is None and isinstance(self._outcomes.get(read.path), MetadataError)
+        if read.path not in self._outcomes or is_stale:
             self._outcomes[read.path] = self._fetch(read)
         outcome = self._outcomes[read.path]
         if isinstance(outcome, MetadataError):
@@ -92,9 +96,13 @@ class MetadataClient:
         except TransientError as error:  # An earlier read of this key had a laxer parser.
             raise self._error(read, str(error), "Correct the attribute.") from None
 
-    @cached_property
-    def _deadline(self) -> Deadline:
-        return Deadline(self._limit.allow(self._budget) if self._limit else self._budget)
+    def _current_deadline(self) -> Deadline:
+        if self._limit is None or self._deadline is None:
+            self._deadline = Deadline(
+                self._limit.allow(self._budget) if self._limit else self._budget
+            )
+            self._attempt_seconds, self._progress = self._first_attempt, Progress()
+        return self._deadline
 
     @cached_property
     def _addresses(self) -> list[str]:
@@ -110,7 +118,7 @@ class MetadataClient:
         return [str(address.value)]
 
     def _fetch(self, read: KeyRead) -> str | MetadataError | None:
-        deadline = self._deadline
+        deadline = self._current_deadline()
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
 
         def wait(retry_state: object) -> float:  # Older tenacity passes it by name.
@@ -124,20 +132,22 @@ class MetadataClient:
             reraise=True,
         )
         try:
-            return retrying(self._attempt, read)
+            return retrying(self._attempt, read, deadline)
         except TransientError:
             is_ours_to_raise = deadline.seconds >= self._budget
-            return self._error(read, read.last_cause, _WAIT_FIX if is_ours_to_raise else "")
+            return self._error(
+                read, read.last_cause, _WAIT_FIX if is_ours_to_raise else "", retryable=True
+            )
         except PermanentError as error:
             return self._error(read, *error.args)
 
-    def _attempt(self, read: KeyRead) -> str | None:
+    def _attempt(self, read: KeyRead, deadline: Deadline) -> str | None:
         read.attempts += 1
         address = self._addresses[0]
         read.addresses[address] = None
         if self._connection is None or self._connection.closed:
             self._connection = Connection()
-        time_left = max(self._deadline.end + _OVERTIME - time.monotonic(), 0.05)
+        time_left = max(deadline.end + _OVERTIME - time.monotonic(), 0.05)
         seconds = min(self._attempt_seconds, time_left)
         try:
             reply = self._connection.get(
@@ -159,7 +169,9 @@ class MetadataClient:
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 
-    def _error(self, read: KeyRead, cause: str, fix: str) -> MetadataError:
+    def _error(
+        self, read: KeyRead, cause: str, fix: str, *, retryable: bool = False
+    ) -> MetadataError:
         return MetadataError(
             f"Could not read {quoted(read.key)} from the metadata server at "
             f"{' or '.join(read.addresses or self._addresses)} "
@@ -169,7 +181,18 @@ class MetadataClient:
             _SKIP_FIX,
             key=read.key,
             attempts=read.attempts,
+            retryable=retryable,
+            _last_cause=read.last_cause,
         )
+
+
+def share_deadline(client: MetadataClient, limit: Deadline | None) -> None:
+    """Give the reads from now on one deadline, within ``limit``; or with None, one each."""
+    client._limit, client._deadline = limit, None
+
+
+def is_forbidden(error: MetadataError) -> bool:
+    return vars(error).get("_last_cause") == "HTTP 403" and not error.retryable
 
 
 def has_made_requests(client: MetadataClient) -> bool:

@@ -14,6 +14,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from tpucluster._machine import sockets
 from tpucluster._settings import MAX_INPUT_BYTES
 from tpucluster._values.deadline import call_within
 from tpucluster._values.text import printable
@@ -102,7 +103,7 @@ class _SocketHandle:
         return self._socket is not None
 
     def adopt(self, connected: socket.socket) -> None:
-        self._socket = connected
+        self._socket = sockets.track(connected)
         if self._is_cut:
             self.cut()
 

@@ -8,7 +8,7 @@ from typing import Any
 from tpucluster._metadata.connection import Reply
 from tpucluster._values.text import printable, quoted, trim
 
-# A key may be 404 early in boot, so one 404 (or 403) is not believed.
+# A key may be 404 early in boot, so one 404 is not believed, nor one 301, 400 or 403.
 _DENIAL_SECONDS = 3.0
 _DENIAL_REPLIES = 3
 
@@ -38,6 +38,7 @@ class KeyRead:
         self.addresses: dict[str, None] = {}
         self.last_cause = ""
         self._parse = parse
+        self._values: dict[str, Any] = {}
         self._denial_seconds = denial_seconds
         self._denials: list[float] = []
 
@@ -49,7 +50,9 @@ class KeyRead:
         try:
             if not trim(text):
                 raise ValueError("it is blank")
-            return self._parse(text)
+            if text not in self._values:  # A long list is slow to parse twice.
+                self._values[text] = self._parse(text)
+            return self._values[text]
         except ValueError as error:
             cause = f"the reply {quoted(text, 80)} is unusable: {printable(str(error))}"
             raise self.transient(cause) from None
@@ -71,18 +74,19 @@ class KeyRead:
                 raise self.transient("the reply is not UTF-8") from None
             self.parsed(text)
             return text
-        if reply.status in (403, 404):
+        if reply.status in (301, 400, 403, 404):
             if not self._denial_has_lasted():
                 raise self.transient(cause)
             if reply.status == 404:
                 return None
+        if reply.status == 403:
             raise PermanentError(
                 f"{cause} (forbidden)",
                 "Check that the endpoint is enabled and that no proxy intercepts its traffic.",
             )
         if reply.status in (408, 429) or reply.status >= 500:
             raise self.transient(cause)
-        raise PermanentError(f"{cause}, which the metadata server does not send", check_address)
+        raise PermanentError(cause, check_address)
 
     def _denial_has_lasted(self) -> bool:
         self._denials.append(time.monotonic())

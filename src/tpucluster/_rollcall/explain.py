@@ -4,37 +4,81 @@ from collections.abc import Iterator, Mapping
 
 from tpucluster import _errors as errors
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._machine import dns
-from tpucluster._rollcall.messages import Absent, Conflict, Hello, Release, TimedOut
+from tpucluster._rollcall import messages
+from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import counted
 
 _SYMPTOMS = {
-    "dns": "its name has no DNS record",
     "refused": "the connection is refused, so nothing listens there",
     "dropped": "packets to it are dropped",
     "unresponsive": "something accepts connections there but does not answer the roll call",
+    "jax": "JAX itself answers there, so it is another launch's or runs without the roll call",
+    "other-launch": "the process 0 there has another TPUCLUSTER_RUN_ID",
+}
+_NOTES = {
+    messages.FAILED: "failed: {text}",
+    messages.HOLDING: "has checked in, but {text}",
+    messages.CLOSED: "checked in, then closed its connection: it ended or was cut off.",
+    messages.SILENT: "checked in, then stopped answering: it is frozen or cut off.",
+    messages.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
 }
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
+_SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
 
 
 def describe_wait(plan: Plan, status: Status) -> str:
     if isinstance(status, Unreachable):
         return f"still waiting for process 0 at {plan.coordinator}: {_SYMPTOMS[status.reason]}"
-    names = plan.names.list(status)
-    return f"still waiting for {status.total} of {plan.hello.count} processes: {names}"
+    return (
+        f"still waiting for {status.total} of {plan.hello.count} processes: {_names(plan, status)}"
+    )
 
 
-def failure(plan: Plan, outcome: TimedOut | Conflict | Unreachable) -> TpuClusterError:
+def describe_note(plan: Plan, note: Note) -> str:
+    who = f"a process on {note.host} (pid {note.pid})"
+    if note.ranks and note.ranks[0] < plan.hello.count:
+        who = plan.names.label(note.ranks[0], note.host, note.pid)
+    what = _NOTES.get(note.kind, "is not ready: {text}").format(text=note.text)
+    return f"{who} {what} {note.fix}".rstrip()
+
+
+def failure(
+    plan: Plan, outcome: TimedOut | Conflict | Unreachable, waited: float
+) -> TpuClusterError:
     if isinstance(outcome, TimedOut):
-        return _missing(plan, outcome.absent)
+        return _missing(plan, outcome.absent, waited)
     if isinstance(outcome, Conflict):
         return _conflict(plan, outcome)
-    if outcome.reason == "dns":
-        return dns.unresolved_error(plan.coordinator, plan.deadline.seconds, plan.advice)
     return _unreachable(plan, outcome)
+
+
+def rank_held(plan: Plan, problem: Problem, pid: int) -> TpuClusterError:
+    cause = f"Process {plan.hello.rank} cannot start JAX: {problem.cause}"
+    return _earlier_run(plan, cause, problem.fix, plan.hello.rank, pid)
+
+
+def job_is_running(plan: Plan, pid: int) -> TpuClusterError:
+    cause = (
+        f"Another job is already running at {plan.coordinator}, with pid {pid} as its process 0. "
+        f"This process, pid {plan.hello.pid}, is not part of it."
+    )
+    fix = f"If that job is unwanted, stop it (kill {pid}) and start again."
+    return _earlier_run(plan, cause, fix, 0, pid)
+
+
+def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuClusterError:
+    own = plan.hello
+    return errors.HostConflictError(
+        cause,
+        fix,
+        reason="earlier-run",
+        ranks=(rank, own.rank),
+        hosts=(own.host, own.host),
+        pids=(pid, own.pid),
+    )
 
 
 def reservations(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
@@ -54,32 +98,58 @@ def reservations(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> It
         )
 
 
-def _missing(plan: Plan, absent: Absent) -> TpuClusterError:
+def _names(plan: Plan, absent: Absent) -> str:
+    names = plan.names.list(absent)
+    return f"{names} (by elimination: {', '.join(absent.hosts)})" if absent.hosts else names
+
+
+def _wait_longer(plan: Plan) -> str:
+    if plan.hello.purpose == messages.DOCTOR:
+        return "If a host is only slow, raise --timeout."
+    return "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
+
+
+def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
     names = plan.names
     ranks = names.ranks(absent)
-    # Another host's time-out may have ended the wait before ours.
-    seconds = round(min(plan.deadline.elapsed(), plan.deadline.seconds), 1)
-    note = ""
+    details = [describe_note(plan, note) for note in absent.notes]
+    if absent.noted > len(details):
+        details.append(f"{absent.noted - len(details)} more had started too.")
     if absent.gave_up:
-        note = f"{counted(absent.gave_up, 'process')} had checked in, but timed out earlier."
-    elif plan.hello.rank == 0 and absent.total == plan.hello.count - 1:
-        note = (
+        details.append(
+            f"{counted(absent.gave_up, 'process')} had checked in, but timed out earlier."
+        )
+    elif plan.hello.rank == 0 and absent.total == plan.hello.count - 1 and not details:
+        details.append(
             "Only process 0 checked in. If the others did start, their own errors say why they "
             f"could not reach {plan.coordinator}."
         )
+    verb = "were not ready" if absent.noted or absent.came else "did not start"
+    fix = f"{plan.advice.start_every_host} {_wait_longer(plan)}"
+    if absent.noted >= absent.total or absent.came:
+        fix = f"Read their logs, and start again. {_wait_longer(plan)}"
     return errors.HostsMissingError(
-        f"{absent.total} of {plan.hello.count} processes did not start within {seconds:g} s.",
-        f"Missing: {names.list(absent)}",
-        note,
-        plan.advice.start_every_host,
+        f"{absent.total} of {plan.hello.count} processes {verb} within {round(waited, 1):g} s.",
+        f"Missing: {_names(plan, absent)}",
+        *details,
+        fix,
         missing_ranks=ranks,
-        missing_hosts=tuple(filter(None, map(names.host, ranks))),
+        missing_hosts=absent.hosts or tuple(filter(None, map(names.host, ranks))),
+        retryable=all(note.retryable for note in absent.notes),
     )
 
 
 def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     who = "Process 0 could not reach itself" if plan.hello.rank == 0 else "Process 0 was not found"
-    if outcome.reason == "dropped":
+    if outcome.failure is not None:
+        fixes = [describe_note(plan, outcome.failure), "Read its log, and start again."]
+    elif outcome.reason in ("jax", "other-launch"):
+        theirs = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
+        fixes = [
+            theirs if outcome.reason == "other-launch" else "",
+            f"Stop any earlier launch, and {_SAME_RUN_ID} and tpucluster.",
+        ]
+    elif outcome.reason == "dropped":
         fixes = [
             f"Check that its host is up and that the firewall allows TCP port "
             f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows. "
@@ -98,14 +168,14 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         fixes = [
             "It never started, has already failed, or uses another port (JAX's default changed "
             "from 8476 to 8482 in 0.8.1).",
-            plan.advice.start_every_host,
+            f"{plan.advice.start_every_host} {_wait_longer(plan)}",
         ]
     return errors.CoordinatorUnreachableError(
-        f"{who} at {plan.coordinator} within {plan.deadline.seconds:.4g} s: "
-        f"{_SYMPTOMS[outcome.reason]}.",
+        f"{who} at {plan.coordinator} within {plan.seconds:.4g} s: {_SYMPTOMS[outcome.reason]}.",
         *fixes,
         address=str(plan.coordinator),
-        reason=outcome.reason,
+        reason=outcome.reason if outcome.reason in ("refused", "dropped") else "unresponsive",
+        retryable=outcome.failure is None or outcome.failure.retryable,
         missing_ranks=(0,),
         missing_hosts=(plan.coordinator.host,),
     )
@@ -119,6 +189,13 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
             f"port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
             f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
             f"Make sure that pid {first.pid} has exited (kill {first.pid}), then start again.",
+        ]
+    elif conflict.reason == "launch":
+        lines = [
+            "This process is left over from an earlier launch, and gives way to a newer one.",
+            f"Earlier: {_who(first)}{_launch(first)}, started {first.age // 1000} s ago.",
+            f"Newer: {_who(second)}{_launch(second)}.",
+            f"If the two are meant to be one job, {_SAME_RUN_ID}, and each its own rank.",
         ]
     elif conflict.reason == "count":
         lines = [
@@ -147,7 +224,8 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
         ]
     return errors.HostConflictError(
         *lines,
-        reason=conflict.reason,
+        reason="earlier-run" if conflict.reason == "launch" else conflict.reason,
+        retryable=conflict.reason not in ("count", "version"),
         ranks=(first.rank, second.rank),
         hosts=(first.host, second.host),
         pids=(first.pid, second.pid),
@@ -157,3 +235,7 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
 def _who(hello: Hello) -> str:
     address = f", from {hello.address}" if hello.address else ""
     return f"Process {hello.rank} (host {hello.host}, pid {hello.pid}{address})"
+
+
+def _launch(hello: Hello) -> str:
+    return f", with TPUCLUSTER_RUN_ID {hello.run!r}" if hello.run else ""

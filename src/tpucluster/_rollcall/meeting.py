@@ -1,26 +1,30 @@
-"""One process's part in a roll call, and the owner of its sockets and threads.
+"""One process's attendance at a roll call, with the sockets and the thread that it takes.
 
 Every process checks in as a peer. Process 0 first takes the port and serves the roster from a
 thread, since JAX keeps the calling thread while the peers wait for their release. It then dials
 its own address, which proves that JAX's client can, and finds any other process 0.
+
+The stages are the coordinator's name, finding process 0, and waiting for the rest. Each has the
+whole time-out, so a pod whose hosts start far apart still comes up.
 """
 
 import logging
 import socket
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
+from tpucluster._errors import TpuClusterError
+from tpucluster._machine import dns
 from tpucluster._machine.file_limit import make_room_for
-from tpucluster._machine.processes import has_younger_copy
 from tpucluster._rollcall import explain, timing
 from tpucluster._rollcall.channel import attend
 from tpucluster._rollcall.listener import take_port
-from tpucluster._rollcall.messages import Busy, Conflict, Hello, Release, TimedOut
+from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.peer import Outcome, Peer, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
-from tpucluster._rollcall.switchboard import Switchboard
-from tpucluster._values.deadline import Progress
+from tpucluster._rollcall.server import Server
+from tpucluster._values.deadline import Deadline, Progress
 
 _log = logging.getLogger("tpucluster")
 
@@ -28,75 +32,83 @@ _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 
 
 class Meeting:
-    """Leave the ``with`` block only after starting JAX: process 0's peers wait until then."""
+    """Close it only after starting JAX: process 0's peers wait until then."""
 
     peer_class = Peer
     roster_class = Roster
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
-        self._plan = plan
+        self.plan = plan
+        self.peer = self.peer_class(plan.hello, plan.made_at, plan.seconds)
+        self.server: Server | None = None
         self._service_is_up = service_is_up
-        self._peer = self.peer_class(plan.hello, time.monotonic(), plan.deadline.end)
-        self._board: Switchboard | None = None
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
-        self._progress = Progress(first=30.0) if is_quiet else Progress()
-
-    def __enter__(self) -> "Meeting":
-        return self
-
-    def __exit__(self, error_type: object, *details: object) -> None:
-        self.close(service_started=error_type is None)
+        self.progress = Progress(first=30.0) if is_quiet else Progress()
+        self._logged: set[Note] = set()
 
     @property
     def attendance(self) -> dict[int, Hello]:
         """On process 0, everyone who checked in."""
-        return dict(self._board.roster.seats.attendance) if self._board else {}
-
-    def join(self, *, is_repeat: bool = False) -> None:
-        """Return when JAX may start, or raise."""
-        if is_repeat and self._plan.hello.rank != 0:
-            self._peer.old_service_until = time.monotonic() + timing.OLD_SERVICE
-        outcome = self.wait()
-        assert not isinstance(outcome, Busy)  # A job dials again instead.
-        if not isinstance(outcome, Release):
-            raise explain.failure(self._plan, outcome)
-        libtpus = {rank: hello.libtpu for rank, hello in self.attendance.items()}
-        if self._peer.welcome is not None:
-            libtpus.setdefault(0, self._peer.welcome.libtpu)
-        for problem in explain.reservations(self._plan, outcome, libtpus):
-            _log.warning("tpucluster: %s", problem)
+        return dict(self.server.roster.seats.attendance) if self.server else {}
 
     def wait(self) -> Outcome:
-        plan = self._plan
-        if plan.hello.rank != 0:
-            return attend(self._peer, plan.coordinator, self._each_turn)
-        make_room_for(plan.hello.count)
-        listener = self._take_port()
-        if isinstance(listener, Conflict):
-            return listener
-        roster = self.roster_class(plan.hello, time.monotonic(), plan.deadline.end, self._sees_copy)
-        board = self._board = Switchboard(listener, roster, self._service_is_up)
-        outcome = attend(self._peer, plan.coordinator, self._each_turn)
-        if isinstance(outcome, Release):
-            board.abandon()  # Unless it has finished already.
-        if isinstance(outcome, Release) or roster.verdict or plan.deadline.expired():
-            board.port_is_free.wait(timing.LINGER + 1)
+        plan = self.plan
+        name = dns.wait_for_name(plan.coordinator, self.next_stage(), plan.advice, self.each_turn)
+        if plan.hello.rank == 0:
+            make_room_for(plan.hello.count)
+            listeners = self.take_port()
+            if isinstance(listeners, Conflict):
+                return listeners
+            roster = self.roster_class(plan.hello_now(), time.monotonic(), self.next_stage().end)
+            self.server = Server(listeners, roster, self._service_is_up)
+            self.server.start()
+        self.peer.deadline = self.next_stage().end
+        outcome = attend(self.peer, name, self.each_turn)
+        if self.server is not None:
+            if isinstance(outcome, Release):
+                self.server.post(self.server.roster.met_jax)  # Unless it has a verdict already.
+            self.server.port_is_free.wait(timing.LINGER + 1 if self._is_ending(outcome) else 0)
         return outcome
 
-    def close(self, *, service_started: bool) -> None:
-        if self._board is not None:
-            self._board.stop(service_started=service_started)
+    def error_for(self, outcome: TimedOut | Conflict | Unreachable) -> TpuClusterError:
+        # Another host's time-out may have ended the wait before ours.
+        waited = min(time.monotonic() - self.peer.welcomed_at, self.plan.seconds)
+        return explain.failure(self.plan, outcome, waited)
 
-    def _take_port(self) -> socket.socket | Conflict:
-        return take_port(self._plan)
+    def release_peers(self) -> None:
+        """JAX's service is up, whether or not the server's thread has seen that yet."""
+        if self.server is not None:
+            self.server.post(self.server.roster.service_started)
 
-    def _each_turn(self) -> None:
-        status, verdict = self._peer.status, self._board and self._board.roster.verdict
+    def close(self) -> None:
+        if self.server is not None:
+            self.server.stop()
+
+    def next_stage(self) -> Deadline:
+        return Deadline(self.plan.seconds)
+
+    def take_port(self) -> list[socket.socket] | Conflict:
+        return take_port(self.plan, self.next_stage())
+
+    def each_turn(self) -> None:
+        peer, verdict = self.peer, self.server and self.server.roster.verdict
+        status = peer.status
+        for note in peer.notes:
+            if note not in self._logged:
+                self._logged.add(note)
+                _log.warning("tpucluster: %s", explain.describe_note(self.plan, note))
+        if peer.last_call is not None:
+            self.answer_last_call(peer.last_call.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.
-        if verdict and isinstance(status, Unreachable) and not isinstance(verdict, TimedOut):
-            self._peer.finish(verdict)
+        if verdict and not peer.is_connected and not isinstance(verdict, TimedOut):
+            peer.finish(verdict)
         elif status is not None:
-            self._progress.report(lambda: explain.describe_wait(self._plan, status))
+            self.progress.report(lambda: explain.describe_wait(self.plan, status))
 
-    def _sees_copy(self, present: Collection[Hello]) -> bool:
-        return has_younger_copy({h.pid for h in present if h.host == self._plan.hello.host})
+    def answer_last_call(self, youngest_age: float) -> None:
+        self.peer.confirm()
+
+    def _is_ending(self, outcome: Outcome) -> bool:
+        """Whether our own roster is about to give up the port, which is then worth waiting for."""
+        has_verdict = self.server is not None and self.server.roster.verdict is not None
+        return has_verdict or not isinstance(outcome, Conflict)

@@ -11,9 +11,22 @@ from tpucluster._rollcall.wire import by_type
 
 MAX_RANGES = 2000
 MAX_PROBLEMS = 8
+MAX_NOTES = 8
+MAX_HOSTS = 32
+LONGEST_TEXT = 600
 
 JOB = "job"
 DOCTOR = "doctor"
+
+# The kinds of Note.
+FAILED = "failed"  # By itself, before it could check in.
+HOLDING = "holding"  # It will not confirm while another launch may be on its host.
+CLOSED = "closed"
+SILENT = "silent"
+OTHER_LAUNCH = "other-launch"
+
+HostName = Annotated[str, 255]
+Text = Annotated[str, LONGEST_TEXT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +46,25 @@ class Hello:
     port_taken: bool = False  # A process 0 that could not bind is asking who holds its port.
     problems: Annotated[tuple[Annotated[str, 200], ...], MAX_PROBLEMS] = ()  # The doctor's.
     address: str = ""  # Where it dialled from; process 0 fills this in.
+    run: str = ""  # TPUCLUSTER_RUN_ID
+    listed: HostName = ""  # Its entry in its slice's list.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:
             raise ValueError("rank")
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """What is known of a process that started, but is not ready."""
+
+    kind: str
+    ranks: Annotated[tuple[int, ...], 1] = ()  # Empty if it failed before it knew its own.
+    host: HostName = ""
+    pid: int = 0
+    text: Text = ""
+    fix: Text = ""
+    retryable: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +74,10 @@ class Absent:
     ranges: Annotated[tuple[tuple[int, int], ...], MAX_RANGES] = ()
     total: int = 0
     gave_up: int = 0  # Came, but timed out; in ``ranges`` only when nobody else is missing.
+    came: bool = False  # ``ranges`` are those.
+    notes: Annotated[tuple[Note, ...], MAX_NOTES] = ()
+    noted: int = 0  # How many notes there would be without that limit.
+    hosts: Annotated[tuple[HostName, ...], MAX_HOSTS] = ()  # Found by elimination.
 
     def __post_init__(self) -> None:
         is_apart = all(one[1] < other[0] for one, other in itertools.pairwise(self.ranges))
@@ -56,12 +88,32 @@ class Absent:
 @dataclass(frozen=True, slots=True)
 class Welcome:
     libtpu: str = ""
+    run: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Ping:
     number: int
     absent: Absent
+    is_last: bool = False  # Everyone is there, and the release follows the pongs.
+    youngest: int = 0  # The age of the job's youngest process, in milliseconds.
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    """A process says why it is not ready, and process 0 passes that on."""
+
+    note: Note
+    token: str
+    purpose: str = JOB
+    run: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A process whose rank was given has looked up its entry in its slice's list."""
+
+    listed: HostName
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +138,8 @@ class TimedOut:
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
+    """For the reason "launch", ``first`` is of the older launch and ``second`` of the newer."""
+
     reason: str
     first: Hello
     second: Hello
@@ -97,5 +151,5 @@ class Busy:
 
 
 Verdict = Release | TimedOut | Conflict | Busy
-Message = Hello | Welcome | Ping | Pong | Leave | Verdict
+Message = Hello | Welcome | Ping | Pong | Trouble | Place | Leave | Verdict
 TYPES = by_type(typing.get_args(Message))

@@ -16,8 +16,8 @@ class RankNames:
         self._coordinator_host = coordinator_host
         # With an overridden id or count, ranks need not follow the host list.
         size, slices = len(cluster.hosts), cluster.num_slices or 0
-        follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
-        self._size = size if follows_list else 0
+        self.follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
+        self._size = size if self.follows_list else 0
         self._is_multislice = slices > 1
 
     def ranks(self, absent: Absent) -> tuple[int, ...]:
@@ -27,6 +27,11 @@ class RankNames:
         if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
         return self._coordinator_host if rank == 0 else None
+
+    def label(self, rank: int, host: str = "", pid: int = 0) -> str:
+        """One process. ``host`` is for when this host's own list does not say."""
+        details = filter(None, [self.host(rank) or host, pid and f"pid {pid}"])
+        return f"{self._title(rank, rank)} ({', '.join(map(str, details))})".removesuffix(" ()")
 
     def list(self, absent: Absent) -> str:
         runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))
@@ -49,16 +54,18 @@ class RankNames:
             yield from ((start, end - 1) for start, end in itertools.pairwise(edges))
 
     def _name(self, first: int, last: int) -> str:
-        if not self._size:
-            name = _span("process", "processes", first, last)
-        elif first // self._size != last // self._size:
-            return f"all of slices {first // self._size}-{last // self._size}"
-        else:
-            name = _span("worker", "workers", first % self._size, last % self._size)
-            if self._is_multislice:
-                name = f"slice {first // self._size} {name}"
+        name = self._title(first, last)
         hosts = [self.host(rank) for rank in dict.fromkeys((first, last))]
-        return name if None in hosts else f"{name} ({' ... '.join(map(str, hosts))})"
+        is_bare = None in hosts or name.startswith("all of")
+        return name if is_bare else f"{name} ({' ... '.join(map(str, hosts))})"
+
+    def _title(self, first: int, last: int) -> str:
+        if not self._size:
+            return _span("process", "processes", first, last)
+        if first // self._size != last // self._size:
+            return f"all of slices {first // self._size}-{last // self._size}"
+        name = _span("worker", "workers", first % self._size, last % self._size)
+        return f"slice {first // self._size} {name}" if self._is_multislice else name
 
 
 def _span(one: str, many: str, first: int, last: int) -> str:

@@ -3,6 +3,9 @@
 The shell reports each event with the time, and sends whatever it then finds in ``outbox``. While
 the phase is DIALLING it holds no connection, and makes one after ``pause`` seconds. Losing a
 connection is never final, because process 0 may be restarting; only a verdict or the deadline is.
+
+Finding process 0 and waiting for the rest have ``seconds`` each, so the deadline moves once, at
+the first welcome.
 """
 
 import enum
@@ -13,17 +16,20 @@ from tpucluster._rollcall import messages, timing
 
 class Phase(enum.Enum):
     DIALLING = enum.auto()
-    WAITING = enum.auto()  # Connected, and the Hello is sent.
+    GREETING = enum.auto()  # Connected, and the Hello is sent.
+    WAITING = enum.auto()
     LEAVING = enum.auto()  # The time is up, and process 0 has been asked to decide.
     DONE = enum.auto()
 
 
 @dataclass(frozen=True)
 class Unreachable:
-    """There is no roll call to be found at process 0's address."""
+    """There is no roll call for this launch at process 0's address."""
 
-    reason: str = "unresponsive"
+    reason: str = "unresponsive"  # Or "refused", "dropped", "jax" or "other-launch".
     seen_before: bool = False
+    failure: messages.Note | None = None  # What process 0 said before it stopped.
+    other_run: str = ""
 
 
 Outcome = messages.Verdict | Unreachable
@@ -31,42 +37,47 @@ Status = messages.Absent | Unreachable
 
 
 class Peer:
-    def __init__(self, hello: messages.Hello, now: float, deadline: float) -> None:
+    def __init__(self, hello: messages.Hello, now: float, seconds: float) -> None:
         self.phase = Phase.DIALLING
         self.outbox: list[messages.Message] = []
         self.pause = 0.0
-        self.deadline = deadline
+        self.deadline = now + seconds
         self.outcome: Outcome = Unreachable()
         self.status: Status | None = None  # What it is waiting for, when that is known.
+        self.notes: list[messages.Note] = []  # The job's troubles, each once.
         self.welcome: messages.Welcome | None = None
+        self.welcomed_at = now
+        # The ping that precedes the release. The shell calls confirm() when that is safe.
+        self.last_call: messages.Ping | None = None
+        self.last_call_at = now
         # Until then, JAX on the port is this process's last service, still shutting down.
         self.old_service_until = 0.0
-        self._hello = hello
-        self._start = now
-        self._answer_due = 0.0
+        self.may_join_jax = not hello.run  # JAX would not check the launch.
+        self._hello, self._start, self._seconds = hello, now, seconds
+        self._connected_at = self._answer_due = 0.0
+        self._held_for: messages.Note | None = None
 
     @property
     def is_connected(self) -> bool:
-        return self.phase in (Phase.WAITING, Phase.LEAVING)
+        return self.phase not in (Phase.DIALLING, Phase.DONE)
 
     def connected(self, now: float) -> None:
-        self.phase = Phase.WAITING
+        self.phase, self._held_for = Phase.GREETING, None
         self.outbox = [replace(self._hello, age=self._hello.age + int((now - self._start) * 1000))]
-        self.status = Unreachable()
-        self._answer_due = now + timing.silence(self._hello.count)
+        self._connected_at, self._answer_due = now, now + timing.greeting(self._hello.count)
 
-    def disconnected(self, now: float, reason: str = "unresponsive") -> None:
+    def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         """The dial failed for ``reason``, or the connection has ended."""
-        self.phase = Phase.DIALLING
-        self.status = Unreachable(reason, seen_before=self.welcome is not None)
+        self.phase, self.status = Phase.DIALLING, self._unreachable(reason, other_run)
+        self.last_call = None
         self.pause = timing.redial(self._hello.count, now - self._start, reason)
         if now >= self.deadline:
             self.finish(self.status)
 
     def met_jax(self, now: float) -> None:
         """The port answered as JAX does, or as a tpucluster that this one cannot talk to."""
-        if now < self.old_service_until:
-            self.disconnected(now)
+        if now < self.old_service_until or not self.may_join_jax:
+            self.disconnected(now, "jax")
         else:
             self.finish(messages.Release(abandoned=True))
 
@@ -75,39 +86,95 @@ class Peer:
         self.disconnected(now)
 
     def received(self, message: messages.Message, now: float) -> None:
+        own = self._hello
         if isinstance(message, messages.Busy):
             self.turned_away(now)
+        elif isinstance(message, messages.Conflict) and message.first.run != own.run:
+            self.disconnected(now, "other-launch", message.first.run)  # Ours is the newer.
         elif isinstance(message, messages.Verdict):
             self.finish(message)
         elif isinstance(message, messages.Welcome):
-            self.welcome, self.status = message, None
+            self._welcomed(message, now)
         elif isinstance(message, messages.Ping):
-            self.outbox.append(messages.Pong(message.number))
-            self.status = message.absent if message.absent.total else None
-            if self.phase is Phase.WAITING:
-                self._answer_due = now + timing.silence(self._hello.count)
+            self._pinged(message, now)
+        elif isinstance(message, messages.Trouble):
+            is_ours = (message.purpose, message.run) == (own.purpose, own.run)
+            if is_ours and message.token != own.token:
+                self._hear(message.note)
+
+    def confirm(self) -> None:
+        if self.last_call is not None:
+            self.outbox.append(messages.Pong(self.last_call.number))
+        self.last_call = self._held_for = None
+
+    def hold(self, note: messages.Note) -> None:
+        """Say why the last ping stays unanswered."""
+        if note != self._held_for:
+            self._held_for, own = note, self._hello
+            self._hear(note)
+            self.outbox.append(messages.Trouble(note, own.token, own.purpose, own.run))
+
+    def place(self, host: str) -> None:
+        """Say which entry of the slice's list this host is."""
+        self._hello = replace(self._hello, listed=host)
+        self.outbox.append(messages.Place(host))
 
     def advance(self, now: float) -> None:
-        if self.phase is Phase.WAITING and now >= self.deadline:
+        if self.is_connected and self.phase is not Phase.LEAVING and now >= self.deadline:
             # Leaving in silence could let the others start JAX with this rank gone.
             self.phase, self._answer_due = Phase.LEAVING, now + timing.LEAVE_GRACE
             self.outbox.append(messages.Leave())
-        elif self.is_connected and now >= self._answer_due:
+        elif self.phase in (Phase.GREETING, Phase.LEAVING) and now >= self._answer_due:
             self.disconnected(now)
+        elif self.phase is Phase.GREETING and now >= self._connected_at + timing.PROMPT_ANSWER:
+            self.status = self._unreachable("unresponsive")
 
     def finish(self, outcome: Outcome) -> None:
         self.phase, self.outcome = Phase.DONE, outcome
 
+    def renew_deadline(self, now: float) -> None:
+        self.deadline, self.welcomed_at = now + self._seconds, now
+
+    def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
+        if welcome.run != self._hello.run:  # A release from before run ids takes anyone.
+            self.disconnected(now, "other-launch", welcome.run)
+            return
+        if self.welcome is None:
+            self.renew_deadline(now)
+        self.welcome, self.status = welcome, None
+        self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
+        if self.phase is Phase.GREETING:
+            self.phase = Phase.WAITING
+
+    def _pinged(self, ping: messages.Ping, now: float) -> None:
+        self.status = ping.absent if ping.absent.total else None
+        self.last_call, self.last_call_at = ping if ping.is_last else None, now
+        if not ping.is_last:
+            self.outbox.append(messages.Pong(ping.number))
+
+    def _hear(self, note: messages.Note) -> None:
+        if note not in self.notes and len(self.notes) < messages.MAX_NOTES:
+            self.notes.append(note)
+
+    def _unreachable(self, reason: str, other_run: str = "") -> Unreachable:
+        failure = next(
+            (n for n in self.notes if (n.kind, n.ranks) == (messages.FAILED, (0,))), None
+        )
+        return Unreachable(reason, self.welcome is not None, failure, other_run)
+
 
 class Guest(Peer):
-    """Leaves a roll call that is somebody else's, instead of waiting for its own."""
+    """Has one time limit for everything, and leaves a roll call that is somebody else's."""
 
     def turned_away(self, now: float) -> None:
         self.finish(messages.Busy())
+
+    def renew_deadline(self, now: float) -> None:
+        pass
 
 
 class Visitor(Guest):
     """Makes one connection only."""
 
-    def disconnected(self, now: float, reason: str = "unresponsive") -> None:
+    def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         self.finish(Unreachable(reason))

@@ -3,19 +3,21 @@
 import functools
 import os
 import socket
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpucluster._advice import Advice
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._machine.local_names import digest
 from tpucluster._machine.processes import own_age
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
-from tpucluster._values.address import Address
-from tpucluster._values.deadline import Deadline
+from tpucluster._settings import Settings
+from tpucluster._values.address import Address, GrpcTarget
+from tpucluster._values.text import fitted
 from tpucluster._values.versions import LIBTPU_PACKAGES, installed_version
 
 
@@ -25,8 +27,19 @@ class Plan:
     hello: Hello
     coordinator: Address
     bind: Address  # Where process 0 listens.
-    deadline: Deadline
+    seconds: float  # For each stage.
     advice: Advice
+    made_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether its addresses are plain TCP ones, which a roll call can use."""
+        return not any(isinstance(each, GrpcTarget) for each in (self.coordinator, self.bind))
+
+    def hello_now(self) -> Hello:
+        return replace(
+            self.hello, age=self.hello.age + int((time.monotonic() - self.made_at) * 1000)
+        )
 
     @property
     def names(self) -> RankNames:
@@ -38,25 +51,39 @@ class Plan:
         return f"{place} ({self.cluster.environment}; from {sources})"
 
 
-def make_plan(
-    resolver: Resolver, deadline: Deadline, arguments: Mapping[str, Any], **details: Any
-) -> Plan:
-    """``arguments`` are those of initialize(), and ``details`` go into the Hello."""
+def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
+    """``details`` go into the Hello."""
     cluster, coordinator = resolver.cluster(), resolver.coordinator.value
+    libtpu = installed_version(*LIBTPU_PACKAGES)
+    place = cluster.process_id_in_slice
     hello = Hello(
         rank=cluster.process_id,
         count=cluster.num_processes,
-        token=_token(os.getpid()),
+        token=own_token(),
         host=socket.gethostname(),
         pid=os.getpid(),
         age=int(own_age() * 1000),
-        libtpu=installed_version(*LIBTPU_PACKAGES),
+        libtpu=libtpu,
+        run=run_id(resolver.settings),
+        listed="" if place is None else cluster.hosts[place],
         **details,
     )
-    bind = coordinator  # Before JAX had the argument, it listened there.
-    if hello.rank == 0 and "coordinator_bind_address" in arguments:
-        bind = resolver.explicit.bind_address(arguments["coordinator_bind_address"], bind.port)
-    return Plan(cluster, hello, coordinator, bind, deadline, resolver.settings.advice)
+    bind, arguments = coordinator, resolver.explicit.all_arguments
+    # Before JAX had the argument, it listened at the coordinator's address.
+    is_too_old = "process_id" in arguments and "coordinator_bind_address" not in arguments
+    if hello.rank == 0 and not is_too_old:
+        bind = resolver.explicit.bind_address(coordinator.port)
+    return Plan(cluster, hello, coordinator, bind, seconds, resolver.settings.advice)
+
+
+def run_id(settings: Settings) -> str:
+    """TPUCLUSTER_RUN_ID, in a form that the wire neither cuts nor changes."""
+    text = settings.text("TPUCLUSTER_RUN_ID")
+    return text if fitted(text, 100) == text else f"{fitted(text, 80)} {digest(text)}"
+
+
+def own_token() -> str:
+    return _token(os.getpid())
 
 
 @functools.cache

@@ -10,11 +10,11 @@ listens: any earlier would cost them a second of gRPC's backoff.
 
 import enum
 import itertools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.seats import Member, Seats
+from tpucluster._rollcall.seats import Member, Seats, note_about
 from tpucluster._values.versions import same_release
 
 _RANGES_IN_PING = 32
@@ -29,24 +29,19 @@ class Phase(enum.Enum):
 
 
 class Roster:
-    def __init__(
-        self,
-        own: messages.Hello,
-        now: float,
-        deadline: float,
-        sees_copy: Callable[[Collection[messages.Hello]], bool] = lambda _: False,
-    ) -> None:
+    def __init__(self, own: messages.Hello, now: float, deadline: float) -> None:
         self.phase = Phase.GATHERING
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
         self.verdict: messages.Verdict | None = None
         self.seats = Seats(own)
         self.links: dict[Hashable, Member] = {}
-        self._own, self._start, self._deadline, self._sees_copy = own, now, deadline, sees_copy
+        self._own, self._start, self._deadline = own, now, deadline
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
-        self._leaving: dict[int, float] = {}  # Oldest first.
+        self._leaving: dict[int, None] = {}
+        self._troubles: dict[int | str, messages.Trouble] = {}  # Those that were passed on.
         self._pings = 0
         self._next_heartbeat = now + timing.heartbeat(own.count)
-        self._pause_until = self._look_for_copy_until = self._linger_until = 0.0
+        self._linger_until = 0.0
         self._told_ranks: set[int] = set()
         self._told_tokens: set[str] = set()
 
@@ -56,20 +51,23 @@ class Roster:
 
     def received(self, link: Hashable, message: messages.Message, now: float) -> None:
         member = self.links.get(link)
+        if isinstance(message, messages.Trouble):
+            self._pass_on(message)
         if member is None and isinstance(message, messages.Hello):
-            self._greet(Member(link, message), now)
+            self._greet(Member(link, message, now - message.age / 1000), now)
         elif member is None:
             self.outbox.append((link, None))
         elif isinstance(message, messages.Pong) and message.number == member.awaited_pong != 0:
-            member.awaited_pong = 0
-            del self._asked[member.hello.rank]
-            if member.challenger is not None and self.verdict is None:
-                self._fail(messages.Conflict("rank", member.hello, member.challenger.hello), now)
+            self._answered(member, now)
+        elif isinstance(message, messages.Leave) and self.verdict is not None:
+            self._dismiss(member, self.verdict)
+        elif self.seats.holders.get(member.hello.rank) is not member:
+            return
         elif isinstance(message, messages.Leave):
-            if self.verdict is not None:
-                self._dismiss(member, self.verdict)
-            elif self.seats.holders.get(member.hello.rank) is member:
-                self._leaving.setdefault(member.hello.rank, now)
+            self._leaving[member.hello.rank] = None
+        elif isinstance(message, messages.Place):
+            member.hello = replace(member.hello, listed=message.listed)
+            self.seats.attendance[member.hello.rank] = member.hello
 
     def closed(self, link: Hashable) -> None:
         if member := self.links.get(link):
@@ -77,35 +75,50 @@ class Roster:
 
     def met_jax(self) -> None:
         """A host without the roll call is in the job, so nobody can be waited for."""
-        if self.verdict is None:
+        if self.verdict is None and not self._own.run:  # With an id, it is of another launch.
             self._release(messages.Release(abandoned=True))
 
     def service_started(self) -> None:
         if self.phase is Phase.HANDING_OVER and self.verdict is not None:
             self.conclude(self.verdict)
 
+    def give_way(self, conflict: messages.Conflict, now: float) -> None:
+        """End for a newer launch. Our own launch is told why, and anyone younger dials again."""
+        launch_end = min(self._start, self._start - self._own.age / 1000 + timing.LAUNCH_SPREAD)
+        self.phase, self.verdict = Phase.CLOSED, conflict
+        for member in list(self.links.values()):
+            is_ours = self._own.run or member.born <= launch_end
+            self._dismiss(member, conflict if is_ours else messages.Busy())
+
     def advance(self, now: float) -> None:
         """Call after each batch of events, and several times a second."""
+        seats = self.seats
         if self.phase is Phase.LINGERING and now >= self._linger_until:
             self.phase = Phase.CLOSED
         if self.verdict is not None:
             return
-        is_overdue = now >= self._deadline + timing.LAST_CHANCE
-        for rank in _older_than(
-            self._asked, now - timing.answer(self._own.count) * (not is_overdue)
-        ):
-            self._dismiss(self.seats.holders[rank], None)
+        # Silence alone evicts nobody, but a host that died without closing must not keep its rank.
+        for rank in list(seats.challengers):
+            if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
+                self._dismiss(seats.holders[rank], None)
         if self.phase is Phase.CONFIRMING and not self._asked:
             self._release(messages.Release())
-        elif self.phase is Phase.GATHERING and self.seats.are_full and not self._is_paused(now):
+        elif self.phase is Phase.GATHERING and seats.are_full and not seats.challengers:
             self.phase = Phase.CONFIRMING
-            self._ping(self.seats.holders.values(), now)
-        elif now >= self._deadline and not self.seats.are_full:
-            self.conclude(messages.TimedOut(self.seats.absent()))
-        self._let_leave(now)
-        if self.phase is Phase.GATHERING and now >= self._next_heartbeat:
+            self._ping(seats.holders.values(), now)
+        elif now >= self._deadline or self._leaving:
+            self._time_out(now)
+        if self.verdict is None and now >= self._next_heartbeat:
             self._next_heartbeat = now + timing.heartbeat(self._own.count)
-            self._ping([m for m in self.seats.holders.values() if not m.awaited_pong], now)
+            answered = [m for m in seats.holders.values() if not m.awaited_pong]
+            if self.phase is Phase.GATHERING:
+                self._ping(answered, now)
+            else:  # It only names the silent. Waiting for its answers would delay the release.
+                news = messages.Ping(0, self.absent(now, _RANGES_IN_PING))
+                self.outbox += [(member.link, news) for member in answered]
+
+    def absent(self, now: float, most_ranges: int = messages.MAX_RANGES) -> messages.Absent:
+        return self.seats.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
 
     def conclude(self, verdict: messages.Verdict) -> None:
         self.phase, self.verdict = Phase.CLOSED, verdict
@@ -124,70 +137,98 @@ class Roster:
 
     def _greet(self, newcomer: Member, now: float) -> None:
         own, hello = self._own, newcomer.hello
+        aged = replace(own, age=own.age + int((now - self._start) * 1000))
         if hello.purpose != own.purpose:
             self._dismiss(newcomer, messages.Busy())
+        elif hello.run != own.run:
+            self._turn_other_launch_away(newcomer, aged, now)
         elif self.verdict is not None:
             self._tell_latecomer(newcomer, self.verdict)
+        elif hello.rank >= own.count:  # The job can be whole without it.
+            self._dismiss(newcomer, messages.Conflict("count", aged, hello))
         elif reason := self.disagreement(hello):
             self.links[newcomer.link] = newcomer
-            aged = replace(own, age=own.age + int((now - self._start) * 1000))
             self._fail(messages.Conflict(reason, aged, hello), now)
         else:
             self._claim(newcomer, now)
 
-    def _claim(self, newcomer: Member, now: float) -> None:
+    def _turn_other_launch_away(self, newcomer: Member, own: messages.Hello, now: float) -> None:
         hello = newcomer.hello
-        holder = self.seats.holders.get(hello.rank)
-        if holder is not None and holder.challenger is not None:
+        older, newer = (own, hello) if hello.age < own.age else (hello, own)
+        conflict = messages.Conflict("launch", older, newer)
+        if hello.port_taken and newer is hello and self.verdict is None:
+            self.give_way(conflict, now)
+        is_waiting_for_port = hello.port_taken and newer is hello
+        self._dismiss(newcomer, messages.Busy() if is_waiting_for_port else conflict)
+        if hello.rank < own.count and hello.rank not in self.seats.holders:
+            self.seats.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
+
+    def _claim(self, newcomer: Member, now: float) -> None:
+        hello, seats = newcomer.hello, self.seats
+        holder = seats.holders.get(hello.rank)
+        if hello.rank in seats.challengers:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, messages.Welcome(self._own.libtpu)))
+        self.outbox.append((newcomer.link, messages.Welcome(self._own.libtpu, self._own.run)))
         if holder is None:
-            if hello.rank != 0 and len(self.seats.attendance) == 1:
-                self.suspect_second_launch(now - self._start - hello.age / 1000, now)
-            self.seats.take(newcomer)
-            return
-        holder.challenger = newcomer
-        if holder.hello.token == hello.token:
-            self._dismiss(holder, None)
+            seats.take(newcomer)
         else:
-            # A host that died without closing looks like a live one until it is asked.
-            self._ping([holder], now)
-
-    def suspect_second_launch(self, started_after_us: float, now: float) -> None:
-        """A first peer that is younger than this wait may have a process 0 of its own coming."""
-        if started_after_us > 0:
-            self._look_for_copy_until = now + timing.COPY_PAUSE
-        if started_after_us >= timing.SECOND_LAUNCH_GAP:
-            self._pause_until = now + timing.SECOND_LAUNCH_PAUSE
-
-    def _is_paused(self, now: float) -> bool:
-        if self._leaving or now >= self._deadline:
-            return False  # A pause must never be what fails a pod.
-        if self._pause_until <= now < self._look_for_copy_until:
-            if self._sees_copy(self.seats.attendance.values()):
-                self._pause_until = now + timing.COPY_RECHECK
+            self.phase, seats.challengers[hello.rank] = Phase.GATHERING, newcomer
+            if holder.hello.token == hello.token:
+                self._dismiss(holder, None)
             else:
-                self._look_for_copy_until = 0.0
-        return now < self._pause_until
+                # A host that died without closing looks like a live one until it is asked.
+                self._asked.pop(hello.rank, None)
+                self._ping([holder], now)
+        current = (
+            trouble
+            for key, trouble in self._troubles.items()
+            if seats.notes.get(key) == trouble.note
+        )
+        self.outbox += [(newcomer.link, trouble) for trouble in current]
 
-    def _let_leave(self, now: float) -> None:
-        all_here = self.seats.are_full
-        ranks = _older_than(self._leaving, now - (timing.LAST_CHANCE if all_here else 0))
-        if not ranks:
+    def _answered(self, member: Member, now: float) -> None:
+        rank, member.awaited_pong = member.hello.rank, 0
+        del self._asked[rank]
+        self.seats.notes.pop(rank, None)
+        if (challenger := self.seats.challengers.get(rank)) and self.verdict is None:
+            self._fail(messages.Conflict("rank", member.hello, challenger.hello), now)
+
+    def _pass_on(self, trouble: messages.Trouble) -> None:
+        own, note, notes = self._own, trouble.note, self.seats.notes
+        key = note.ranks[0] if note.ranks and note.ranks[0] < own.count else trouble.token
+        holder = self.seats.holders.get(key) if isinstance(key, int) else None
+        if (trouble.purpose, trouble.run) != (own.purpose, own.run) or len(notes) > own.count:
             return
-        if all_here:  # The ones to blame are those that did not answer.
-            for rank in list(self._asked):
-                self._dismiss(self.seats.holders[rank], None)
-        verdict = messages.TimedOut(self.seats.absent())
-        for rank in ranks:
-            if rank in self._leaving:
-                self._dismiss(self.seats.holders[rank], verdict)
+        if holder is not None and holder.hello.token != trouble.token:
+            return  # Its rank is in good hands.
+        notes[key] = note
+        if len(self._troubles) < messages.MAX_NOTES:
+            self._troubles[key] = trouble
+            self.outbox += [(link, trouble) for link in self.links]
+
+    def _time_out(self, now: float) -> None:
+        """Our time is up, or some peers'. With everyone there, the last ping gets a last chance."""
+        patience = timing.LAST_CHANCE if self.seats.are_full else timing.answer(self._own.count)
+        verdict = messages.TimedOut(self.seats.absent(self._silent_for(patience, now)))
+        if not verdict.absent.total:
+            return
+        if now >= self._deadline:
+            self.conclude(verdict)
+        for rank in list(self._leaving):
+            self._dismiss(self.seats.holders[rank], verdict)
+
+    def _silent_for(self, seconds: float, now: float) -> list[int]:
+        return list(
+            itertools.takewhile(lambda rank: self._asked[rank] <= now - seconds, self._asked)
+        )
 
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings += 1
-        ping = messages.Ping(self._pings, self.seats.absent(_RANGES_IN_PING))
+        is_last = self.phase is Phase.CONFIRMING
+        youngest = max(0, int((now - self.seats.youngest_born) * 1000))
+        ping = messages.Ping(self._pings, self.absent(now, _RANGES_IN_PING), is_last, youngest)
         for member in members:
             member.awaited_pong = ping.number
             self._asked.setdefault(member.hello.rank, now)
@@ -232,16 +273,11 @@ class Roster:
     def _remove(self, member: Member, *, gave_up: bool = False) -> None:
         rank = member.hello.rank
         self.links.pop(member.link, None)
-        holder = self.seats.holders.get(rank)
-        if holder is member:
+        if self.seats.holders.get(rank) is member:
             self.seats.vacate(rank, gave_up=gave_up)
             self._asked.pop(rank, None)
             self._leaving.pop(rank, None)
             if self.phase is Phase.CONFIRMING:
                 self.phase = Phase.GATHERING
-        elif holder is not None and holder.challenger is member:
-            holder.challenger = None
-
-
-def _older_than(times: dict[int, float], limit: float) -> list[int]:
-    return list(itertools.takewhile(lambda rank: times[rank] <= limit, times))
+        elif self.seats.challengers.get(rank) is member:
+            del self.seats.challengers[rank]

@@ -1,9 +1,12 @@
-"""Process 0's sockets: one selector loop, on a thread of its own, that serves the roster.
+"""Many connections, served by one selector loop on a thread of its own.
 
-Each turn reads whatever has arrived into the roster, lets it advance, and carries out its outbox.
-Nothing blocks, so one slow or silent client cannot hold up the rest.
+Each turn reads whatever has arrived, and then calls ``after_events``, where a subclass lets its
+state machine advance and carries out what that asks. Nothing blocks, so one slow or silent client
+cannot hold up the rest. Other threads reach the machine through ``post``, and so it needs no lock.
 """
 
+import abc
+import collections
 import contextlib
 import errno
 import logging
@@ -11,189 +14,209 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
+from tpucluster._machine import sockets
 from tpucluster._rollcall import wire
-from tpucluster._rollcall.messages import TYPES, Busy, Hello, Message
-from tpucluster._rollcall.roster import Phase, Roster
 
 _log = logging.getLogger("tpucluster")
 
-_TICK = 0.05
-_SERVICE_POLL = 0.001
 _ACCEPTS_PER_TURN = 128
-# Connections that have not said hello yet. The oldest makes way; a real peer would dial again.
+# Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
 _MAX_UNIDENTIFIED = 1024
+_MAX_UNSENT = 16 << 20
+_OUT_OF_FILES_PAUSE = 0.05
 _STOP_SECONDS = 10.0
 
 
-class _Link:
-    __slots__ = ("address", "decoder", "socket")
-
-    def __init__(self, connection: socket.socket, address: str) -> None:
-        self.socket = connection
-        self.address = address.removeprefix("::ffff:")
-        self.decoder = wire.Decoder(TYPES, wire.MAX_PEER_LINE)
-
-
-class Switchboard:
-    """Owns ``listener``. It needs a thread because JAX keeps the caller's while peers wait."""
+class Link:
+    __slots__ = ("address", "decoder", "socket", "unsent")
 
     def __init__(
-        self, listener: socket.socket, roster: Roster, service_is_up: Callable[[], bool]
+        self, connection: socket.socket, decoder: wire.Decoder | None, address: str = ""
     ) -> None:
-        self.roster = roster
-        self.port_is_free = threading.Event()
-        self._listener = listener
-        self._service_is_up = service_is_up
-        self._links: dict[Hashable, _Link] = {}
-        self._unidentified: dict[_Link, None] = {}
-        self._selector = selectors.DefaultSelector()
-        self._wake_reader, self._wake_writer = socket.socketpair()
-        self._abandon = self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="tpucluster-roll-call", daemon=True)
+        self.socket = connection
+        self.decoder = decoder  # None once what it sends is of no interest.
+        self.address = address
+        self.unsent = b""
+
+
+class Switchboard(abc.ABC):
+    def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
+        self.links: dict[Hashable, Link] = {}
+        self._name = name
+        self._listeners = list(listeners)
+        self._unidentified: dict[Link, None] = {}
+        self._posted: collections.deque[Callable[[], object]] = collections.deque()
+        self._is_running = True
+        with sockets.no_fork:
+            self._selector = sockets.track(selectors.DefaultSelector())
+            self._wake_reader, self._wake_writer = map(sockets.track, socket.socketpair())
+        self._wake_writer.setblocking(False)
+        for source in (self._wake_reader, *self._listeners):
+            self._selector.register(source, selectors.EVENT_READ)
+        self._thread = threading.Thread(target=self._run, name=f"tpucluster-{name}", daemon=True)
+
+    @abc.abstractmethod
+    def accepted(self, connection: socket.socket, address: Any) -> Link | None:
+        """The link for a new connection, or None to refuse it."""
+
+    @abc.abstractmethod
+    def received(self, link: Link, message: Any) -> None: ...
+
+    @abc.abstractmethod
+    def closed(self, link: Link) -> None: ...
+
+    @abc.abstractmethod
+    def after_events(self) -> float | None:
+        """Returns the seconds until it must be called again, or None for the next event."""
+
+    def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
+        self.close(link)
+
+    @abc.abstractmethod
+    def ended(self, *, broke_down: bool) -> None:
+        """The loop's last act, before the sockets close."""
+
+    def start(self) -> None:
         self._thread.start()
 
-    def abandon(self) -> None:
-        """Go on as if a host without tpucluster had dialled."""
-        self._abandon = True
-        self._wake()
-
-    def stop(self, *, service_started: bool) -> None:
-        if service_started:
-            self._service_is_up = lambda: True
-        self._stopping = True
-        self._wake()
-        self._thread.join(_STOP_SECONDS)
-        self._wake_writer.close()
-
-    def _wake(self) -> None:
+    def post(self, action: Callable[[], object]) -> None:
+        self._posted.append(action)
         with contextlib.suppress(OSError):
             self._wake_writer.send(b"!")
 
+    def stop(self) -> None:
+        """From another thread: end the loop after one more turn, and wait for that."""
+        self.post(self.finish)
+        self._thread.join(_STOP_SECONDS)
+
+    def finish(self) -> None:
+        self._is_running = False
+
+    def add(self, link: Link) -> None:
+        link.socket.setblocking(False)
+        self.links[link] = link
+        self._selector.register(link.socket, selectors.EVENT_READ, link)
+
+    def identify(self, link: Link) -> None:
+        self._unidentified.pop(link, None)
+
+    def stop_listening(self) -> None:
+        while self._listeners:
+            self._selector.unregister(self._listeners[-1])
+            sockets.stop_listening(self._listeners.pop())
+        for link in list(self._unidentified):
+            self.close(link)
+
+    def carry_out(self, outbox: Iterable[tuple[Hashable, Any]]) -> None:
+        """Send each (link, message); None for a message closes the link."""
+        last, data = None, b""
+        for key, message in outbox:
+            if (link := self.links.get(key)) is None:
+                continue
+            if message is None:
+                self.close(link)
+                continue
+            if message is not last:  # One message often goes to thousands.
+                last, data = message, wire.encode(message)
+            self.send(link, data)
+
+    def send(self, link: Link, data: bytes) -> None:
+        was_waiting, link.unsent = bool(link.unsent), link.unsent + data
+        try:
+            link.unsent = link.unsent[link.socket.send(link.unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            link.unsent = b""  # The next read finds its last words, and then the end.
+        if len(link.unsent) > _MAX_UNSENT:
+            self.close(link)
+        elif bool(link.unsent) != was_waiting:
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if link.unsent else 0)
+            self._selector.modify(link.socket, events, link)
+
+    def close(self, link: Link) -> None:
+        if self.links.pop(link, None) is not None:
+            self.identify(link)
+            self._selector.unregister(link.socket)
+            link.socket.close()
+            self.closed(link)
+
     def _run(self) -> None:
         try:
-            self._listener.setblocking(False)
-            self._selector.register(self._listener, selectors.EVENT_READ)
-            self._selector.register(self._wake_reader, selectors.EVENT_READ)
-            last_turn = False
-            while not last_turn and self.roster.phase is not Phase.CLOSED:
-                last_turn = self._stopping
-                self._turn(0 if last_turn else _SERVICE_POLL if self._is_handing_over else _TICK)
+            try:
+                seconds: float | None = 0
+                while self._is_running:
+                    self._read_events(seconds)
+                    seconds = self.after_events()
+            except Exception:
+                self.ended(broke_down=True)
+                raise
+            self.ended(broke_down=False)
         except Exception:
-            # A fault of ours must not stop a pod that JAX could bring up.
-            _log.exception("tpucluster: the roll call broke down")
-            self.roster.met_jax()
+            # A fault of ours must not reach the job.
+            _log.exception("tpucluster: the %s broke down", self._name.replace("-", " "))
         finally:
-            self._listener.close()
-            self._selector.close()
-            self._wake_reader.close()
-            for link in self._links.values():
+            for listener in self._listeners:
+                sockets.stop_listening(listener)
+            for link in self.links.values():
                 link.socket.close()
-            self.port_is_free.set()
+            for part in (self._selector, self._wake_reader, self._wake_writer):
+                part.close()
 
-    @property
-    def _is_handing_over(self) -> bool:
-        return self.roster.phase is Phase.HANDING_OVER
-
-    def _turn(self, seconds: float) -> None:
-        for key, _ in self._selector.select(seconds):
-            if key.fileobj is self._listener:
-                self._accept()
-            elif key.fileobj is self._wake_reader:
-                self._wake_reader.recv(64)
-            elif key.data in self._links:
+    def _read_events(self, seconds: float | None) -> None:
+        for key, events in self._selector.select(seconds):
+            if key.fileobj is self._wake_reader:
+                self._wake_reader.recv(4096)
+            elif isinstance(key.fileobj, socket.socket) and key.data is None:
+                self._accept(key.fileobj)
+            elif key.data in self.links and events & selectors.EVENT_READ:
                 self._read(key.data)
-        if self._abandon:
-            self.roster.met_jax()
-        self.roster.advance(time.monotonic())
-        if self._is_handing_over and self._service_is_up():
-            self.roster.service_started()
-        self._flush()
+            elif key.data in self.links:
+                self.send(key.data, b"")
+        while self._posted:
+            self._posted.popleft()()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         for _ in range(_ACCEPTS_PER_TURN):
             try:
-                connection, address = self._listener.accept()
+                with sockets.no_fork:
+                    connection, address = listener.accept()
+                    sockets.track(connection)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
                     self._drop_oldest_unidentified()
                 return
-            connection.setblocking(False)
-            with contextlib.suppress(OSError):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = _Link(connection, address[0])
-            self._links[link] = link
+            if (link := self.accepted(connection, address)) is None:
+                connection.close()
+                continue
+            self.add(link)
             self._unidentified[link] = None
-            self._selector.register(connection, selectors.EVENT_READ, link)
             self._read(link)
             if len(self._unidentified) > _MAX_UNIDENTIFIED:
                 self._drop_oldest_unidentified()
 
     def _drop_oldest_unidentified(self) -> None:
         if self._unidentified:
-            self._close(next(iter(self._unidentified)))
+            self.close(next(iter(self._unidentified)))
         else:
-            time.sleep(_TICK)  # The listener stays readable, and the loop would spin.
+            time.sleep(_OUT_OF_FILES_PAUSE)  # The listener stays readable, and the loop would spin.
 
-    def _read(self, link: _Link) -> None:
+    def _read(self, link: Link) -> None:
         try:
-            data = link.socket.recv(wire.MAX_PEER_LINE)
-            messages = link.decoder.feed(data)
+            if not (data := link.socket.recv(wire.MAX_COORDINATOR_LINE)):
+                raise ConnectionResetError
+            messages = link.decoder.feed(data) if link.decoder else []
         except BlockingIOError:
             return
-        except (OSError, wire.ProtocolError) as error:
-            if isinstance(error, wire.Http2Error):
-                self.roster.met_jax()
-            elif isinstance(error, wire.OtherVersionError):
-                self._send(
-                    link, wire.encode(Busy())
-                )  # It sees our version, and goes on as plain JAX.
-            data = b""
-        if not data:
-            self._close(link)
-            return
-        for message in messages:
-            if isinstance(message, Hello):
-                message = replace(message, address=link.address)
-            self._unidentified.pop(link, None)
-            self.roster.received(link, message, time.monotonic())
-            if link not in self.roster.links:
-                return
-
-    def _flush(self) -> None:
-        # The port must be free before anyone hears a verdict: JAX, or a job, binds it next.
-        if not self.roster.is_listening and not self.port_is_free.is_set():
-            self._selector.unregister(self._listener)
-            self._listener.close()
-            while self._unidentified:
-                self._drop_oldest_unidentified()
-            self.port_is_free.set()
-        outbox, self.roster.outbox = self.roster.outbox, []
-        last: Message | None = None
-        data = b""
-        for key, message in outbox:
-            if (link := self._links.get(key)) is None:
-                continue
-            if message is None:
-                self._close(link)
-                continue
-            if message is not last:  # One message often goes to thousands.
-                last, data = message, wire.encode(message)
-            self._send(link, data)
-
-    def _send(self, link: _Link, data: bytes) -> None:
-        try:
-            delivered = link.socket.send(data) == len(data)
         except OSError:
-            delivered = False
-        if not delivered:  # It is gone, or has stopped reading.
-            self._close(link)
-
-    def _close(self, link: _Link) -> None:
-        if self._links.pop(link, None) is not None:
-            self._unidentified.pop(link, None)
-            self._selector.unregister(link.socket)
-            link.socket.close()
-            self.roster.closed(link)
+            self.close(link)
+        except wire.ProtocolError as error:
+            self.spoke_otherwise(link, error)
+        else:
+            for message in messages:
+                if link in self.links:
+                    self.identify(link)
+                    self.received(link, message)

@@ -9,13 +9,23 @@ LEAVE_GRACE = 1.25
 # After shutdown() and a second initialize(), process 0's last service may outlive its peers'.
 OLD_SERVICE = 3.0
 
-# Peers that were started this long after process 0 began to wait may belong to a second launch,
-# whose own process 0 then gets SECOND_LAUNCH_PAUSE to show up, or
-# COPY_PAUSE while it is seen starting.
-SECOND_LAUNCH_GAP = 5.0
-SECOND_LAUNCH_PAUSE = 3.0
-COPY_PAUSE = 10.0
-COPY_RECHECK = 0.25
+# A live roll call answers a Hello well within this.
+PROMPT_ANSWER = 1.0
+# The kernel ends a connection to a host that has been gone this long.
+HOST_GONE = 20
+# When ranks were given, a wait this long is worth a look at the host list.
+LIST_LOOK_UP = 1.5
+
+# A process that starts this long after another, or after that one began to wait, may be of a later
+# launch. It gives the holder of its rank RANK_GRACE to go, and looks at a copy every RECHECK.
+LAUNCH_SPREAD = 1.0
+RANK_GRACE = 2.0
+RECHECK = 0.2
+
+
+def doubtful_copy(timeout: float) -> float:
+    """How long to wait for a copy of this program that may not be a relaunch at all."""
+    return min(60.0, timeout / 2)
 
 
 def heartbeat(count: int) -> float:
@@ -23,16 +33,16 @@ def heartbeat(count: int) -> float:
 
 
 def answer(count: int) -> float:
-    """How long a peer has to answer a ping. Dropping a slow one is safe: it dials again."""
+    """A peer that takes longer over a ping is named as silent, and loses a disputed rank."""
     return 3.0 + count / 1000
 
 
-def silence(count: int) -> float:
-    """After this long without a word from process 0, a peer dials again."""
+def greeting(count: int) -> float:
+    """After this long without a welcome, a peer dials again."""
     return 2 * heartbeat(count) + answer(count)
 
 
 def redial(count: int, waited: float, reason: str) -> float:
     """Quick at first, and never more than a few thousand dials a second from the whole pod."""
-    floor = {"dns": 0.5, "unresponsive": 0.25}.get(reason, 0)
+    floor = 0 if reason in ("refused", "dropped") else 0.25
     return max(floor, count / 2500, min(0.008 + waited / 100, 0.15))

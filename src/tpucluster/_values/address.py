@@ -7,6 +7,11 @@ from typing import NamedTuple
 _LABEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,62}")
 _NUMBER = re.compile(r"[0-9]+|0[xX][0-9a-fA-F]+")
 _IPV6_CHARACTERS = re.compile(r"[0-9a-fA-F:.]{2,45}(%[A-Za-z0-9_.-]{1,15})?")
+_IPV4_CHARACTERS = re.compile(r"[0-9.]{7,15}")
+_GRPC_SPELLING = re.compile(r"^(dns:///|(dns|ipv4|ipv6):(?=.+:))")  # Of a plain host:port.
+_ONLY_FOR_GRPC = re.compile(
+    r"(unix|unix-abstract|vsock|xds|google-c2p):(?![0-9]+$).|dns://[^/]|ipv[46]:.+,"
+)
 
 
 class Address(NamedTuple):
@@ -16,6 +21,20 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return host if self.port is None else f"{host}:{self.port}"
+
+
+class GrpcTarget(Address):
+    """An address that only gRPC understands, such as ``unix:/path``. ``host`` is all of it."""
+
+    def __str__(self) -> str:
+        return self.host
+
+
+def parse_target(text: str) -> Address:
+    """Whatever JAX can hand to gRPC."""
+    if _ONLY_FOR_GRPC.match(text) and text.isprintable():
+        return GrpcTarget(text)
+    return parse_address(_GRPC_SPELLING.sub("", text))
 
 
 def parse_address(text: str) -> Address:
@@ -41,6 +60,8 @@ def parse_port(text: str) -> int:
 
 
 def is_ip(host: str) -> bool:
+    if ":" not in host and not _IPV4_CHARACTERS.fullmatch(host):
+        return False  # Far quicker than the exception below, which counts in a long list.
     try:
         ipaddress.ip_address(host)
     except ValueError:

@@ -1,5 +1,6 @@
 """Tidying text that people typed, and showing text that nobody vouches for."""
 
+import json
 import re
 
 _PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
@@ -35,3 +36,11 @@ def quoted(text: str, limit: int = 200) -> str:
 def counted(number: int, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{number} {noun}{'' if number == 1 else plural}"
+
+
+def fitted(text: str, size: int) -> str:
+    """Printable, and at most ``size`` bytes as JSON, where one character can take twelve."""
+    limit = size
+    while len(json.dumps(short := printable(text, limit))) > size + 2:
+        limit = limit * 3 // 4
+    return short

@@ -97,7 +97,7 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
                 retries=counter.retries,
                 error_type=type(error).__name__,
                 error=str(error),
-                error_attributes=vars(error),
+                error_attributes={k: v for k, v in vars(error).items() if not k.startswith("_")},
             )
             raise
         parent.report(

@@ -1,0 +1,40 @@
+"""What JAX will take from Open MPI or Slurm, for the doctor, which cannot import JAX to ask.
+
+A bring-up asks JAX's own classes instead.
+"""
+
+import re
+
+from tpucluster._detect.explicit import ExplicitValues
+from tpucluster._settings import Settings, Sourced
+
+_SLURM = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+_OMPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+_OMPI_URI = "OMPI_MCA_orte_hnp_uri"
+_JOB_PORTS = range(61440, 65536)  # JAX picks one of these by the job's number.
+
+
+def launcher_values(settings: Settings, explicit: ExplicitValues) -> dict[str, Sourced[str]]:
+    """Those of the three values that a launcher supplies, because nobody gave them."""
+    if explicit.opts_in:
+        return {}
+    if all(map(settings.text, _OMPI)):
+        count, rank, source = _OMPI[0], _OMPI[1], _OMPI_URI
+        uri = re.match(r"(\d+).*?tcp6?://\[?(.+?)(?:[,\]]|:\d+$)", settings.text(source))
+        host, job = (uri[2], int(uri[1]) // len(_JOB_PORTS)) if uri else ("", 0)
+    elif all(map(settings.text, _SLURM)) and settings.text("SLURM_JOB_ID").isdecimal():
+        count, rank, source = "SLURM_NTASKS", "SLURM_PROCID", "SLURM_STEP_NODELIST"
+        nodes = re.match(r"([^,\[]*)\[?(\d*)", settings.text(source))
+        host, job = "".join(nodes.groups() if nodes else ()), int(settings.text("SLURM_JOB_ID"))
+    else:
+        return {}
+    values = {
+        "num_processes": Sourced(settings.text(count), count),
+        "process_id": Sourced(settings.text(rank), rank),
+    }
+    if host:
+        port = "" if explicit.port_variable else f":{_JOB_PORTS[job % len(_JOB_PORTS)]}"
+        values["coordinator_address"] = Sourced(
+            f"[{host}]{port}" if ":" in host else host + port, source
+        )
+    return {name: value for name, value in values.items() if not explicit.has(name)}

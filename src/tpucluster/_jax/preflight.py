@@ -1,0 +1,88 @@
+"""Settings that JAX reads only once it is connecting.
+
+A process that failed on one of them would have checked in already, and the rest would be released
+into a connect that cannot succeed. So they are tried here first, by JAX's own rules.
+"""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._machine.jax_package import source_of
+from tpucluster._machine.lock import tpu_in_use
+from tpucluster._rollcall.plan import Plan
+from tpucluster._settings import Settings
+from tpucluster._values.text import printable, quoted
+
+DEFAULT_TIMEOUT = 300.0  # JAX's
+
+_WHOLE_NUMBERS = ("_timeout_seconds", "_interval_seconds", "_missing_heartbeats")
+_LONGEST_TIMEOUT = 10**6
+
+
+def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
+    """TPUCLUSTER_TIMEOUT, else ``initialization_timeout``."""
+    given = arguments.get("initialization_timeout")
+    if given is not None and not isinstance(given, numbers.Real):
+        raise _bad_argument("initialization_timeout", given, "a number of seconds")
+    seconds = float(given) if given is not None and float(given) > 0 else DEFAULT_TIMEOUT
+    return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), _LONGEST_TIMEOUT)
+
+
+def timeout_for_jax(seconds: float) -> int:
+    return math.ceil(seconds)
+
+
+def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:
+    for name, value in arguments.items():
+        if name.endswith(_WHOLE_NUMBERS) and not isinstance(value, numbers.Integral | None):
+            raise _bad_argument(name, value, "a whole number")
+    devices = arguments.get("local_device_ids")
+    if devices and not isinstance(devices, int | Iterable):
+        raise _bad_argument("local_device_ids", devices, "a list of device numbers")
+    if devices is None and settings.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        _check_variable(settings, "JAX_LOCAL_DEVICE_IDS", lambda text: text.split(","), "0,1")
+    if arguments.get("partition_index") is None and arguments.get("slice_index") is None:
+        names = [n for n in ("JAX_PARTITION_INDEX", "JAX_SLICE_INDEX") if n in settings.environ]
+        for name in names[:1]:
+            _check_variable(settings, name, lambda text: [text], "0")
+
+
+def _check_variable(
+    settings: Settings, name: str, split: Callable[[str], list[str]], example: str
+) -> None:
+    try:
+        for part in split(settings.environ[name]):
+            int(part)
+    except ValueError:
+        if name in source_of("jax._src.distributed"):  # An older JAX does not read it.
+            raise ConfigurationError(
+                f"{name} is {quoted(settings.environ[name])}, which JAX cannot read.",
+                f"Set it to a value such as {example}, or unset it.",
+            ) from None
+
+
+def _bad_argument(name: str, value: object, wanted: str) -> ConfigurationError:
+    return ConfigurationError(f"argument {name} is {printable(repr(value))}.", f"Give {wanted}.")
+
+
+def doubts(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator[Problem]:
+    """What will probably go wrong later, but is no reason to stop now."""
+    if held := tpu_in_use(settings):
+        yield Problem(f"{held.cause}, so JAX will fail to start it.", f"To free it: {held.fix}")
+    if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
+        yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
+    port = plan.coordinator.port
+    is_own = plan.hello.rank == 0 and settings.text("TPU_PROCESS_PORT") == str(port)
+    is_listed = str(plan.coordinator) in map(
+        str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(",")
+    )
+    if is_own or (is_listed and plan.hello.rank == 0):
+        # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
+        yield Problem(
+            f"libtpu needs the coordinator's port {port} too (TPU_PROCESS_PORT, or an entry of "
+            "TPU_PROCESS_ADDRESSES).",
+            "Set JAX_COORDINATOR_PORT to another port on every host.",
+        )

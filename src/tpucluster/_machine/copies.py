@@ -1,0 +1,113 @@
+"""Finding another start of this same program on this host.
+
+A launch that has not reached ``initialize()`` has told nobody anything, so /proc is the only place
+where it shows. A copy runs the same script, module or code, with the same variables that decide a
+rank. A mere fork is no copy, and neither is anything that one of the job's processes started.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tpucluster._machine import local_names, paths, processes
+from tpucluster._machine.ports import connected_sockets
+
+_MAX_ANCESTORS = 64
+_ROLE_VARIABLES = (
+    "CLOUD_TPU_TASK_ID=",
+    "GCE_METADATA_IP=",
+    "JAX_COORDINATOR_ADDRESS=",
+    "JAX_COORDINATOR_PORT=",
+    "MEGASCALE_SLICE_ID=",
+    "OMPI_COMM_WORLD_RANK=",
+    "SLURM_PROCID=",
+    "TPUCLUSTER_PROCESS_ID=",
+    "TPU_VISIBLE_CHIPS=",
+    "TPU_WORKER_ID=",
+)
+# An option of Python's: flags, then perhaps one that takes a value, attached or as the next word.
+_OPTION = re.compile(r"-[^cmWX-]*(?:([cmWX])(.*))?|--.*", re.DOTALL)
+
+
+class Copy(NamedTuple):
+    pid: int
+    started: float
+    has_same_arguments: bool
+
+
+class Program(NamedTuple):
+    kind: str  # "c", "m" or "script"
+    name: str
+    arguments: list[str]
+
+
+def younger_copy(started_after: float, port: int) -> Copy | None:
+    """A copy that started after that time since boot, and has no place in any job yet."""
+    me = os.getpid()
+    if (own := _program(me)) is None:
+        return None
+    for pid in processes.pids():
+        stat = processes.stat(pid)
+        if stat is None or stat.started <= started_after or stat.is_mere_fork or pid == me:
+            continue
+        other = _program(pid)
+        if other is None or not _is_same(own, me, other, pid) or role(pid) != role(me):
+            continue
+        in_a_job = {*local_names.in_use("rank/"), *connected_sockets(port)}
+        if not any(each == me or _holds_any(each, in_a_job) for each in _lineage(pid)):
+            return Copy(pid, stat.started, own.arguments == other.arguments)
+    return None
+
+
+def role(pid: int) -> str:
+    """Stands for the variables, as the process got them, that decide its rank and its job."""
+    items = processes.read(pid, "environ").split("\0")
+    return local_names.digest("\0".join(sorted(i for i in items if i.startswith(_ROLE_VARIABLES))))
+
+
+def parse_command(words: list[str]) -> Program | None:
+    """What a command line has Python run; None if it is not Python's, or runs nothing."""
+    if not words or not os.path.basename(words[0]).startswith("python"):
+        return None
+    rest = iter(words[1:])
+    for word in rest:
+        option = _OPTION.fullmatch(word)
+        kind = option[1] if option else "script"
+        name = word if option is None or kind is None else option[2] or next(rest, "")
+        if kind in ("script", "m", "c"):
+            arguments = list(rest)
+            if os.path.basename(name) == "tpucluster" and arguments[:1] == ["run"]:
+                return parse_command(arguments[1:]) or parse_command(["python", *arguments[1:]])
+            return Program(kind, name, arguments)
+    return None
+
+
+def _program(pid: int) -> Program | None:
+    return parse_command(processes.read(pid, "cmdline").split("\0")[:-1])
+
+
+def _is_same(one: Program, one_pid: int, other: Program, other_pid: int) -> bool:
+    if one.kind == other.kind == "script":
+        files = [
+            os.path.realpath(paths.PROC / str(pid) / "cwd" / name)
+            for pid, name in ((one_pid, one.name), (other_pid, other.name))
+        ]
+        if all(map(os.path.exists, files)):  # Else one has changed its folder since.
+            return files[0] == files[1]
+    return (one.kind, one.name) == (other.kind, other.name)
+
+
+def _holds_any(pid: int, targets: set[str]) -> bool:
+    try:
+        return not targets.isdisjoint(processes.open_files(pid))
+    except OSError:
+        return False
+
+
+def _lineage(pid: int) -> Iterator[int]:
+    for _ in range(_MAX_ANCESTORS):
+        yield pid
+        if (stat := processes.stat(pid)) is None:
+            return
+        pid = stat.parent

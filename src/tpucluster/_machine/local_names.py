@@ -1,0 +1,74 @@
+"""Names in Linux's abstract socket namespace, by which processes on one host find each other.
+
+Only one socket can have a name, and the kernel frees it when its process ends, however it ends.
+There is no file to go stale and no port. Anyone may connect, so both ends ask the kernel who the
+other is.
+"""
+
+import hashlib
+import os
+import socket
+import struct
+from typing import NamedTuple
+
+from tpucluster._machine import paths, sockets
+
+_PREFIX = "tpucluster/"
+
+
+class Caller(NamedTuple):
+    pid: int  # 0 when it is in another container.
+    uid: int
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.uid in (0, os.geteuid())
+
+
+def digest(text: str) -> str:
+    """A stand-in of fixed length, since a name has room for 107 bytes."""
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def listen(name: str) -> socket.socket:
+    """Raises OSError, with EADDRINUSE if the name is taken."""
+    listener = _new()
+    try:
+        listener.bind(f"\0{_PREFIX}{name}")
+        listener.listen(128)
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+def connect(name: str) -> socket.socket | None:
+    """A non-blocking connection, which succeeds even if the listener's process is frozen."""
+    connection = _new()
+    if connection.connect_ex(f"\0{_PREFIX}{name}") == 0:
+        return connection
+    connection.close()
+    return None
+
+
+def other_end(connection: socket.socket) -> Caller:
+    pid, uid, _ = struct.unpack(
+        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    )
+    return Caller(pid, uid)
+
+
+def in_use(start: str) -> dict[str, str]:
+    """The names with this start, by their sockets as the links in /proc/PID/fd name them."""
+    rows = map(str.split, (paths.read(paths.PROC / "net/unix") or "").splitlines())
+    return {
+        f"socket:[{row[6]}]": row[7].removeprefix(f"@{_PREFIX}")
+        for row in rows
+        if len(row) == 8 and row[7].startswith(f"@{_PREFIX}{start}")
+    }
+
+
+def _new() -> socket.socket:
+    made = sockets.new(socket.AF_UNIX)
+    made.setblocking(False)
+    return made

@@ -1,0 +1,66 @@
+"""Sockets that belong to this process alone.
+
+A forked child inherits every descriptor. It would keep the coordinator's port from JAX, and keep a
+dead parent's connections open. So each of our sockets is tracked, and a child closes them all. A
+socket is made and tracked under ``no_fork``, which a fork on another thread waits for.
+"""
+
+import contextlib
+import os
+import socket
+import threading
+import weakref
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+no_fork = threading.RLock()
+_tracked: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def track(closable: T) -> T:
+    with no_fork:
+        _tracked.add(closable)
+    return closable
+
+
+def new(family: socket.AddressFamily) -> socket.socket:
+    with no_fork:
+        return track(socket.socket(family, socket.SOCK_STREAM))
+
+
+def stop_listening(listener: socket.socket) -> None:
+    # Unlike close(), this also reaches a child that has not closed its copy yet.
+    with contextlib.suppress(OSError):
+        listener.shutdown(socket.SHUT_RDWR)
+    listener.close()
+
+
+def keep_alive(connection: socket.socket, seconds: int) -> None:
+    """Have the kernel end the connection when the other host has been gone for ``seconds``.
+
+    The other kernel answers the probes, so a process that is merely busy stays connected.
+    """
+    with contextlib.suppress(OSError, AttributeError):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, seconds // 2)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, seconds // 10)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 5)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, seconds * 1000)
+
+
+def _close_in_child() -> None:
+    for closable in list(_tracked):
+        with contextlib.suppress(OSError):
+            if isinstance(closable, socket.socket):
+                os.close(closable.detach())  # close() would wait for files made from it.
+            else:
+                closable.close()
+    no_fork.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_close_in_child
+    )

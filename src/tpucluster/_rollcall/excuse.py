@@ -1,0 +1,91 @@
+"""A process that fails before it can check in tells the others why.
+
+A peer tells process 0, which passes it on. Process 0 has nobody to dial, so it opens its port and
+tells whoever dials. Either way the error is raised within two seconds, told or not.
+"""
+
+import contextlib
+import os
+import selectors
+import socket
+
+from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.whereabouts import after_a_failure
+from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._machine import dns, sockets
+from tpucluster._rollcall import wire
+from tpucluster._rollcall.channel import Dialler
+from tpucluster._rollcall.listener import listen
+from tpucluster._rollcall.messages import FAILED, LONGEST_TEXT, Note, Trouble
+from tpucluster._rollcall.plan import own_token, run_id
+from tpucluster._values.address import Address, GrpcTarget
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import fitted
+
+_SECONDS = 2.0
+_POLL = 0.1
+
+
+def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
+    return Note(
+        kind=kind,
+        ranks=() if rank is None else (rank,),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        text=fitted(problem.message, LONGEST_TEXT),
+        fix=fitted(problem.fix, LONGEST_TEXT),
+        retryable=problem.retryable,
+    )
+
+
+def send_excuse(resolver: Resolver, error: Exception, purpose: str) -> None:
+    deadline = Deadline(_SECONDS)
+    address, rank, count = after_a_failure(resolver, _SECONDS / 2)
+    if address is None or isinstance(address, GrpcTarget) or count == 1:
+        return
+    problem = Problem.of(error) if isinstance(error, TpuClusterError) else Problem(str(error))
+    problem.cause = f"{type(error).__name__}: {problem.cause}"
+    run = run_id(resolver.settings)
+    line = wire.encode(Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run))
+    with contextlib.suppress(OSError, TpuClusterError):
+        if rank == 0:
+            bind = resolver.explicit.bind_address(address.port)
+            _tell_callers(listen(bind, deadline, resolver.settings.advice), line, deadline)
+        else:
+            _tell_process_0(address, line, deadline)
+
+
+def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
+    name = dns.Name(address)
+    name.look_up(deadline.remaining())
+    dialler = Dialler(name)
+    while not deadline.expired():
+        connection = dialler.dial(deadline)
+        if isinstance(connection, socket.socket):
+            with connection:
+                connection.sendall(line)
+            return
+        deadline.sleep(_POLL)
+
+
+def _tell_callers(listeners: list[socket.socket], line: bytes, deadline: Deadline) -> None:
+    try:
+        while listeners and not deadline.expired():
+            for listener in _readable(listeners, deadline.remaining()):
+                with contextlib.suppress(OSError):
+                    with sockets.no_fork:
+                        connection = sockets.track(listener.accept()[0])
+                    with connection:
+                        connection.settimeout(_POLL)
+                        connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
+                        connection.sendall(line)
+    finally:
+        for listener in listeners:
+            sockets.stop_listening(listener)
+
+
+def _readable(listeners: list[socket.socket], seconds: float) -> list[socket.socket]:
+    with selectors.PollSelector() as selector:
+        for listener in listeners:
+            selector.register(listener, selectors.EVENT_READ, listener)
+        return [key.data for key, _ in selector.select(seconds)]

@@ -1,0 +1,160 @@
+"""Keeping two launches apart on one host. Process 0 and the peers use it alike.
+
+A process holds its rank as a local name, from the start of its roll call until ``shutdown()``, and
+never starts JAX without it. Whoever finds the name taken knocks. A holder that is still waiting
+gives way to a newer launch; any other keeps its rank, and the roll call shows the conflict.
+
+A newer launch's process cannot knock until it calls ``initialize()``. So before a process confirms
+to a roll call that has a much younger member, it looks for a younger copy of itself, and waits for
+that copy to knock. When all were started together, which is the healthy case, it does not look.
+"""
+
+import contextlib
+import errno
+import os
+import socket
+from dataclasses import dataclass, replace
+
+from tpucluster._errors import Problem
+from tpucluster._machine import copies, local_names, sockets
+from tpucluster._machine.processes import describe, since_boot
+from tpucluster._rollcall import timing, wire
+from tpucluster._rollcall.messages import Hello
+from tpucluster._rollcall.plan import Plan
+from tpucluster._values.deadline import Deadline
+
+_RETRY = 0.02
+_MOST_KNOCKS = 16  # In one turn.
+
+
+@dataclass(frozen=True, slots=True)
+class Knock:
+    hello: Hello
+    started: int  # Milliseconds after boot.
+    role: str
+
+
+class RankGuard:
+    def __init__(self, plan: Plan) -> None:
+        self.holder_pid = 0  # Of whoever else holds the rank, if it can be seen.
+        self._hello, self._plan = plan.hello, plan
+        self._job = local_names.digest(str(plan.coordinator))
+        self._names: dict[str, socket.socket | None] = {}
+        self._started = since_boot() - plan.hello.age / 1000
+        # A process that started after this belongs to a later launch.
+        self._began = since_boot()
+        self._launch_end = min(self._began, self._started + timing.LAUNCH_SPREAD)
+        self._has_knocked = False
+        self._patience: Deadline | None = None
+
+    def take(self, seconds: float = 0) -> bool:
+        """Whether this process holds its rank, after waiting that long for a holder to go."""
+        deadline = Deadline(seconds)
+        while not self._bind(self._rank_name):
+            if not self._has_knocked:
+                self._knock()
+            if deadline.expired():
+                return False
+            deadline.sleep(_RETRY)
+        return True
+
+    def mark_job_complete(self) -> None:
+        """Process 0 has had everyone, so whoever finds JAX on the port from now on is not in it."""
+        self._bind(f"complete/{self._job}")
+
+    def complete_job_pid(self) -> int | None:
+        """The pid of a process 0 on this host that has marked this coordinator's job complete."""
+        with contextlib.suppress(OSError):
+            if connection := local_names.connect(f"complete/{self._job}"):
+                with connection:
+                    return local_names.other_end(connection).pid
+        return None
+
+    def successor(self) -> Hello | None:
+        """A newer launch's process that has knocked."""
+        if (listener := self._names.get(self._rank_name)) is None:
+            return None
+        for _ in range(_MOST_KNOCKS):
+            try:
+                knock = _answer(listener)
+            except OSError:
+                return None
+            if knock is not None and self._is_newer(knock):
+                return knock.hello
+        return None
+
+    def obstacle(self, youngest_age: float) -> Problem | None:
+        """Why this process must not confirm yet, to a roll call with a member of that age."""
+        if not self.take():
+            return self.rank_is_held()
+        if self._hello.run or since_boot() - youngest_age <= self._launch_end:
+            return None
+        copy = copies.younger_copy(self._launch_end, self._plan.coordinator.port or 0)
+        if copy is None:
+            return None
+        # Any other may be an idle worker, or another use of the script, and never knock.
+        is_relaunch = copy.has_same_arguments and copy.started > self._began
+        self._patience = self._patience or Deadline(timing.doubtful_copy(self._plan.seconds))
+        if not is_relaunch and self._patience.expired():
+            return None
+        return Problem(
+            f"it may be left over from an earlier launch, since pid {copy.pid} has started the "
+            "same program on its host and has not called initialize() yet.",
+            f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
+        )
+
+    def rank_is_held(self) -> Problem:
+        if not self.holder_pid:
+            holder, kill = "a process that is not visible from there", "sudo ss -xlp"
+        else:
+            process = describe(self.holder_pid)
+            holder, kill = str(process), process.kill_command()
+        return Problem(
+            f"{holder} on its host still holds rank {self._hello.rank}.",
+            f"If that is an earlier run, stop it ({kill}).",
+        )
+
+    def close(self) -> None:
+        for listener in filter(None, self._names.values()):
+            listener.close()
+        self._names.clear()
+
+    @property
+    def _rank_name(self) -> str:
+        return f"rank/{self._job}/{self._hello.rank}"
+
+    def _bind(self, name: str) -> bool:
+        if name not in self._names:
+            try:
+                self._names[name] = local_names.listen(name)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    return False
+                self._names[name] = None  # A sandbox without such names must not stop the job.
+        return True
+
+    def _knock(self) -> None:
+        if (connection := local_names.connect(self._rank_name)) is None:
+            return
+        hello = replace(self._hello, age=int((since_boot() - self._started) * 1000))
+        with connection, contextlib.suppress(OSError):
+            self.holder_pid, self._has_knocked = local_names.other_end(connection).pid, True
+            knock = Knock(hello, max(0, int(self._started * 1000)), copies.role(os.getpid()))
+            connection.send(wire.encode(knock))
+
+    def _is_newer(self, knock: Knock) -> bool:
+        if knock.hello.run != self._hello.run:
+            return knock.started / 1000 > self._started
+        return knock.started / 1000 > self._launch_end and knock.role == copies.role(os.getpid())
+
+
+def _answer(listener: socket.socket) -> Knock | None:
+    """Raises OSError when nobody is there."""
+    with sockets.no_fork:
+        connection = sockets.track(listener.accept()[0])
+    with connection, contextlib.suppress(OSError, wire.ProtocolError):
+        if local_names.other_end(connection).is_trusted:
+            connection.settimeout(1)
+            decoder = wire.Decoder(wire.by_type([Knock]), wire.MAX_PEER_LINE)
+            return next(iter(decoder.feed(connection.recv(wire.MAX_PEER_LINE))), None)
+    return None

@@ -1,0 +1,115 @@
+"""The meeting of a job that is about to start JAX.
+
+On top of the plain meeting it guards the rank against other launches, and, when a framework gave
+the ranks, looks the host list up in the background so that the missing can be named.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from tpucluster._detect.whereabouts import own_slice
+from tpucluster._machine.processes import describe
+from tpucluster._rollcall import explain, timing
+from tpucluster._rollcall.excuse import note_of
+from tpucluster._rollcall.guard import RankGuard
+from tpucluster._rollcall.listener import check_port, port_in_use_error
+from tpucluster._rollcall.meeting import Meeting
+from tpucluster._rollcall.messages import HOLDING, Busy, Conflict, Release
+from tpucluster._rollcall.plan import Plan
+from tpucluster._settings import Settings
+from tpucluster._values.deadline import Deadline
+
+_log = logging.getLogger("tpucluster")
+
+
+class JobMeeting(Meeting):
+    def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
+        super().__init__(plan, service_is_up)
+        self.guard = RankGuard(plan)
+        self._next_check = Deadline(0)
+        self._list_due: Deadline | None = None
+        self._slices: list[tuple[tuple[str, ...], str]] = []  # From the look-up's thread.
+        if not plan.names.follows_list:
+            self._list_due = Deadline(min(timing.LIST_LOOK_UP, plan.seconds / 2))
+
+    def join(self, *, is_repeat: bool = False, may_rejoin: bool = False) -> Release:
+        """Return when JAX may start, or raise. ``may_rejoin``: JAX lets it into a running job."""
+        plan, peer = self.plan, self.peer
+        if plan.hello.rank != 0:
+            peer.old_service_until = time.monotonic() + timing.OLD_SERVICE * is_repeat
+            peer.may_join_jax |= may_rejoin
+        self.guard.take(min(timing.RANK_GRACE, plan.seconds))
+        outcome = self.wait()
+        assert not isinstance(outcome, Busy)  # A job dials again instead.
+        if not isinstance(outcome, Release):
+            raise self.error_for(outcome)
+        if may_rejoin and outcome.abandoned and peer.welcome is None:
+            return outcome
+        self._refuse_another_job(outcome)
+        libtpus = {rank: hello.libtpu for rank, hello in self.attendance.items()}
+        if peer.welcome is not None:
+            libtpus.setdefault(0, peer.welcome.libtpu)
+        for problem in explain.reservations(plan, outcome, libtpus):
+            _log.warning("tpucluster: %s", problem)
+        return outcome
+
+    def join_alone(self) -> None:
+        """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
+        if not self.guard.take(timing.RANK_GRACE):
+            pid = self.guard.holder_pid
+            raise port_in_use_error(self.plan.bind.port or 0, describe(pid) if pid else None)
+        check_port(self.plan)
+
+    def close(self) -> None:
+        super().close()
+        self.guard.close()  # Last, so that whoever gets the rank finds the port free.
+
+    def each_turn(self) -> None:
+        self._give_way_to_a_newer_launch()
+        self._place_this_host()
+        super().each_turn()
+
+    def answer_last_call(self, youngest_age: float) -> None:
+        if not self._next_check.expired():
+            return
+        obstacle = self.guard.obstacle(youngest_age + time.monotonic() - self.peer.last_call_at)
+        self._give_way_to_a_newer_launch()  # A copy that is no obstacle any more has knocked.
+        if obstacle is None:
+            self.peer.confirm()
+        else:
+            self._next_check = Deadline(timing.RECHECK)
+            self.peer.hold(note_of(obstacle, HOLDING, self.plan.hello.rank))
+
+    def _give_way_to_a_newer_launch(self) -> None:
+        if successor := self.guard.successor():
+            conflict = Conflict("launch", self.plan.hello_now(), successor)
+            if (server := self.server) is not None:
+                server.post(lambda: server.roster.give_way(conflict, time.monotonic()))
+            raise self.error_for(conflict)
+
+    def _refuse_another_job(self, release: Release) -> None:
+        """The last check before JAX, which would let a stray process abort a running job."""
+        plan, guard = self.plan, self.guard
+        if not guard.take():
+            raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
+        if release.abandoned and (pid := guard.complete_job_pid()) is not None:
+            raise explain.job_is_running(plan, pid)
+        if not release.abandoned and plan.hello.rank == 0:
+            guard.mark_job_complete()
+
+    def _place_this_host(self) -> None:
+        if self._list_due is not None and self._list_due.expired():
+            self._list_due, settings = None, Settings()
+            look_up = threading.Thread(
+                target=lambda: self._slices.append(own_slice(settings)),
+                name="tpucluster-list",
+                daemon=True,
+            )
+            look_up.start()
+        if self._slices and self.peer.welcome is not None:
+            hosts, own = self._slices.pop()
+            self.peer.place(own)
+            if self.server is not None:
+                self.server.roster.seats.host_list = hosts

@@ -1,0 +1,13 @@
+"""One launch's process: prints the tags of all the processes in its job. Its own is in TAG."""
+
+import os
+import time
+
+import jax
+from jax._src.distributed import global_state as state
+
+time.sleep(float(os.environ.get("PREPARE_SECONDS", 0)))
+jax.distributed.initialize()
+state.client.key_value_set(f"tag/{state.process_id}", os.environ["TAG"])
+ranks = range(state.num_processes)
+print("job:", *(state.client.blocking_key_value_get(f"tag/{rank}", 30_000) for rank in ranks))
