@@ -39,6 +39,7 @@ def guard_log(tmp_path_factory, monkeypatch):
     )
     monkeypatch.setattr(paths, "SYS", folder / "sys")
     monkeypatch.setattr(paths, "LIBTPU_LOCK", folder / "libtpu_lockfile")
+    monkeypatch.setattr(paths, "TERMINATION_LOG", folder / "termination-log")
     yield folder / "log"
     monkeypatch.undo()
     os.environ.clear()

@@ -4,6 +4,8 @@ A problem is worded once, by the code that finds it. An exception, a warning and
 are views of the same ``Problem``.
 """
 
+_LONGEST_FOREIGN = 2000  # Of the text of an exception that is not ours.
+
 
 class Problem:
     """The first line is the cause and the last is the fix; any between are details."""
@@ -14,8 +16,13 @@ class Problem:
         self.retryable = retryable  # Whether a relaunch may cure it.
 
     @classmethod
-    def of(cls, error: "TpuClusterError") -> "Problem":
-        return cls(str(error), retryable=error.retryable)
+    def of(cls, error: BaseException) -> "Problem":
+        if isinstance(error, TpuClusterError):
+            return cls(str(error), retryable=error.retryable)
+        try:
+            return cls(" ".join(str(error)[:_LONGEST_FOREIGN].split()))
+        except Exception:  # Its own __str__ has failed.
+            return cls("")
 
     @property
     def message(self) -> str:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from tpucluster._advice import IN_KUBERNETES, ON_VMS, Advice
 from tpucluster._errors import ConfigurationError
-from tpucluster._values.text import quoted, trim
+from tpucluster._values.text import quoted, trim, whole_number
 
 T = TypeVar("T")
 
@@ -34,6 +34,17 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
         raise ConfigurationError(f"{text.source} is {quoted(text.value)}: {error}.", fix) from None
 
 
+def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
+    def parse(value: str) -> int:
+        number = whole_number(value)
+        if not lowest <= number <= highest:
+            allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
+            raise ValueError(f"it must be {allowed}")
+        return number
+
+    return convert(text, parse, fix)
+
+
 class Settings:
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self.environ: Mapping[str, str] = dict(os.environ if environ is None else environ)
@@ -54,10 +65,14 @@ class Settings:
         fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
         return convert(found, _parse_flag, fix).value if found else default
 
-    def seconds(self, name: str, *, default: float) -> float:
+    def seconds(self, name: str, *, default: float, may_be_zero: bool = False) -> float:
         found = self.first(name)
         fix = f"Set it to a number of seconds, such as {default:g}, or unset it."
-        return convert(found, parse_seconds, fix).value if found else default
+        return (
+            convert(found, lambda text: parse_seconds(text, may_be_zero), fix).value
+            if found
+            else default
+        )
 
     @property
     def skips_metadata(self) -> bool:
@@ -78,11 +93,11 @@ def _parse_flag(text: str) -> bool:
     return text.lower() in _TRUE
 
 
-def parse_seconds(text: str) -> float:
+def parse_seconds(text: str, may_be_zero: bool = False) -> float:
     try:
         seconds = float(text.removesuffix("s"))
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds < math.inf:
+    if not 0 <= seconds < math.inf or not (seconds or may_be_zero):
         raise ValueError("it is not a positive number of seconds")
     return seconds

@@ -49,3 +49,21 @@ def test_simulate_refuses_bad_options(words):
     assert result.returncode in (1, 2)
     assert words[-1] in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        (
+            ["raise"],
+            "[host 0] tpucluster: worker 1 (127.0.1.2) raised ValueError: bad shard 3, at train.py",
+        ),
+        (["kill"], "[host 0] tpucluster: lost contact with worker 1"),
+        (["stall"], "; worker 1 (127.0.1.2) at train.py"),
+        (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),
+        (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),
+    ],
+)
+def test_simulate_job_faults(options, text):
+    result = command("simulate", "--hosts=2", "--fault", *options)
+    assert (result.returncode, text in result.stdout) == (1, True), result.stdout + result.stderr

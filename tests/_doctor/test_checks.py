@@ -273,3 +273,12 @@ def test_a_crash_or_a_bad_setting_does_not_stop_the_other_checks(tpu, monkeypatc
     assert_finding(found["machine"], "unknown", "ZeroDivisionError")
     assert_finding(found["cluster"], "fail", "TPUCLUSTER_METADATA_DEADLINE")
     assert_finding(found["lock"], "ok")
+
+
+@pytest.mark.spawns
+def test_only_what_may_pass_gets_the_retry_status(tpu):
+    os.environ["TPUCLUSTER_RETRY_STATUS"] = "42"
+    with tpu.holder():
+        assert tpu.doctor().returncode == 42
+        tpu.add_jax(jaxlib="0.6.1")
+        assert tpu.doctor().returncode == 1

@@ -41,7 +41,7 @@ def start(port):
 def test_two_hosts_that_both_take_themselves_for_process_0(start, port):
     real = start(0, bind="127.0.0.1", pid=11, seconds=3)
     wait_until(lambda: listening_sockets(port))
-    impostor = start(0, bind="127.0.0.2", pid=22)
+    impostor = start(0, host="spelt-otherwise.svc", bind="127.0.0.2", pid=22)
     for error in (real.exception(), impostor.exception()):
         assert (error.reason, error.ranks, error.pids) == ("rank", (0, 0), (11, 22))
 

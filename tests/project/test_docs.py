@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from children import PROGRAMS, python
+from children import python
 from problems import one_of_each
 
 import tpucluster
@@ -21,7 +21,7 @@ SOURCE = "\n".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
 TRAIN = "import jax\njax.distributed.initialize()\nprint('trained')\n"
 # The cloud's commands just run what they are given.
 STAND_INS = """
-tpucluster() { "$PYTHON" "$ON_LOOPBACK" "$@"; }
+tpucluster() { "$PYTHON" -m tpucluster "$@"; }
 python() { while [ "$1" != tpucluster ]; do shift; done; "$@"; }
 gcloud() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
 docker() { test -s tpu.env; python "$@"; }
@@ -76,7 +76,7 @@ def test_shell_examples(script):
             env={
                 **pod.environ(0),
                 "PYTHON": sys.executable,
-                "ON_LOOPBACK": str(PROGRAMS / "command_on_loopback.py"),
+                "FIT_JAX_TO_LOOPBACK": "1",
             },
             capture_output=True,
             text=True,
@@ -119,7 +119,7 @@ def test_the_reference_is_complete(capsys):
         "commands.md": CHECKS,
     }.items():
         assert [name for name in names if f"`{name}" not in text(page)] == []
-    for name in ("detect", "doctor", "env", "simulate"):
+    for name in ("detect", "doctor", "env", "simulate", "status"):
         with pytest.raises(SystemExit):
             build_parser().parse_args([name, "--help"])
     options = set(re.findall(r"\[(--[a-z-]+)", capsys.readouterr().out))

@@ -62,6 +62,7 @@ def test_the_request_log():
         lambda: Pod(environment="aws"),
         lambda: Pod(2, missing=[2]),
         lambda: Pod().run(),
+        lambda: Pod(devices_per_host=0),
     ],
 )
 def test_bad_arguments(make):
@@ -91,3 +92,43 @@ def test_hosts_end_with_whoever_started_them(ending):
         assert is_running(pid)
         parent.send_signal(ending)
         wait_until(lambda: not is_running(pid), 20)
+
+
+@pytest.mark.parametrize("words", ["train.py --steps 1", ["-c", 1], b"train.py", None])
+def test_a_command_that_is_not_a_list_of_strings(words):
+    with Pod(1) as pod, pytest.raises(ConfigurationError, match="not a list of strings"):
+        pod.run(words)
+
+
+@pytest.mark.spawns
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        (
+            "raises",
+            r"(?s)^Host 1 \(127.0.1.2\) raised an exception.\nTraceback.*in load_shard.*bad shard",
+        ),
+        ("is_killed_in_a_collective", r"^Host 1 \(127.0.1.2\) died of signal 9"),
+    ],
+)
+def test_a_run_ends_soon_after_a_failure_and_check_shows_the_first(mishap, message):
+    with Pod(2, timeout=1000) as pod:
+        result = pod.run([PROGRAMS / "job.py", mishap, "1"])
+    with pytest.raises(AssertionError, match=message):
+        result.check()
+
+
+@pytest.mark.spawns
+def test_check_says_when_a_script_never_connected():
+    with Pod(1) as pod, pytest.raises(AssertionError, match=r"never called jax\.distributed"):
+        pod.run(["-c", "pass"]).check()
+
+
+@pytest.mark.jax
+def test_devices_per_host():
+    with Pod(2, devices_per_host=4) as pod:
+        result = pod.run(
+            ["-c", "import jax; jax.distributed.initialize(); print('devices', jax.device_count())"]
+        )
+    result.check()
+    assert all("devices 8" in host.output for host in result.hosts)

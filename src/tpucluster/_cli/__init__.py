@@ -22,8 +22,9 @@ def main() -> int:
         status: int = importlib.import_module(f"tpucluster._cli.{options.name}").main(options)
         sys.stdout.flush()
     except TpuClusterError as error:
-        print(f"tpucluster: {error}", file=sys.stderr)
-        return 1
+        from tpucluster._cli.failure import fail
+
+        return fail(error, options)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

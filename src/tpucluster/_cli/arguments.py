@@ -29,6 +29,9 @@ def build_parser() -> argparse.ArgumentParser:
     doctor.add_argument("--pod", action="store_true", help="also meet the other hosts' doctors")
     _add_seconds(doctor, "--timeout", "how long --pod waits for them (default: 60)", 60)
 
+    status = command("status", "show where every process of this host's running job is")
+    status.add_argument("--json", action="store_true", help="print JSON")
+
     env = command("env", "print the variables with which the metadata server is not needed")
     forms = env.add_mutually_exclusive_group()
     forms.add_argument(
@@ -41,8 +44,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--json", dest="format", action="store_const", const="json", help="same as --format json"
     )
 
-    run = command("run", "run a script or module as python does, with tpucluster installed")
-    run.add_argument("command", nargs=argparse.REMAINDER, help=USAGE)
+    run = command("run", "run a script, a module or any command, with tpucluster switched on")
+    run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
 
     _add_simulate(command("simulate", "bring up an emulated pod of real JAX processes on the CPU"))
     return parser
@@ -58,13 +61,23 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         default="refuse",
         metavar="KIND",
         help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
-        "or an HTTP status; of the pod: missing, late, duplicate or port-taken; or none",
+        "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
+        "of the running job: raise, kill, stall or backend; or none",
     )
-    _add_seconds(parser, "--fault-seconds", "how long it lasts (default: 1; for late, 5)")
+    _add_seconds(
+        parser,
+        "--fault-seconds",
+        "how long it lasts, or is watched (default: 1 for metadata, else 5)",
+    )
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")
     add("--fault-rate", type=float, metavar="SHARE", help="hit this share of requests instead")
     add("--fault-key", metavar="KEY", help="hit only this attribute")
-    add("--fault-host", type=int, metavar="N", help="who is missing, late or a duplicate")
+    add(
+        "--fault-host",
+        type=int,
+        metavar="N",
+        help="the host that a fault of the pod or the job hits",
+    )
     _add_seconds(parser, "--timeout", "initialization_timeout (default: 60; for pod faults, 10)")
     add("--stock", action="store_true", help="run JAX without tpucluster")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run on every host")

@@ -1,13 +1,13 @@
 """tpucluster doctor"""
 
 import argparse
-import dataclasses
 import json
 import os
 import socket
 import sys
 from collections.abc import Mapping
 
+from tpucluster._cli.failure import status_of_failure
 from tpucluster._doctor.checks import examine
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._doctor.pod import examine_pod
@@ -26,7 +26,10 @@ def main(options: argparse.Namespace) -> int:
     if options.pod:
         findings.update(examine_pod(host, findings, options.timeout))
     if options.json:
-        checks = [{"id": name, **dataclasses.asdict(found)} for name, found in findings.items()]
+        checks = [
+            {"id": name, "status": found.status, "message": found.message, "fix": found.fix}
+            for name, found in findings.items()
+        ]
         print(json.dumps({"checks": checks}))
     else:
         label = printable(socket.gethostname().partition(".")[0], 40)
@@ -39,7 +42,8 @@ def main(options: argparse.Namespace) -> int:
             if not is_brief or name == "pod" or found.status in ("warn", "fail")
         }
         sys.stdout.write(_report(label, shown))  # One write, so that other hosts' do not cut in.
-    return int(any(found.status == "fail" for found in findings.values()))
+    failed = [found for found in findings.values() if found.status == "fail"]
+    return status_of_failure(retryable=all(found.retryable for found in failed)) if failed else 0
 
 
 def _report(label: str, findings: Mapping[str, Finding]) -> str:

@@ -3,14 +3,16 @@
 import argparse
 import collections
 import re
-import signal
 from typing import Any
 
+from tpucluster._cli.simulate_job import JOB_FAULTS, show_job_fault
 from tpucluster._cli.table import aligned
 from tpucluster._errors import ConfigurationError
 from tpucluster._values.text import counted, printable, quoted
 from tpucluster._values.versions import installed_version
 from tpucluster.testing import Fault, HostResult, Pod, PodResult
+from tpucluster.testing._fault import check_number
+from tpucluster.testing._result import trouble_of
 
 _POD_FAULTS = ("missing", "late", "duplicate", "port-taken")
 _SYMPTOMS = {
@@ -46,6 +48,10 @@ def main(options: argparse.Namespace) -> int:
         f"{'without' if options.stock else 'with'} tpucluster.\nFault: {trouble}.\n",
         flush=True,
     )
+    if options.fault in JOB_FAULTS:
+        return show_job_fault(
+            pod, options.fault, _victim(options, size), options.fault_seconds or 5
+        )
     with pod:
         result = pod.run(command)
     if command:
@@ -62,16 +68,25 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
+def _victim(options: argparse.Namespace, size: int) -> int:
+    return size - 1 if options.fault_host is None else int(options.fault_host)
+
+
 def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], str]:
     """Pod's arguments for the chosen fault, and its description."""
     kind, seconds = options.fault, options.fault_seconds
-    host = size - 1 if options.fault_host is None else options.fault_host
+    host = _victim(options, size)
     if kind == "none":
         return {}, "none"
     if kind == "port-taken":
         return {"port_taken": True}, "another program holds the coordinator's port"
-    if kind in _POD_FAULTS and size < 2:
+    if kind in (*_POD_FAULTS, *JOB_FAULTS) and size < 2:
         raise ConfigurationError(f"--fault is {quoted(kind)} with one host.", "Use --hosts 2.")
+    if kind in JOB_FAULTS:
+        check_number("--fault-host", host, 0, size - 1, whole=True)
+        if options.command or options.module is not None:
+            raise ConfigurationError(f"--fault {kind} runs a script of its own.", "Give none.")
+        return {}, f"host {host} {JOB_FAULTS[kind]}"
     if kind == "missing":
         return {"missing": [host]}, f"host {host} never starts"
     if kind == "late":
@@ -85,7 +100,7 @@ def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], st
     try:
         fault = Fault(kind, seconds=seconds, count=count, rate=rate, key=key)
     except ConfigurationError as error:
-        others = f"--fault also takes {', '.join(_POD_FAULTS)} and none."
+        others = f"--fault also takes {', '.join([*_POD_FAULTS, *JOB_FAULTS])} and none."
         raise ConfigurationError(str(error), others) from None
     limits = [
         f"the metadata servers {_SYMPTOMS.get(kind, f'answer {kind}')}",
@@ -104,15 +119,7 @@ def _row(host: HostResult) -> tuple[str, ...]:
 
 
 def _problem(host: HostResult) -> str:
-    if host.error_type:
-        return printable(host.error_type)
-    if host.returncode is None:
-        return "still running at the time limit, so killed"
-    if host.returncode < 0:
-        return f"died of signal {-host.returncode} ({signal.strsignal(-host.returncode)})"
-    if host.returncode > 0:
-        return f"exit status {host.returncode}"
-    return "" if host.connected else "never called initialize()"
+    return printable(host.error_type) if host.error_type else trouble_of(host)
 
 
 def _print_outputs(result: PodResult) -> None:
@@ -129,7 +136,7 @@ def _print_failures(result: PodResult) -> None:
         kinds[_problem(host)].append(host)
     for problem, (host, *others) in kinds.items():
         said = [line for line in host.output.splitlines() if not _CPP_STACK.match(line)]
-        text = host.error or "\n".join(said[-_TAIL_LINES:])
+        text = host.error or host.traceback or "\n".join(said[-_TAIL_LINES:])
         if problem and text:
             also = f" (and {counted(len(others), 'other')})" if others else ""
             lines = "\n".join(printable(line, 500) for line in text.splitlines())

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from tpucluster._machine import jax_package
-from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._settings import Settings, Sourced, convert, in_range
 from tpucluster._values.address import Address, GrpcTarget, parse_port, parse_target
-from tpucluster._values.text import trim, whole_number
+from tpucluster._values.text import trim
 
 MAX_PROCESSES = 1 << 20
 
@@ -118,14 +118,3 @@ class ExplicitValues:
 def is_service_link(port: str) -> bool:
     """A Kubernetes Service named jax-coordinator puts its own URL into JAX_COORDINATOR_PORT."""
     return port.startswith(("tcp://", "udp://", "sctp://"))
-
-
-def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
-    def parse(value: str) -> int:
-        number = whole_number(value)
-        if not lowest <= number <= highest:
-            allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
-            raise ValueError(f"it must be {allowed}")
-        return number
-
-    return convert(text, parse, fix)

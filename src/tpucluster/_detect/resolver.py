@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues, in_range
+from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
 from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
 from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList
 from tpucluster._errors import (
@@ -28,7 +28,7 @@ from tpucluster._metadata.client import (
     is_forbidden,
     share_deadline,
 )
-from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._settings import Settings, Sourced, convert, in_range
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import counted, quoted, trim, whole_number

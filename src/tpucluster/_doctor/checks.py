@@ -6,11 +6,13 @@ from collections.abc import Callable
 from tpucluster._doctor import detection, hardware, packages, variables
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._errors import TpuClusterError
+from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline, call_within
 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5
 _SHORTEST_SECONDS = 0.05
+_TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 
 # The keys are the ids in --json, and so are public. Metadata comes early: its clock is running.
 CHECKS: dict[str, Callable[[HostFacts], Finding]] = {
@@ -18,6 +20,7 @@ CHECKS: dict[str, Callable[[HostFacts], Finding]] = {
     "metadata": detection.check_metadata,
     "cluster": detection.check_cluster,
     "variables": variables.check_variables,
+    "enable": variables.check_enable,
     "jax": packages.check_jax,
     "jaxlib": packages.check_jaxlib,
     "libtpu": packages.check_libtpu,
@@ -33,6 +36,17 @@ def examine(host: HostFacts) -> dict[str, Finding]:
     deadline = Deadline(_TOTAL_SECONDS)
     with host.resolver:
         return {name: _run(check, host, deadline) for name, check in CHECKS.items()}
+
+
+def examine_tpu(settings: Settings) -> dict[str, Finding]:
+    """What is wrong on this host that would keep libtpu from starting. It asks no server."""
+    host, deadline = HostFacts(settings), Deadline(_ONE_CHECK_SECONDS)
+    findings = {name: _run(CHECKS[name], host, deadline) for name in _TPU_CHECKS}
+    return {
+        name: found
+        for name, found in findings.items()
+        if found.status == "fail" or (name, found.status) == ("libtpu", "warn")
+    }
 
 
 def _run(check: Callable[[HostFacts], Finding], host: HostFacts, deadline: Deadline) -> Finding:

@@ -32,7 +32,9 @@ def check_metadata(host: HostFacts) -> Finding:
     except MetadataError as error:
         return Finding.of(error, "warn")
     if preempted.upper() == "TRUE":
-        return Finding("fail", "this VM is being preempted", "Create the TPU again.")
+        return Finding(
+            "fail", "this VM is being preempted", "Create the TPU again.", retryable=True
+        )
     if event.upper() != "NONE":
         message = f"maintenance is under way: {quoted(event, 60)}"
         return Finding("warn", message, "Start the job once the host is back.")
@@ -65,7 +67,10 @@ def check_coordinator(host: HostFacts) -> Finding:
     if name.endpoints:
         return Finding("ok", f"{named} resolves")
     return Finding(
-        "fail", f"{named} does not resolve in DNS", host.settings.advice.make_name_resolve
+        "fail",
+        f"{named} does not resolve in DNS",
+        host.settings.advice.make_name_resolve,
+        retryable=True,
     )
 
 

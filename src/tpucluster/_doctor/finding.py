@@ -23,11 +23,12 @@ class Finding:
     status: Status
     message: str
     fix: str | None = None
+    retryable: bool = False  # For a failure: whether it may pass by itself.
 
     @classmethod
     def of(cls, found: Problem | TpuClusterError, status: Status = "fail") -> "Finding":
         problem = found if isinstance(found, Problem) else Problem.of(found)
-        return cls(status, problem.message, problem.fix or None)
+        return cls(status, problem.message, problem.fix or None, problem.retryable)
 
 
 class HostFacts:

@@ -49,11 +49,13 @@ def check_lock(host: HostFacts) -> Finding:
         return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
     if lock.state is LockState.STALE_OWN:
         return Finding("ok", f"{path} is stale but yours, which is harmless")
+    if lock.holder is not None and lock.holder.pid == os.getpid():
+        return Finding("ok", f"this process holds {path}")
     matters = libtpu_takes_lock(host.settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
     if lock.state is LockState.HELD:
         held = held_lock(lock)
-        return Finding("fail" if matters else "warn", held.cause + unused, held.fix)
+        return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
     stale = f"{path} is stale, and belongs to user {user_name(lock.owner)}"
     if lock.state is LockState.STALE_BLOCKING and matters:
         message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
@@ -68,14 +70,15 @@ def check_chip_holders(host: HostFacts) -> Finding:
     if not nodes or not host.chips:
         return Finding("skip", "no device nodes")
     holders = holders_of(nodes)
-    if holders.visible:
-        named = holders.visible[:_MOST_HOLDERS_NAMED]
-        rest = len(holders.visible) - len(named)
+    if others := [process for process in holders.visible if process.pid != os.getpid()]:
+        named = others[:_MOST_HOLDERS_NAMED]
+        rest = len(others) - len(named)
         more = f" and {rest} more" if rest else ""
         return Finding(
             "fail",
             f"the chips are in use by {', '.join(map(str, named))}{more}",
             "; ".join(map(Process.kill_command, named)),
+            retryable=True,
         )
     if holders.hidden:
         return Finding(

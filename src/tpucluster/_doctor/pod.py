@@ -87,7 +87,9 @@ def _summary(attendance: Mapping[int, Hello], names: RankNames) -> dict[str, Fin
     if busy:
         ranks = set().union(*busy.values())
         everyone = f"busy on {names.list(as_absent(ranks))}. " if len(busy) > _MOST_GROUPS else ""
-        findings["pod-tpu"] = Finding("fail", everyone + describe(busy), see_own_report)
+        findings["pod-tpu"] = Finding(
+            "fail", everyone + describe(busy), see_own_report, retryable=True
+        )
     if len(versions) > 1:
         only_libtpu = len({(hello.jax, hello.jaxlib) for hello in attendance.values()}) == 1
         findings["pod-versions"] = Finding(

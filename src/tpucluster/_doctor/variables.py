@@ -2,12 +2,14 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator
 
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.parsers import parse_bounds, parse_host_list
 from tpucluster._detect.resolver import Resolver
 from tpucluster._doctor.finding import NO_CLUSTER, Finding, HostFacts
+from tpucluster._options import Options
 from tpucluster._settings import Sourced
 from tpucluster._values.text import counted, quoted
 
@@ -16,6 +18,7 @@ def check_variables(host: HostFacts) -> Finding:
     settings = host.settings
     settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
     settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
+    Options.read(settings)
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding(
             "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"
@@ -31,6 +34,27 @@ def check_variables(host: HostFacts) -> Finding:
         return Finding("ok", "no contradictions")
     fix = "Correct or unset whichever is wrong; one may be left over from another TPU."
     return Finding("warn", "; ".join(problems), fix)
+
+
+def check_enable(host: HostFacts) -> Finding:
+    """Whether a plain `python train.py` is hooked here."""
+    if not host.settings.flag("TPUCLUSTER_ENABLE", default=False):
+        return Finding(
+            "ok", "TPUCLUSTER_ENABLE is off, so only install() and `tpucluster run` hook JAX"
+        )
+    if host.settings.flag("TPUCLUSTER_DISABLE", default=False):
+        message = "TPUCLUSTER_ENABLE is not in effect, because TPUCLUSTER_DISABLE wins"
+        return Finding("warn", message, "unset TPUCLUSTER_DISABLE")
+    # Only Python's start-up imports that module into the doctor.
+    if getattr(sys.modules.get("tpucluster._jax.activation"), "is_enabled", False):
+        return Finding(
+            "ok", "TPUCLUSTER_ENABLE is in effect: every process that imports JAX is hooked"
+        )
+    return Finding(
+        "warn",
+        "TPUCLUSTER_ENABLE is not in effect, because this Python has not read tpucluster.pth",
+        "Install tpucluster without --target, or start the job with `tpucluster run`.",
+    )
 
 
 def _port_problems(resolver: Resolver) -> Iterator[str]:

@@ -1,18 +1,46 @@
-"""Running code once somebody else's import of a module has finished.
+"""Installing tpucluster when somebody else's ``import jax`` has finished.
 
-A finder on ``sys.meta_path`` lets the usual machinery find the module, and wraps its loader. The
-callback runs when the module's own code has run, and the finder then removes itself.
+Importing JAX any sooner would freeze its settings before a script has set its own. A finder on
+``sys.meta_path`` lets the usual machinery find the module, and wraps its loader. The callback runs
+when the module's own code has run, and the finder then removes itself.
+
+With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports next to nothing.
 """
 
-import importlib.util
+import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+is_enabled = False
 
 
-def after_import(name: str, callback: Callable[[], object]) -> None:
+def enable() -> None:
+    """What TPUCLUSTER_ENABLE does as Python starts."""
+    global is_enabled
+    if not is_enabled:  # Python may read a .pth file twice.
+        is_enabled, value = True, os.environ.get("TPUCLUSTER_ENABLE", "")
+        after_import("jax", lambda: _install_if_asked(value))
+
+
+def _install_if_asked(value: str) -> None:
+    try:
+        from tpucluster._settings import Settings
+
+        if Settings({"TPUCLUSTER_ENABLE": value}).flag("TPUCLUSTER_ENABLE", default=False):
+            from tpucluster._jax.install import install
+
+            install()
+    except Exception as error:  # It must not fail a script's `import jax`.
+        print(f"tpucluster: not installed: {error}", file=sys.stderr)
+
+
+def after_import(name: str, callback: "Callable[[], object]") -> None:
     """Call ``callback`` when the top-level module ``name`` has been imported."""
     if name in sys.modules:
         callback()
@@ -21,17 +49,19 @@ def after_import(name: str, callback: Callable[[], object]) -> None:
 
 
 class _Finder:
-    def __init__(self, name: str, callback: Callable[[], object]) -> None:
+    def __init__(self, name: str, callback: "Callable[[], object]") -> None:
         self._name = name
         self._callback = callback
         self._searching = False
 
     def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, fullname: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         # It stays in place until the module has run: libraries call find_spec() just to look.
         if fullname != self._name or self._searching:
             return None
+        import importlib.util
+
         self._searching = True
         try:
             spec = importlib.util.find_spec(fullname)
@@ -48,14 +78,14 @@ class _Finder:
 
 
 class _Loader:
-    def __init__(self, loader: Any, finish: Callable[[], None]) -> None:
+    def __init__(self, loader: "Any", finish: "Callable[[], None]") -> None:
         self._loader = loader
         self._finish = finish
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: "Any") -> None:
         # A loader wrapped by an earlier hook unwraps itself in turn, so callbacks run in order.
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)

@@ -4,6 +4,7 @@
 around a stand-in for JAX's connect.
 """
 
+import contextlib
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +18,12 @@ from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._machine import dns
 from tpucluster._machine.proxy import proxy_bypass
+from tpucluster._options import retry_status
 from tpucluster._rollcall.listener import check_port
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
+from tpucluster._watch.last_words import last_words
 
 _log = logging.getLogger("tpucluster")
 
@@ -44,19 +47,22 @@ class Call:
 def bring_up(call: Call) -> Membership:
     """Connect, or raise with nothing left open. Close the result at shutdown()."""
     settings, arguments = Settings(), call.arguments
-    membership = Membership(call.service_is_up)
+    membership = Membership(settings, call.service_is_up)
     with Selection(Resolver(settings, arguments)) as selection:
         try:
             # 1. Choose the class, as JAX would.
+            if selection.is_ours:
+                last_words.listen(None, retry_status(settings))
             method = arguments.get("cluster_detection_method")
             if not selection.choose(call.registry, call.our_classes, method):
                 selection.leave_to_jax(call.connect)
                 return membership
 
             # 2. Resolve.
+            options = preflight.watch_options(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
             resolver = selection.take_answers(preflight.timeout_for_jax(seconds))
-            plan = make_plan(resolver, seconds, **call.versions)
+            plan = make_plan(resolver, seconds, watch=options.watch, **call.versions)
 
             # 3. Do everything else that can fail on this host alone.
             preflight.check_local_settings(settings, arguments)
@@ -69,11 +75,13 @@ def bring_up(call: Call) -> Membership:
             for problem in preflight.doubts(plan, settings, holds_roll_call=holds_roll_call):
                 _log.warning("tpucluster: %s", problem)
 
-            # 4. Check in, and wait for everyone.
+            # 4. Check in and wait for everyone. The watch starts with the release.
             if selection.names_coordinator and not (holds_roll_call and plan.hello.count > 1):
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
-                membership.join(plan, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable)
+                membership.join(
+                    plan, options, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
+                )
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
                 check_port(plan)
@@ -82,8 +90,10 @@ def bring_up(call: Call) -> Membership:
             call.connect(**_changed_arguments(plan, arguments))
             membership.connected()
         except BaseException as error:
-            may_tell = selection.is_ours and _wants_roll_call(call, settings, strict=False)
-            membership.fail(error, selection.resolver, may_tell=may_tell)
+            with contextlib.closing(membership):
+                if selection.is_ours:
+                    may_tell = _wants_roll_call(call, settings, strict=False)
+                    membership.fail(error, selection.resolver, may_tell=may_tell)
             raise
     os.environ.update(exports)
     _log.info("tpucluster: %s", plan)

@@ -1,5 +1,6 @@
 """What runs in place of JAX's own functions: each turns JAX's call into one of ours."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +8,16 @@ from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import ConfigurationError
 from tpucluster._jax import internals
+from tpucluster._jax.backend import BackendHooks
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._jax.membership import Membership
+from tpucluster._jax.patch import Patch
 from tpucluster._jax.selection import Selection
+from tpucluster._options import retry_status
 from tpucluster._settings import Settings
+from tpucluster._watch.last_words import last_words
 
 
 @dataclass
@@ -20,6 +26,20 @@ class Hooks:
     export_libtpu_env: bool = False
     _has_connected: bool = False
     _memberships: dict[Any, Membership] = field(default_factory=dict)  # By JAX's State.
+
+    def attach(self, patch: Patch, state_class: Any) -> None:
+        """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
+        backend, bridge = BackendHooks(), internals.find("", "xla_bridge")
+        for owner, name, hook in (
+            (state_class, "initialize", self.initialize),
+            (state_class, "shutdown", self.shutdown),
+            (bridge, "_init_backend", backend.init_backend),
+            (bridge, "backends_are_initialized", backend.backends_are_initialized),
+        ):
+            if callable(getattr(owner, name, None)):
+                patch.wrap(owner, name, hook)
+        with contextlib.suppress(ConfigurationError):  # A bring-up will raise it.
+            last_words.listen(None, retry_status(Settings()))
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
         # By name: the parameters' order differs between JAX releases.
@@ -55,6 +75,8 @@ class Hooks:
             self._has_connected = True
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
+        if state in self._memberships:
+            last_words.before_shutdown()
         try:
             return original(state, *args, **kw)
         finally:
@@ -67,3 +89,5 @@ class Hooks:
     def leave_all(self) -> None:
         for state in list(self._memberships):
             self.leave(state)
+        last_words.listen(None, None)
+        last_words.forget(None)

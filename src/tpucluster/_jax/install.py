@@ -68,10 +68,7 @@ def install(
                 )
             patch = Patch(registry, OUR_CLASSES)
             _installed = (patch, Hooks(patch.classes))
-            if can_wrap:
-                patch.wrap(state_class, "initialize", _installed[1].initialize)
-                if hasattr(state_class, "shutdown"):
-                    patch.wrap(state_class, "shutdown", _installed[1].shutdown)
+            _installed[1].attach(patch, state_class if can_wrap else None)
         patch, hooks = _installed
         for cls in classes:
             if cls not in patch.classes:

@@ -9,7 +9,7 @@ from tpucluster._machine.jax_package import TPU_CLUSTERS
 
 def private(module: str) -> Any:
     """Import one of JAX's private modules."""
-    return importlib.import_module(f"jax._src.{module}")
+    return importlib.import_module(f"jax._src.{module}".rstrip("."))
 
 
 def find(module: str, name: str) -> Any:
@@ -53,3 +53,7 @@ def uses_mtls(arguments: Mapping[str, Any]) -> bool:
 def is_recoverable() -> bool:
     """Whether JAX lets a job outlive its processes, and a restarted one rejoin it."""
     return bool(getattr(importlib.import_module("jax").config, "jax_enable_recoverability", False))
+
+
+def asks_for_tpu() -> bool:
+    return "tpu" in (getattr(importlib.import_module("jax").config, "jax_platforms", "") or "")

@@ -1,4 +1,7 @@
-"""Running a script, module or command string the way ``python`` does."""
+"""Running a script, module or command string in this process, the way ``python`` does.
+
+The emulator's hosts need that, and so does `tpucluster run` where no start-up file would be read.
+"""
 
 import builtins
 import importlib.machinery
@@ -61,7 +64,8 @@ def run_like_python(command: Sequence[str]) -> int:
         exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except Exception as error:
         without_our_frame = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(without_our_frame), without_our_frame)
+        sys.last_value = error.with_traceback(without_our_frame)
+        sys.excepthook(type(error), error, without_our_frame)
         return 1
     return 0
 

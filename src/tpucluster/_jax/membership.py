@@ -1,55 +1,77 @@
 """This process's part in one job: the owner of every socket and thread, until ``shutdown()``."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import Problem
+from tpucluster._options import Options
 from tpucluster._rollcall.excuse import send_excuse
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.listener import reserve_free_port
 from tpucluster._rollcall.messages import JOB
 from tpucluster._rollcall.plan import Plan
+from tpucluster._settings import Settings
+from tpucluster._watch import location, messages, report
+from tpucluster._watch.hub_server import HubServer
+from tpucluster._watch.last_words import last_words
+from tpucluster._watch.watcher import Watcher
 
 
 class Membership:
-    def __init__(self, service_is_up: Callable[[], bool]) -> None:
-        self._service_is_up = service_is_up
+    def __init__(self, settings: Settings, service_is_up: Callable[[], bool]) -> None:
+        self._settings, self._service_is_up = settings, service_is_up
         self._pid = os.getpid()
         self._parts = contextlib.ExitStack()
         self._meeting: JobMeeting | None = None
+        self._watcher: Watcher | None = None  # From the release on.
 
     def on_free_port(self, plan: Plan) -> Plan:
         """For a job of one, so that several can share a host."""
         port = self._parts.enter_context(reserve_free_port()).getsockname()[1]
-        coordinator = plan.coordinator._replace(port=port)
+        coordinator, bind = plan.coordinator._replace(port=port), plan.bind._replace(port=port)
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
-        return replace(
-            plan, cluster=cluster, coordinator=coordinator, bind=plan.bind._replace(port=port)
-        )
+        return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)
 
-    def join(self, plan: Plan, *, is_repeat: bool, may_rejoin: bool) -> None:
-        """Return when JAX may connect, or raise."""
+    def join(self, plan: Plan, options: Options, *, is_repeat: bool, may_rejoin: bool) -> None:
+        """Return when JAX may connect, with the watch running; or raise."""
         meeting = self._meeting = JobMeeting(plan, self._service_is_up)
+        meeting.make_server = functools.partial(HubServer, names=plan.names)
         self._parts.callback(meeting.close)
+        watcher = Watcher(meeting, self._settings, options) if options.watch else None
+        if watcher is not None:
+            watcher.start()
+            self._parts.callback(last_words.forget, watcher)
+            self._parts.callback(watcher.stop)
         if plan.hello.count == 1:
             meeting.join_alone()
         else:
             meeting.join(is_repeat=is_repeat, may_rejoin=may_rejoin)
+        if watcher is not None:
+            self._watcher = watcher
+            watcher.released()
+            last_words.listen(watcher, options.retry_status)
 
     def connected(self) -> None:
         if self._meeting is not None:
             self._meeting.release_peers()
+        if self._watcher is None or self._watcher.first is None:
+            report.retract()
 
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
-        """Every failure of a bring-up comes through here."""
-        try:
+        """Every failure of a bring-up of ours comes through here."""
+        if self._watcher is not None:
+            where = location.of_caller()
+            self._watcher.report_failure(messages.CONNECT, error, Problem.of(error), where)
+            self._watcher.wait_for_first_failure()
+        elif isinstance(error, Exception):
+            report.publish(report.Report.of_error(error, report.BRING_UP), self._settings)
             # Once it has checked in, the roll call's own verdict is what the others hear.
-            if may_tell and self._meeting is None and isinstance(error, Exception):
+            if may_tell and self._meeting is None:
                 send_excuse(resolver, error, JOB)
-        finally:
-            self.close()
 
     def close(self) -> None:
         if os.getpid() == self._pid:  # A forked child has none of it.

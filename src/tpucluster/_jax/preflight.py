@@ -4,14 +4,17 @@ A process that failed on one of them would have checked in already, and the rest
 into a connect that cannot succeed. So they are tried here first, by JAX's own rules.
 """
 
+import logging
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.jax_package import source_of
 from tpucluster._machine.lock import tpu_in_use
+from tpucluster._options import Options
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable, quoted
@@ -33,6 +36,17 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
 
 def timeout_for_jax(seconds: float) -> int:
     return math.ceil(seconds)
+
+
+def watch_options(settings: Settings, *, is_recoverable: bool) -> Options:
+    options = Options.read(settings)
+    if options.exit_after is not None and (is_recoverable or not options.watch):
+        reason = "under jax_enable_recoverability" if is_recoverable else "without the watch"
+        logging.getLogger("tpucluster").warning(
+            "tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason
+        )
+        return replace(options, exit_after=None)
+    return options
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:

@@ -98,6 +98,7 @@ class Selection:
             except ClusterNotFoundError as reason:
                 # Logged as well, because scripts catch JAX's ValueError and go on with one process.
                 _log.warning("tpucluster: %s", reason)
+                self._is_left_to_jax = False
                 raise ClusterNotFoundError(str(reason), f"(JAX: {error})") from None
         elif legacy := legacy_node(self.resolver.settings):
             _log.warning("tpucluster: %s", legacy)

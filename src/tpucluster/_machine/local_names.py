@@ -24,6 +24,10 @@ class Caller(NamedTuple):
     def is_trusted(self) -> bool:
         return self.uid in (0, os.geteuid())
 
+    @property
+    def would_trust_us(self) -> bool:
+        return os.geteuid() in (0, self.uid)
+
 
 def digest(text: str) -> str:
     """A stand-in of fixed length, since a name has room for 107 bytes."""

@@ -5,6 +5,7 @@ from pathlib import Path
 SYS = Path("/sys")
 DEV = Path("/dev")
 PROC = Path("/proc")
+TERMINATION_LOG = Path("/dev/termination-log")
 LIBTPU_LOCK = Path("/tmp/libtpu_lockfile")
 
 

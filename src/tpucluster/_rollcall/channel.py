@@ -18,8 +18,19 @@ _LONGEST_CONNECT_SECONDS = 4.0
 _SHORTEST_WAIT = 0.25
 
 
-def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None]) -> Outcome:
-    """Run ``peer`` to its end. ``each_turn`` follows every event, and every pause."""
+Kept = tuple[socket.socket, wire.Decoder]
+
+
+def attend(
+    peer: Peer,
+    name: dns.Name,
+    each_turn: Callable[[], None],
+    keep: Callable[[Kept], None] | None = None,
+) -> Outcome:
+    """Run ``peer`` to its end. ``each_turn`` follows every event, and every pause.
+
+    ``keep`` is given the connection if both ends agree to watch.
+    """
     dialler = Dialler(name)
     while peer.phase is not Phase.DONE:
         deadline = Deadline(peer.deadline - time.monotonic())
@@ -28,17 +39,20 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None]) -> Outcome
         if isinstance(connection, str):
             peer.disconnected(time.monotonic(), connection)
         else:
-            with connection:
-                _converse(peer, connection, each_turn)
+            with contextlib.ExitStack() as closing:
+                decoder = _converse(peer, closing.enter_context(connection), each_turn)
+                if keep is not None and peer.outcome == messages.Release(watch=True):
+                    closing.pop_all()
+                    keep((connection, decoder))
         if peer.phase is Phase.DIALLING:
             each_turn()
     return peer.outcome
 
 
-def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> None:
+def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> wire.Decoder:
     sockets.keep_alive(connection, timing.HOST_GONE)
     connection.settimeout(_POLL)
-    decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE)
+    decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE, last=messages.Release)
     peer.connected(time.monotonic())
     while peer.is_connected:
         # A verdict may have arrived ahead of a close, and the read below finds it.
@@ -62,6 +76,7 @@ def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], Non
         peer.advance(before_read)
         if peer.is_connected:
             each_turn()
+    return decoder
 
 
 class Dialler:

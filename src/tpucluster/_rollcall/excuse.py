@@ -43,7 +43,7 @@ def send_excuse(resolver: Resolver, error: Exception, purpose: str) -> None:
     address, rank, count = after_a_failure(resolver, _SECONDS / 2)
     if address is None or isinstance(address, GrpcTarget) or count == 1:
         return
-    problem = Problem.of(error) if isinstance(error, TpuClusterError) else Problem(str(error))
+    problem = Problem.of(error)
     problem.cause = f"{type(error).__name__}: {problem.cause}"
     run = run_id(resolver.settings)
     line = wire.encode(Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run))

@@ -17,10 +17,10 @@ from tpucluster._errors import TpuClusterError
 from tpucluster._machine import dns
 from tpucluster._machine.file_limit import make_room_for
 from tpucluster._rollcall import explain, timing
-from tpucluster._rollcall.channel import attend
+from tpucluster._rollcall.channel import Kept, attend
 from tpucluster._rollcall.listener import take_port
 from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut
-from tpucluster._rollcall.peer import Outcome, Peer, Unreachable
+from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
@@ -41,6 +41,8 @@ class Meeting:
         self.plan = plan
         self.peer = self.peer_class(plan.hello, plan.made_at, plan.seconds)
         self.server: Server | None = None
+        self.make_server: Callable[..., Server] = Server
+        self._kept: list[Kept] = []
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
         self.progress = Progress(first=30.0) if is_quiet else Progress()
@@ -60,10 +62,10 @@ class Meeting:
             if isinstance(listeners, Conflict):
                 return listeners
             roster = self.roster_class(plan.hello_now(), time.monotonic(), self.next_stage().end)
-            self.server = Server(listeners, roster, self._service_is_up)
+            self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
-        outcome = attend(self.peer, name, self.each_turn)
+        outcome = attend(self.peer, name, self.each_turn, self._kept.append)
         if self.server is not None:
             if isinstance(outcome, Release):
                 self.server.post(self.server.roster.met_jax)  # Unless it has a verdict already.
@@ -80,7 +82,13 @@ class Meeting:
         if self.server is not None:
             self.server.post(self.server.roster.service_started)
 
+    def take_connection(self) -> Kept | None:
+        """The connection to process 0, if it was kept for the watch. The taker closes it."""
+        return self._kept.pop() if self._kept else None
+
     def close(self) -> None:
+        if kept := self.take_connection():
+            kept[0].close()
         if self.server is not None:
             self.server.stop()
 
@@ -103,7 +111,10 @@ class Meeting:
         if verdict and not peer.is_connected and not isinstance(verdict, TimedOut):
             peer.finish(verdict)
         elif status is not None:
-            self.progress.report(lambda: explain.describe_wait(self.plan, status))
+            self.report_wait(status)
+
+    def report_wait(self, status: Status) -> None:
+        self.progress.report(lambda: explain.describe_wait(self.plan, status))
 
     def answer_last_call(self, youngest_age: float) -> None:
         self.peer.confirm()

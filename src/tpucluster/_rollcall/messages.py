@@ -48,6 +48,7 @@ class Hello:
     address: str = ""  # Where it dialled from; process 0 fills this in.
     run: str = ""  # TPUCLUSTER_RUN_ID
     listed: HostName = ""  # Its entry in its slice's list.
+    watch: bool = False  # It would keep this connection for the watch.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:
@@ -89,6 +90,7 @@ class Absent:
 class Welcome:
     libtpu: str = ""
     run: str = ""
+    pid: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +119,11 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
+class Inquiry:
+    """Who is missing? It comes on a connection of its own, and is answered with a Ping."""
+
+
+@dataclass(frozen=True, slots=True)
 class Pong:
     number: int
 
@@ -129,6 +136,7 @@ class Leave:
 @dataclass(frozen=True, slots=True)
 class Release:
     abandoned: bool = field(default=False, metadata={"key": "plain"})  # JAX goes on alone.
+    watch: bool = False  # Both ends keep the connection.
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,5 +159,5 @@ class Busy:
 
 
 Verdict = Release | TimedOut | Conflict | Busy
-Message = Hello | Welcome | Ping | Pong | Trouble | Place | Leave | Verdict
+Message = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Place | Leave | Verdict
 TYPES = by_type(typing.get_args(Message))

@@ -28,10 +28,13 @@ class RankNames:
             return self._cluster.hosts[rank % self._size]
         return self._coordinator_host if rank == 0 else None
 
+    def title(self, rank: int) -> str:
+        return self._title(rank, rank)
+
     def label(self, rank: int, host: str = "", pid: int = 0) -> str:
         """One process. ``host`` is for when this host's own list does not say."""
         details = filter(None, [self.host(rank) or host, pid and f"pid {pid}"])
-        return f"{self._title(rank, rank)} ({', '.join(map(str, details))})".removesuffix(" ()")
+        return f"{self.title(rank)} ({', '.join(map(str, details))})".removesuffix(" ()")
 
     def list(self, absent: Absent) -> str:
         runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))

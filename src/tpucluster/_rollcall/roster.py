@@ -18,6 +18,8 @@ from tpucluster._rollcall.seats import Member, Seats, note_about
 from tpucluster._values.versions import same_release
 
 _RANGES_IN_PING = 32
+_RELEASE = messages.Release()
+_RELEASE_TO_WATCH = messages.Release(watch=True)
 
 
 class Phase(enum.Enum):
@@ -35,6 +37,9 @@ class Roster:
         self.verdict: messages.Verdict | None = None
         self.seats = Seats(own)
         self.links: dict[Hashable, Member] = {}
+        self.kept: dict[
+            Hashable, int
+        ] = {}  # Links that were released to the watch, and their ranks.
         self._own, self._start, self._deadline = own, now, deadline
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
         self._leaving: dict[int, None] = {}
@@ -53,6 +58,10 @@ class Roster:
         member = self.links.get(link)
         if isinstance(message, messages.Trouble):
             self._pass_on(message)
+        if isinstance(message, messages.Inquiry):
+            self.outbox.append((link, messages.Ping(0, self.absent(now))))
+        if link in self.kept:
+            return
         if member is None and isinstance(message, messages.Hello):
             self._greet(Member(link, message, now - message.age / 1000), now)
         elif member is None:
@@ -102,7 +111,7 @@ class Roster:
             if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
                 self._dismiss(seats.holders[rank], None)
         if self.phase is Phase.CONFIRMING and not self._asked:
-            self._release(messages.Release())
+            self._release(_RELEASE)
         elif self.phase is Phase.GATHERING and seats.are_full and not seats.challengers:
             self.phase = Phase.CONFIRMING
             self._ping(seats.holders.values(), now)
@@ -164,13 +173,13 @@ class Roster:
             self.seats.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
 
     def _claim(self, newcomer: Member, now: float) -> None:
-        hello, seats = newcomer.hello, self.seats
+        own, hello, seats = self._own, newcomer.hello, self.seats
         holder = seats.holders.get(hello.rank)
         if hello.rank in seats.challengers:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, messages.Welcome(self._own.libtpu, self._own.run)))
+        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.run, own.pid)))
         if holder is None:
             seats.take(newcomer)
         else:
@@ -265,9 +274,11 @@ class Roster:
             self.phase = Phase.CLOSED
 
     def _dismiss(self, member: Member, farewell: messages.Message | None) -> None:
-        if farewell is not None:
-            self.outbox.append((member.link, farewell))
-        self.outbox.append((member.link, None))
+        if farewell == _RELEASE and self._own.watch and member.hello.watch:
+            self.kept[member.link] = member.hello.rank
+            self.outbox.append((member.link, _RELEASE_TO_WATCH))
+        else:
+            self.outbox += [(member.link, each) for each in dict.fromkeys([farewell, None])]
         self._remove(member, gave_up=isinstance(farewell, messages.TimedOut))
 
     def _remove(self, member: Member, *, gave_up: bool = False) -> None:

@@ -45,7 +45,7 @@ class Server(Switchboard):
             message = replace(message, address=link.address)
         if link.decoder is not None:
             self.roster.received(link, message, time.monotonic())
-        if link not in self.roster.links:
+        if link not in self.roster.links and link not in self.roster.kept:
             link.decoder = None  # It is about to be closed.
 
     def closed(self, link: Link) -> None:
@@ -80,8 +80,12 @@ class Server(Switchboard):
         outbox, roster.outbox = roster.outbox, []
         self.carry_out(outbox)
         if roster.phase is Phase.CLOSED:
-            self.finish()
+            self.roll_call_ended()
+            return 0
         return _SERVICE_POLL if roster.phase is Phase.HANDING_OVER else _TICK
+
+    def roll_call_ended(self) -> None:
+        self.finish()
 
     def ended(self, *, broke_down: bool) -> None:
         self.stop_listening()

@@ -45,7 +45,7 @@ class Link:
 class Switchboard(abc.ABC):
     def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
         self.links: dict[Hashable, Link] = {}
-        self._name = name
+        self.name = name
         self._listeners = list(listeners)
         self._unidentified: dict[Link, None] = {}
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
@@ -157,7 +157,7 @@ class Switchboard(abc.ABC):
             self.ended(broke_down=False)
         except Exception:
             # A fault of ours must not reach the job.
-            _log.exception("tpucluster: the %s broke down", self._name.replace("-", " "))
+            _log.exception("tpucluster: the %s broke down", self.name.replace("-", " "))
         finally:
             for listener in self._listeners:
                 sockets.stop_listening(listener)

@@ -53,6 +53,7 @@ class Decoder:
 
     classes: dict[str, type]
     limit: int
+    last: type | tuple[()] = ()  # What follows a message of this class is left for the next feed.
     _pending: bytes = b""
 
     def feed(self, data: bytes) -> list[Any]:
@@ -64,7 +65,14 @@ class Decoder:
         *lines, self._pending = data.split(b"\n")
         if data[:1] != b"{" or max(map(len, [*lines, self._pending])) > self.limit:
             raise ProtocolError
-        return [message for message in map(self._decode, lines) if message is not None]
+        messages = []
+        for number, message in enumerate(map(self._decode, lines), start=1):
+            if message is not None:
+                messages.append(message)
+            if isinstance(message, self.last):
+                self._pending = b"\n".join([*lines[number:], self._pending])
+                break
+        return messages
 
     def _decode(self, line: bytes) -> Any:
         """None for a type that a later release added."""

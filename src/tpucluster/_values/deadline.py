@@ -50,11 +50,16 @@ class Progress:
         self._start = time.monotonic()
         self._next = first
 
-    def report(self, describe: Callable[[], str]) -> None:
+    def is_due(self) -> bool:
+        """Whether it is time for a warning, which then counts as given."""
         waited = time.monotonic() - self._start
-        if waited >= self._next:
+        if is_due := waited >= self._next:
             self._next = waited + min(2 * waited, 60.0)
-            _log.warning("tpucluster: after %.0f s, %s", waited, describe())
+        return is_due
+
+    def report(self, describe: Callable[[], str]) -> None:
+        if self.is_due():
+            _log.warning("tpucluster: after %.0f s, %s", time.monotonic() - self._start, describe())
 
 
 def call_within(

@@ -9,47 +9,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tpucluster._values.deadline import Deadline
+from tpucluster.testing._result import HostResult
 from tpucluster.testing._sockets import JOIN_SECONDS
 
 _MAX_OUTPUT_BYTES = 1 << 20
 _POLL = 0.02
-
-
-@dataclass(frozen=True, kw_only=True)
-class HostResult:
-    """What became of one host. The JAX fields describe its last call of ``initialize()``."""
-
-    host: int  # Its place in the pod, which is the rank that it should get.
-    address: str
-    pid: int
-    returncode: int | None  # None when it ran out of time and was killed.
-    output: str  # The last MiB of its standard output and error.
-    process_id: int | None = None
-    num_processes: int | None = None
-    coordinator_address: str | None = None
-    retries: int = 0  # Of metadata requests, by tpucluster.
-    called_at: float | None = None  # These two are time.monotonic() readings.
-    returned_at: float | None = None
-    total: int | None = None  # The default program's sum of rank + 1 across all processes.
-    error_type: str | None = None
-    error: str | None = None
-    error_attributes: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def connected(self) -> bool:
-        return self.process_id is not None
-
-    @property
-    def seconds(self) -> float | None:
-        """The time spent in ``initialize()``."""
-        if self.called_at is None or self.returned_at is None:
-            return None
-        return self.returned_at - self.called_at
 
 
 class Host:
@@ -72,6 +41,7 @@ class Host:
         self._ready = threading.Event()
         self._finished = threading.Event()
         self._result: HostResult | None = None
+        self._gone_at: float | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         with theirs:
@@ -113,10 +83,8 @@ class Host:
     def wait(self) -> HostResult:
         """Wait until its program has finished, or has outlived the pod's time limit."""
         if self._result is None:
-            while not (
-                self._finished.wait(_POLL) or self._has_exited() or self._lifetime.expired()
-            ):
-                pass
+            while not has_ended(self):
+                self._finished.wait(_POLL)
             if "total" in self._report:  # It stays up, since its exit would abort the others.
                 self._result = self._summarise(0)
             else:
@@ -129,8 +97,11 @@ class Host:
         self._end(natural=True)
 
     def _has_exited(self) -> bool:
+        return self._exit() is not None
+
+    def _exit(self) -> os.waitid_result | None:
         # Not reaped yet, so that its process group's id cannot be reused before the kill.
-        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
     def _end(self, *, natural: bool) -> None:
         if self._output.closed:
@@ -146,13 +117,19 @@ class Host:
         self._output.close()
 
     def _summarise(self, returncode: int | None) -> HostResult:
+        report = dict(self._report)
+        # A program that failed may be stuck in JAX's exit barrier, with its status decided.
+        status = report.pop("status", None)
+        returncode = status if returncode is None else returncode
+        if returncode:
+            report.setdefault("failed_at", self._gone_at)
         return HostResult(
             host=self._host,
             address=self._address,
             pid=self.pid,
             returncode=returncode,
             output=self.output,
-            **self._report,
+            **report,
         )
 
     def _let_go(self) -> None:
@@ -173,4 +150,34 @@ class Host:
                 self._report.update(report)
                 if "total" in report:
                     self._finished.set()
+                if "status" in report:
+                    self._ready.set()
+        self._gone_at = time.monotonic()
         self._ready.set()
+
+
+def has_ended(host: Host) -> bool:
+    """Whether ``wait()`` would return at once."""
+    is_over = host._result is not None or host._finished.is_set() or host._lifetime.expired()
+    return is_over or host._has_exited()
+
+
+def wait_for_all(hosts: Sequence[Host], grace: float) -> tuple[HostResult, ...]:
+    """After a failure the rest get ``grace`` seconds, since JAX would hold them for minutes."""
+    limit: Deadline | None = None
+    while not all(map(has_ended, hosts)) and not (limit and limit.expired()):
+        if limit is None and any(map(_has_failed, hosts)):
+            limit = Deadline(grace)
+        time.sleep(_POLL)
+    # Before any is killed, which would fill the others' output with consequences.
+    for host in hosts:
+        if not has_ended(host):
+            host._result = host._summarise(None)
+    return tuple(host.wait() for host in hosts)
+
+
+def _has_failed(host: Host) -> bool:
+    if "error_type" in host._report:
+        return False  # In initialize(), where the others are about to raise errors of their own.
+    ending = None if host._output.closed else host._exit()
+    return "status" in host._report or bool(ending and ending.si_status)

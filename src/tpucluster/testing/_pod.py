@@ -4,29 +4,27 @@ import contextlib
 import math
 import os
 import socket
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError
 from tpucluster._jax.launch import check_command
+from tpucluster._options import Options
+from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster.testing._fault import Fault, check_number
-from tpucluster.testing._host import Host, HostResult
+from tpucluster.testing._host import Host, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
 from tpucluster.testing._metadata_server import MetadataServer
+from tpucluster.testing._result import PodResult
 from tpucluster.testing._sockets import Acceptor, reserve_port
 
 MAX_HOSTS = 256
 _STARTUP_SECONDS = 30.0
 _STARTUP_SECONDS_PER_HOST = 5.0  # Importing JAX without bytecode, on a busy machine.
-
-
-@dataclass(frozen=True, kw_only=True)
-class PodResult:
-    hosts: tuple[HostResult, ...]  # Those that were started.
-    ok: bool  # Every host connected with its own rank, and its program succeeded.
+_SECONDS_AFTER_FAILURE = 3.0
 
 
 class Pod:
@@ -46,6 +44,7 @@ class Pod:
         timeout: The ``initialization_timeout`` of a program that gives none. A host is killed
             when it has run for this long plus a start-up allowance.
         env: More variables for every host.
+        devices_per_host: How many CPU devices each host's JAX has.
     """
 
     def __init__(
@@ -62,6 +61,7 @@ class Pod:
         stock: bool = False,
         timeout: float = 60,
         env: Mapping[str, str] | None = None,
+        devices_per_host: int | None = None,
     ) -> None:
         self._layout = _checked_layout(hosts, slices, environment)
         self.size = self._layout.hosts * self._layout.slices
@@ -75,6 +75,13 @@ class Pod:
         self._fault, self._port_taken, self._stock = fault, port_taken, stock
         self._timeout = math.ceil(timeout)
         self._env = dict(env or {})
+        if devices_per_host is not None:
+            check_number("devices_per_host", devices_per_host, 1, 256, whole=True)
+            flags = self._env.get("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
+            count = f"--xla_force_host_platform_device_count={devices_per_host}"
+            self._env.update(
+                XLA_FLAGS=f"{flags} {count}".strip(), JAX_NUM_CPU_DEVICES=str(devices_per_host)
+            )
         self._parts = contextlib.ExitStack()
         self.port = 0  # The coordinator's.
         self.servers: tuple[MetadataServer, ...] = ()
@@ -129,12 +136,10 @@ class Pod:
             hold: Stop it just before ``initialize()``, until ``Host.release()``.
         """
         environ = {**self.environ(host), **(env or {})}
-        words = [command] if isinstance(command, str | os.PathLike) else command
-        if words := [os.fspath(word) for word in words]:
-            check_command(words)
         startup = _STARTUP_SECONDS + _STARTUP_SECONDS_PER_HOST * self.size
         job = {
-            "command": words,
+            "command": _checked_command(command),
+            "is_in_real_pod": Settings().in_kubernetes,
             "arguments": dict(arguments or {}),
             "stock": self._stock if stock is None else stock,
             "timeout": self._timeout,
@@ -155,7 +160,10 @@ class Pod:
         *,
         arguments: Mapping[str, Any] | None = None,
     ) -> PodResult:
-        """Start the hosts, let them call ``initialize()`` together, and wait for them."""
+        """Start the hosts, let them call ``initialize()`` together, and wait for them.
+
+        A few seconds after a host's program has failed, those that are still running are killed.
+        """
         numbers = [host for host in range(self.size) if host not in self._missing]
         with contextlib.ExitStack() as running:
             hosts = {}
@@ -168,17 +176,37 @@ class Pod:
             for number in sorted(numbers, key=lambda number: self._late.get(number, 0)):
                 since.sleep(max(0, self._late.get(number, 0) - since.elapsed()))
                 hosts[number].release()
-            results = tuple(host.wait() for host in hosts.values())
+            results = wait_for_all(list(hosts.values()), self._grace())
         total = None if command else self.size * (self.size + 1) // 2
         outcomes = [(r.process_id, r.num_processes, r.returncode, r.total) for r in results]
         expected = [(rank, self.size, 0, total) for rank in range(self.size)]
         return PodResult(hosts=results, ok=outcomes == expected)
+
+    def _grace(self) -> float:
+        with contextlib.suppress(ConfigurationError):  # The hosts raise that themselves.
+            if (exit_after := Options.read(Settings(self.environ(0))).exit_after) is not None:
+                return 2 * _SECONDS_AFTER_FAILURE + exit_after
+        return _SECONDS_AFTER_FAILURE
 
     def _fault_of(self, host: int) -> Fault | None:
         return self._fault and replace(self._fault, seed=self._fault.seed * MAX_HOSTS + host)
 
     def _check_host(self, host: int) -> None:
         check_number("The host's number", host, 0, self.size - 1, whole=True)
+
+
+def _checked_command(command: object) -> list[str]:
+    words = [command] if isinstance(command, str | os.PathLike) else command
+    items: list[Any] = list(words) if isinstance(words, Iterable) else [words]
+    is_one_line = isinstance(command, str) and " " in command and not os.path.exists(command)
+    if is_one_line or not all(isinstance(word, str | os.PathLike) for word in items):
+        raise ConfigurationError(
+            f"The command is {printable(repr(command))}, which is not a list of strings.",
+            'Give what would follow `python`, such as ["train.py", "--steps", "1"].',
+        )
+    if checked := [os.fspath(word) for word in items]:
+        check_command(checked)
+    return checked
 
 
 def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:

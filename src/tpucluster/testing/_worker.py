@@ -12,12 +12,15 @@ import socket
 import sys
 import threading
 import time
+import traceback
+from pathlib import Path
 from typing import Any
 
 import tpucluster
 from tpucluster._jax import internals
 from tpucluster._jax.activation import after_import
 from tpucluster._jax.launch import run_like_python
+from tpucluster._machine import paths
 from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
 
@@ -25,6 +28,7 @@ class _Parent:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self._control = socket.socket(fileno=descriptor)
+        self.pid_of_host = os.getpid()  # A child that the program forks is no host.
         self._go = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -58,6 +62,9 @@ def main() -> int:
     # A test runner in the background hands down an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+    if job["is_in_real_pod"]:  # An emulated failure is not that pod's last state.
+        paths.TERMINATION_LOG = Path(os.devnull)
+
     def prepare() -> None:
         if not job["stock"]:
             tpucluster.install()
@@ -66,10 +73,29 @@ def main() -> int:
     fit_jax_when_imported()
     after_import("jax", prepare)
     if job["command"]:
-        return run_like_python(job["command"])
+        return _run_program(parent, job["command"])
     parent.report(total=_connect_and_sum(job["arguments"], job["timeout"]))
     time.sleep(job["lifetime"])
     return 0
+
+
+def _run_program(parent: _Parent, command: list[str]) -> int:
+    """A failure is reported at once, since the exit that follows may hang in JAX's barrier."""
+    try:
+        status = run_like_python(command)
+    except SystemExit as leaving:
+        if leaving.code and os.getpid() == parent.pid_of_host:
+            status = leaving.code % 256 if isinstance(leaving.code, int) else 1
+            parent.report(status=status, failed_at=time.monotonic(), traceback=_last_traceback())
+        raise
+    if status and os.getpid() == parent.pid_of_host:
+        parent.report(status=status, failed_at=time.monotonic(), traceback=_last_traceback())
+    return status
+
+
+def _last_traceback() -> str | None:
+    error = getattr(sys, "last_value", None)
+    return "".join(traceback.format_exception(error)) if error else None
 
 
 def _observe_initialize(parent: _Parent, timeout: int) -> None:

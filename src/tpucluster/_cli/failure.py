@@ -1,0 +1,29 @@
+"""How a command ends when it has failed."""
+
+import argparse
+import sys
+
+from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._options import retry_status
+from tpucluster._settings import Settings
+from tpucluster._watch import report
+
+_PART_OF_A_LAUNCH = ("detect", "env")
+
+
+def fail(error: TpuClusterError, options: argparse.Namespace) -> int:
+    print(f"tpucluster: {error}", file=sys.stderr)
+    if options.name in _PART_OF_A_LAUNCH:
+        failure = report.Report.of_error(error, report.BRING_UP)
+        report.publish(failure, Settings())
+        if vars(options).get("json") or vars(options).get("format") == "json":
+            print(failure.to_json())
+    return status_of_failure(retryable=error.retryable)
+
+
+def status_of_failure(*, retryable: bool) -> int:
+    try:
+        return (retry_status(Settings()) or 1) if retryable else 1
+    except ConfigurationError as error:
+        print(f"tpucluster: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,143 @@
+"""The start of a backend, which is where most TPU jobs fail.
+
+A healthy start gains a thread that sleeps until it is over. One that raises gains what the doctor
+knows of this host, and one that takes long asks who has not reached it. JAX holds its backend lock
+throughout, so nothing here may call into JAX.
+"""
+
+import contextlib
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tpucluster._doctor.checks import examine_tpu
+from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._jax import internals, preflight
+from tpucluster._machine.kind import is_tpu_host
+from tpucluster._options import Options
+from tpucluster._settings import Settings
+from tpucluster._watch import location, messages, report, timing
+from tpucluster._watch.last_words import last_words
+from tpucluster._watch.unconnected import meet_while_waiting
+
+_log = logging.getLogger("tpucluster")
+
+
+class BackendHooks:
+    def __init__(self) -> None:
+        self._started_at = "before tpucluster was installed"
+        self._asking = threading.local()
+
+    def init_backend(
+        self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
+    ) -> Any:
+        where = location.of_caller()
+        with _watching_tpu(where) if platform == "tpu" else contextlib.nullcontext():
+            backend = original(platform, *args, **kw)
+        self._started_at = f"at {where}"
+        return backend
+
+    def backends_are_initialized(self, original: Callable[[], bool]) -> bool:
+        """JAX's public initialize() asks this, and raises on a yes before any other hook runs."""
+        are_initialized, caller = original(), sys._getframe(2)
+        is_initialize = (caller.f_globals.get("__name__"), caller.f_code.co_name) == (
+            "jax._src.distributed",
+            "initialize",
+        )
+        if not (are_initialized and is_initialize) or getattr(self._asking, "now", False):
+            return are_initialized
+        self._asking.now = True
+        try:
+            caller.f_globals["initialize"]()  # For JAX's own error, in this release's words.
+        except RuntimeError as error:
+            _add_to(
+                error,
+                f"tpucluster: a backend was started {self._started_at}; connect first.",
+            )
+            raise error.with_traceback(None) from None
+        finally:
+            self._asking.now = False
+        return True
+
+
+@contextlib.contextmanager
+def _watching_tpu(where: str) -> Iterator[None]:
+    watcher, started = last_words.watcher, threading.Event()
+    if watcher is not None:
+        watcher.state, watcher.has_reached_backend = messages.STARTING_BACKEND, True
+    is_connected = internals.is_connected(internals.find("distributed", "global_state"))
+    timer = threading.Thread(
+        target=_wait, args=(started, is_connected), name="tpucluster-backend", daemon=True
+    )
+    with contextlib.suppress(RuntimeError):  # The process is exiting.
+        timer.start()
+    try:
+        yield
+    except Exception as error:
+        started.set()
+        with _never_failing():
+            _explain(error, where)
+        raise
+    finally:
+        started.set()
+        if watcher is not None:
+            watcher.state = messages.RUNNING
+
+
+def _wait(started: threading.Event, is_connected: bool) -> None:
+    if started.wait(timing.SLOW_BACKEND):
+        return
+    with _never_failing():
+        settings = Settings()
+        if last_words.watcher is not None:
+            last_words.watcher.report_slow_backend()
+        elif (
+            not is_connected and is_tpu_host(settings) and (options := Options.read(settings)).watch
+        ):
+            meet_while_waiting(settings, options, preflight.timeout_of(settings, {}), started)
+
+
+def _explain(error: Exception, where: str) -> None:
+    settings = Settings()
+    # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
+    if not is_tpu_host(settings) and not internals.asks_for_tpu():
+        return
+    findings = examine_tpu(settings)
+    is_busy = any(found.retryable for found in findings.values())
+    causes = "; ".join(found.message for found in findings.values())
+    fixes = "; ".join(dict.fromkeys(found.fix for found in findings.values() if found.fix))
+    problem = Problem.of(error)
+    problem.retryable = is_busy
+    if findings:
+        # The doctor's part first, in case libtpu's is too long for the rest to be sent.
+        problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
+        _add_to(error, f"tpucluster: {causes}. {problem.fix}")
+    if (watcher := last_words.watcher) is not None:
+        watcher.report_failure(messages.BACKEND, error, problem, where)
+        watcher.wait_for_first_failure()
+        return
+    if findings:
+        # JAX may swallow the error, and go on with the CPU.
+        _log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
+    last_words.first_was_retryable = is_busy
+    report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
+
+
+def _add_to(error: Exception, text: str) -> None:
+    """In its message, since JAX re-raises a backend's error as text."""
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror += f"\n{text}"
+    else:
+        error.args = (f"{error}\n{text}",)
+
+
+@contextlib.contextmanager
+def _never_failing() -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        _log.warning("tpucluster: %s", error)
+    except Exception:
+        _log.exception("tpucluster: watching the TPU backend's start broke down")

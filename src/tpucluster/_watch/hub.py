@@ -1,0 +1,202 @@
+"""Process 0's side of the watch, as a state machine without I/O.
+
+Every watching process, process 0 included, has one link to the hub. The hub puts failures in one
+order and tells everyone, so all hosts name the same first one. It asks where everyone is only when
+somebody wants to know, and so a healthy job costs it nothing.
+
+After each call the shell takes ``outbox``, as with the roster, and ``lines`` for process 0's log.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+from tpucluster._rollcall.messages import Hello
+from tpucluster._rollcall.naming import RankNames
+from tpucluster._values.text import fitted
+from tpucluster._watch import messages, timing, wording
+from tpucluster._watch.messages import Failure, Here, Row
+
+_MOST_CONSEQUENCES = 3  # Those after are only counted.
+
+
+@dataclass
+class _Survey:
+    """One round of asking, and everyone who is waiting for its result."""
+
+    number: int
+    due: float
+    awaited: set[int]
+    answers: dict[int, Here] = field(default_factory=dict)
+    askers: set[Hashable] = field(default_factory=set)
+    is_for_backend: bool = False
+    is_for_finish: bool = False
+
+
+class Hub:
+    def __init__(
+        self,
+        names: RankNames,
+        hellos: Mapping[int, Hello],
+        links: Mapping[Hashable, int],
+        now: float,
+    ) -> None:
+        self.outbox: list[tuple[Hashable, messages.Message | None]] = []
+        self.lines: list[str] = []
+        self.links = dict(links)
+        self._names, self._hellos = names, hellos
+        self._states = {rank: messages.RUNNING for rank, hello in hellos.items() if hello.watch}
+        self._working = set(self._states)
+        self._leaving: set[int] = set()
+        self._failures: dict[int, Failure] = {}
+        self._unsettled: list[Failure] = []
+        self._told = self._counted = 0  # Failures, each with its own line or in a count.
+        self._first_finish: tuple[int, float] | None = None
+        self._is_doomed = self._has_explained_backend = False
+        self._doom: messages.Doomed | None = None  # The last that was sent.
+        self._survey: _Survey | None = None
+        self._surveys = 0
+        self._due: dict[str, float] = {}  # Timers: "settle", "count" and "finish".
+        for rank in sorted(self._working - set(links.values())):
+            self._lose(rank, now)  # It went between its release and now.
+
+    @property
+    def next_due(self) -> float | None:
+        return min(
+            [*self._due.values(), *([self._survey.due] if self._survey else [])], default=None
+        )
+
+    def received(self, link: Hashable, message: messages.Message, now: float) -> None:
+        rank = self.links[link]
+        if isinstance(message, Failure) and message.kind != messages.LOST:
+            self._fail(replace(message, rank=rank, host=self._host(rank)), now)
+        elif isinstance(message, messages.Finished | messages.Bye):
+            self._finish(rank, now)
+            if isinstance(message, messages.Bye):
+                self._leaving.add(rank)
+        elif isinstance(message, messages.Survey):
+            self._ask(now).askers.add(link)
+        elif isinstance(message, messages.Stuck) and not self._has_explained_backend:
+            self._has_explained_backend = self._ask(now).is_for_backend = True
+        elif isinstance(message, Here) and self._survey and message.number == self._survey.number:
+            self._survey.answers[rank] = message
+            self._survey.awaited.discard(rank)
+
+    def closed(self, link: Hashable, now: float) -> None:
+        if (rank := self.links.pop(link, None)) is None:
+            return
+        if self._survey is not None:
+            self._survey.awaited.discard(rank)
+        if rank not in self._leaving and self._working:
+            self._lose(rank, now)
+
+    def advance(self, now: float) -> None:
+        if self._is_due("settle", now):
+            self.flush(now)
+        if self._is_due("count", now):
+            self._counted = len(self._failures)
+            self._tell_all(messages.Remark(wording.more_failures(self._counted - 1)))
+        if self._is_due("finish", now) and self._working and not self._failures:
+            self._ask(now).is_for_finish = True
+        if self._survey is not None and (now >= self._survey.due or not self._survey.awaited):
+            survey, self._survey = self._survey, None
+            self._conclude(survey, now)
+
+    def _is_due(self, timer: str, now: float) -> bool:
+        is_due = self._due.get(timer, now + 1) <= now
+        return is_due and self._due.pop(timer) is not None
+
+    def _host(self, rank: int) -> str:
+        hello = self._hellos[rank]
+        return self._names.host(rank) or hello.listed or hello.address or hello.host
+
+    def _finish(self, rank: int, now: float) -> None:
+        if self._states[rank] == messages.RUNNING:
+            self._states[rank] = messages.FINISHED
+            if self._first_finish is None:
+                self._first_finish = (rank, now)
+                self._due["finish"] = now + timing.EARLY_FINISH
+        self._stop_working(rank)
+
+    def _lose(self, rank: int, now: float) -> None:
+        self._fail(
+            Failure(messages.LOST, rank, self._host(rank), self._hellos[rank].pid, retryable=True),
+            now,
+        )
+
+    def _fail(self, failure: Failure, now: float) -> None:
+        rank = failure.rank
+        if rank not in self._failures:
+            self._states[rank] = messages.LOST if failure.kind == messages.LOST else messages.FAILED
+            finished = self._first_finish[:1] if self._first_finish and not self._failures else ()
+            self._failures[rank] = failure
+            self._unsettled.append(replace(failure, after=tuple(set(finished) - {rank})))
+            self._due.setdefault("settle", now + timing.SETTLE)
+        if failure.kind == messages.RAISED:
+            self._is_doomed = True
+            self._due.setdefault("settle", now + timing.SETTLE)
+        if failure.kind != messages.BACKEND:  # A script may catch that, and go on.
+            self._stop_working(rank)
+
+    def _stop_working(self, rank: int) -> None:
+        self._working.discard(rank)
+        if not self._working and self._is_doomed:
+            self._due.setdefault("settle", 0)
+
+    def flush(self, now: float) -> None:
+        """Announce the failures that have come in."""
+        # A kill makes its neighbours' collectives raise, and their news can overtake its close.
+        for failure in sorted(self._unsettled, key=lambda each: each.kind != messages.LOST):
+            if self._told <= _MOST_CONSEQUENCES:
+                self._told += 1
+                self._tell_all(failure)
+            else:
+                # Ever more rarely, as a large pod falls over.
+                self._due.setdefault(
+                    "count", now + (timing.RECOUNT if self._counted else timing.COUNT)
+                )
+        self._unsettled.clear()
+        is_over = not self._working and len(self._states) == len(self._hellos)
+        if self._is_doomed and self._doom != (doom := messages.Doomed(is_over)):
+            self._doom = doom
+            self._tell_all(doom)
+
+    def _tell_all(self, message: messages.Message) -> None:
+        self.outbox += [(link, message) for link in self.links]
+
+    def _ask(self, now: float) -> _Survey:
+        if self._survey is None:
+            self._surveys += 1
+            due = now + timing.survey(len(self._hellos))
+            self._survey = _Survey(self._surveys, due, set(self.links.values()))
+            self._tell_all(messages.Where(self._surveys))
+        return self._survey
+
+    def _conclude(self, survey: _Survey, now: float) -> None:
+        rows = [self._row(rank, survey.answers.get(rank)) for rank in sorted(self._hellos)]
+        for link in survey.askers & self.links.keys():
+            self.outbox += [(link, part) for part in in_parts(rows)]
+        if survey.is_for_backend:
+            there = {rank for rank, here in survey.answers.items() if here.has_reached_backend}
+            text = wording.not_at_backend([row for row in rows if row.rank not in there])
+            self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK), True))
+        working = [row for row in rows if row.state != messages.FINISHED]
+        if survey.is_for_finish and self._first_finish is not None and self._working:
+            rank, since = self._first_finish
+            who, others = self._names.label(rank, self._host(rank)), len(rows) - len(working) - 1
+            self.lines.append(wording.early_finish(who, others, now - since, working))
+
+    def _row(self, rank: int, here: Here | None) -> Row:
+        state, location = self._states.get(rank, messages.NOT_WATCHING), ""
+        if state == messages.RUNNING:
+            state, location = (here.state, here.location) if here else (messages.NO_ANSWER, "")
+        elif state == messages.FAILED:
+            location = self._failures[rank].location
+        return Row(
+            rank, self._names.title(rank), state, self._host(rank), self._hellos[rank].pid, location
+        )
+
+
+def in_parts(rows: list[Row]) -> list[messages.Rows]:
+    size = messages.ROWS_PER_MESSAGE
+    starts = range(0, len(rows), size)
+    return [messages.Rows(tuple(rows[at : at + size]), at == starts[-1]) for at in starts]

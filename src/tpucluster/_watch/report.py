@@ -1,0 +1,117 @@
+"""The first failure, for launchers: a JSON file, and Kubernetes' termination message."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._machine import paths
+from tpucluster._rollcall.messages import HostName
+from tpucluster._rollcall.naming import RankNames
+from tpucluster._settings import Settings
+from tpucluster._values.text import printable, quoted
+from tpucluster._watch import messages, wording
+from tpucluster._watch.voice import say
+
+BRING_UP = "bring-up"
+BACKEND = "backend"
+RUNNING = "running"
+
+_PHASES = {messages.CONNECT: BRING_UP, messages.BACKEND: BACKEND}
+_TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
+
+_written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A stored format: fields may be added, and none may change."""
+
+    version: int = 1
+    error: str
+    message: Annotated[str, 4000]
+    fix: Annotated[str, 4000]
+    retryable: bool
+    ranks: tuple[int, ...]
+    hosts: tuple[HostName, ...]
+    phase: str
+    time: str = dataclasses.field(
+        default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    )
+
+    @classmethod
+    def of_error(cls, error: BaseException, phase: str, problem: Problem | None = None) -> "Report":
+        problem = problem or Problem.of(error)
+        facts = vars(error) if isinstance(error, TpuClusterError) else {}
+        return cls(
+            error=type(error).__name__,
+            message=problem.message,
+            fix=problem.fix,
+            retryable=problem.retryable,
+            ranks=facts.get("missing_ranks") or facts.get("ranks") or (),
+            hosts=facts.get("missing_hosts") or facts.get("hosts") or (),
+            phase=phase,
+        )
+
+    @classmethod
+    def of_failure(cls, failure: messages.Failure, names: RankNames) -> "Report":
+        problem = wording.problem_of(failure, names)
+        return cls(
+            error=failure.error or "LostContact",
+            message=problem.message,
+            fix=problem.fix,
+            retryable=problem.retryable,
+            ranks=(failure.rank,),
+            hosts=tuple(filter(None, [names.host(failure.rank) or failure.host])),
+            phase=_PHASES.get(failure.kind, RUNNING),
+        )
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+def publish(report: Report, settings: Settings) -> None:
+    """Write it wherever that is asked for. Trouble with that changes nothing else."""
+    if name := settings.text("TPUCLUSTER_REPORT"):
+        try:
+            _replace(Path(os.path.expanduser(name)).absolute(), f"{report.to_json()}\n".encode())
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            say(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
+    if settings.in_kubernetes:
+        log, text = paths.TERMINATION_LOG, f"{report.error}: {report.message} {report.fix}"
+        data = printable(text, _TERMINATION_BYTES).encode()[:_TERMINATION_BYTES]
+        with contextlib.suppress(OSError):
+            if log.is_file() and log.read_bytes() in (b"", _written.get(log)):
+                _written[log] = data.decode(errors="ignore").encode()
+                log.write_bytes(_written[log])
+
+
+def retract() -> None:
+    """This process has connected after all, so what it wrote of an earlier attempt is untrue."""
+    while _written:
+        path, data = _written.popitem()
+        with contextlib.suppress(OSError):
+            if path.read_bytes() == data and path == paths.TERMINATION_LOG:
+                path.write_bytes(b"")
+            elif path.read_bytes() == data:
+                path.unlink()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():
+        raise ValueError("it is not a regular file")  # A rename would destroy /dev/null.
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    _written[path] = data

@@ -1,0 +1,96 @@
+"""A TPU backend that is slow to start, in a script that never called ``initialize()``.
+
+There is no watch to ask. So the hosts that are stuck meet in the background, as doctors do, and
+name those that do not come. The meeting is dropped the moment that the backend has started.
+"""
+
+import contextlib
+import threading
+
+from tpucluster._detect.parsers import parse_bounds
+from tpucluster._detect.resolver import Resolver
+from tpucluster._doctor.meeting import GuestMeeting
+from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
+from tpucluster._options import Options
+from tpucluster._rollcall import explain
+from tpucluster._rollcall.messages import Busy, Release
+from tpucluster._rollcall.peer import Status
+from tpucluster._rollcall.plan import Plan, make_plan
+from tpucluster._settings import Settings
+from tpucluster._values.deadline import Deadline, Progress
+from tpucluster._watch import ending, report, timing, wording
+from tpucluster._watch.voice import say
+from tpucluster._watch.watcher import Watcher
+
+PURPOSE = "backend"
+
+_METADATA_SECONDS = 4.0
+
+
+class _BackendStartedError(Exception):
+    pass
+
+
+class _Meeting(GuestMeeting):
+    def __init__(self, plan: Plan, started: threading.Event) -> None:
+        super().__init__(plan)
+        self.progress = Progress(first=timing.GATHERING)
+        self._started = started
+
+    def each_turn(self) -> None:
+        if self._started.is_set():
+            raise _BackendStartedError
+        super().each_turn()
+
+    def report_wait(self, status: Status) -> None:
+        if self.progress.is_due():
+            say(wording.slow_backend(f"This one is {explain.describe_wait(self.plan, status)}."))
+
+
+def meet_while_waiting(
+    settings: Settings, options: Options, timeout: float, started: threading.Event
+) -> None:
+    """``timeout`` counts from the backend's start, and ``started`` is set when that ends."""
+    seconds = max(timeout - timing.SLOW_BACKEND, timing.GATHERING)
+    try:
+        with Resolver(settings, limit=Deadline(_METADATA_SECONDS)) as resolver:
+            if _libtpu_is_alone(resolver):
+                return
+            plan = make_plan(resolver, seconds, purpose=PURPOSE)
+        if plan.hello.count > 1 and plan.is_direct:
+            _meet(plan, settings, options, started)
+    except _BackendStartedError:
+        return
+    except TpuClusterError as error:
+        problem = Problem.of(error)
+        say(wording.slow_backend(str(problem)))
+        if isinstance(error, HostsMissingError) and options.exit_after is not None:
+            say(wording.ending(options.exit_after))
+            if not started.wait(options.exit_after):
+                report.publish(report.Report.of_error(error, report.BACKEND), settings)
+                ending.exit_now(options.status_for(retryable=problem.retryable))
+
+
+def _meet(plan: Plan, settings: Settings, options: Options, started: threading.Event) -> None:
+    with contextlib.ExitStack() as parts:
+        meeting = parts.enter_context(contextlib.closing(_Meeting(plan, started)))
+        watcher = Watcher(meeting, settings, options)  # For `tpucluster status`.
+        watcher.start()
+        parts.callback(watcher.stop)
+        outcome = meeting.wait()
+        meeting.release_peers()
+    if outcome == Release():
+        say(wording.not_at_backend([]))
+    elif isinstance(outcome, Release | Busy):
+        say(wording.slow_backend(f"Another job is using {plan.coordinator}, so they cannot meet."))
+    else:
+        raise meeting.error_for(outcome)
+
+
+def _libtpu_is_alone(resolver: Resolver) -> bool:
+    """It waits for other processes only if its bounds are not all ones, whatever the list says."""
+    own = resolver.settings.first("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS")
+    with contextlib.suppress(ValueError):
+        bounds = own.value if own else resolver.tpu_env.get("HOST_BOUNDS", "")
+        return parse_bounds(bounds) == 1
+    return False

@@ -1,0 +1,186 @@
+"""The thread around this process's ``Witness``: its link to the hub, and `tpucluster status`.
+
+It starts with the roll call, so that `status` can show that too, and is given the link at the
+release. Its public methods are for other threads, and post their work to this one.
+"""
+
+import contextlib
+import socket
+import threading
+import time
+from typing import Any
+
+from tpucluster._errors import Problem
+from tpucluster._machine import local_names, sockets
+from tpucluster._options import Options
+from tpucluster._rollcall.meeting import Meeting
+from tpucluster._rollcall.messages import LONGEST_TEXT
+from tpucluster._rollcall.switchboard import Link, Switchboard
+from tpucluster._settings import Settings
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import fitted
+from tpucluster._watch import ending, location, messages, status, timing
+from tpucluster._watch.hub import in_parts
+from tpucluster._watch.messages import Failure, Row
+from tpucluster._watch.report import Report, publish
+from tpucluster._watch.rows import roll_call_rows, rows_with
+from tpucluster._watch.voice import attempt, say
+from tpucluster._watch.witness import Phase, Witness
+
+_PUBLISH_SECONDS = 2.0  # A network file system can hang.
+
+
+class Watcher(Switchboard):
+    def __init__(self, meeting: Meeting, settings: Settings, options: Options) -> None:
+        listeners = []
+        with contextlib.suppress(OSError):  # The watch can do without `status`.
+            listeners.append(local_names.listen(status.name_for(meeting.plan)))
+        super().__init__("watch", listeners)
+        self.first: Report | None = None
+        self.state = messages.RUNNING
+        self.has_reached_backend = False
+        self._meeting, self._plan = meeting, meeting.plan
+        self._settings, self._options = settings, options
+        self._witness = Witness(self._plan.names, self._plan.hello.count, options.exit_after)
+        self._hub: Link | None = None
+        self._callers: list[Link] = []  # Of `status`, waiting for rows.
+        self._rows: list[messages.Rows] = []
+        self._rows_due: float | None = None
+        self._has_first = threading.Event()
+        self._has_ended = threading.Event()
+
+    def released(self) -> None:
+        self.post(self._take_link)
+
+    def report_failure(self, kind: str, error: BaseException, problem: Problem, where: str) -> None:
+        own = self._plan.hello
+        failure = Failure(
+            kind=kind,
+            rank=own.rank,
+            host=own.listed or own.host,
+            pid=own.pid,
+            error=fitted(type(error).__name__, 100),
+            message=fitted(problem.message.rstrip("."), LONGEST_TEXT),
+            location=where,
+            fix=fitted(problem.fix, LONGEST_TEXT),
+            retryable=problem.retryable,
+        )
+        self.post(lambda: self._witness.failed(failure, time.monotonic()))
+
+    def wait_for_first_failure(self) -> None:
+        """After reporting one, so that our own log and report have it before we exit."""
+        self._has_first.wait(timing.ECHO + _PUBLISH_SECONDS)
+
+    def report_finish(self) -> None:
+        self.post(lambda: self._witness.tell(messages.Finished()))
+
+    def report_slow_backend(self) -> None:
+        self.post(lambda: self._witness.stuck_in_backend(time.monotonic()))
+
+    def end_if_asked(self, status: int | None) -> None:
+        """Keep the exiting main thread out of JAX's barrier, if a variable says how to end."""
+        if self._witness.ends_at is not None:
+            self._has_ended.wait()
+        elif status is not None:
+            self.post(lambda: self._end_process(status))
+            self._has_ended.wait()
+
+    def accepted(self, connection: socket.socket, address: Any) -> Link | None:
+        if not local_names.other_end(connection).is_trusted:
+            return None
+        link = Link(connection, None)
+        self.post(lambda: self._greet_caller(link))
+        return link
+
+    def received(self, link: Link, message: Any) -> None:
+        if isinstance(message, messages.Where):
+            here = (self.state, location.of_main_thread(), self.has_reached_backend)
+            self._witness.tell(messages.Here(message.number, *here))
+        elif isinstance(message, messages.Rows):
+            self._rows.append(message)
+            if message.is_last:
+                rows, self._rows = self._rows, []
+                self._answer_callers(rows)
+        else:
+            self._witness.received(message, time.monotonic())
+
+    def closed(self, link: Link) -> None:
+        if link is self._hub:
+            self._witness.closed()
+
+    def after_events(self) -> float | None:
+        witness, now = self._witness, time.monotonic()
+        witness.advance(now)
+        outbox, witness.outbox = witness.outbox, []
+        self.carry_out((self._hub, message) for message in outbox)
+        while witness.lines:
+            say(witness.lines.pop(0))
+        if witness.first is not None and self.first is None:
+            report = self.first = Report.of_failure(witness.first, self._plan.names)
+            attempt(lambda: publish(report, self._settings), _PUBLISH_SECONDS)
+            self._has_first.set()
+        if self._rows_due is not None and now >= self._rows_due:
+            self._answer_callers(
+                in_parts(rows_with(self._plan, self._own_row(), {0: messages.NO_ANSWER}))
+            )
+        dues = [witness.next_due, self._rows_due]
+        if witness.ends_at is not None and now >= witness.ends_at and self.first is not None:
+            self._end_process(self._options.status_for(retryable=self.first.retryable))
+        due = min(filter(None, dues), default=None)
+        return None if due is None else max(0, due - time.monotonic())
+
+    def ended(self, *, broke_down: bool) -> None:
+        self._has_first.set()
+        self._has_ended.set()
+        self.carry_out([(self._hub, messages.Bye())])
+
+    def _take_link(self) -> None:
+        kept, welcome = self._meeting.take_connection(), self._meeting.peer.welcome
+        self._witness.released(welcome.pid if kept and welcome else None)
+        if kept is not None:
+            connection, decoder = kept
+            sockets.keep_alive(connection, timing.HOST_GONE)
+            decoder.classes, decoder.last = messages.TYPES, ()
+            self._hub = Link(connection, decoder)
+            self.add(self._hub)
+            for message in decoder.feed(b""):  # Whatever came in behind the release.
+                self.received(self._hub, message)
+
+    def _own_row(self) -> Row:
+        own, names = self._plan.hello, self._plan.names
+        state = messages.WAITING if self._witness.phase is Phase.ROLL_CALL else self.state
+        host = names.host(own.rank) or own.host
+        return Row(own.rank, names.title(own.rank), state, host, own.pid, location.of_main_thread())
+
+    def _greet_caller(self, link: Link) -> None:
+        self.identify(link)
+        self._callers.append(link)
+        job = status.Job(str(self._plan.coordinator), (self.first,) if self.first else ())
+        self.carry_out([(link, job)])
+        phase, first = self._witness.phase, self._witness.first
+        if phase is Phase.ROLL_CALL:
+            rows = roll_call_rows(self._plan, self._own_row(), self._meeting.peer.status)
+            self._answer_callers(in_parts(rows))
+        elif phase is Phase.ALONE:
+            known = (
+                {first.rank: messages.LOST if first.kind == messages.LOST else messages.FAILED}
+                if first
+                else {}
+            )
+            self._answer_callers(in_parts(rows_with(self._plan, self._own_row(), known)))
+        elif self._rows_due is None:
+            self._rows_due = time.monotonic() + timing.HUB_ANSWER
+            self._witness.tell(messages.Survey())
+
+    def _answer_callers(self, parts: list[messages.Rows]) -> None:
+        self.carry_out((link, part) for part in parts for link in self._callers)
+        self._callers, self._rows_due = [], None
+
+    def _end_process(self, exit_status: int) -> None:
+        self.carry_out([(self._hub, messages.Bye())])
+        # A peer that outlived process 0 would be aborted by JAX, whatever its own status.
+        if (server := self._meeting.server) is not None:
+            patience = Deadline(timing.LAST_TO_GO)
+            while len(server.links) > 1 and not patience.expired():
+                patience.sleep(0.01)
+        ending.exit_now(exit_status)

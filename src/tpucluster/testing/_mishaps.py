@@ -1,0 +1,51 @@
+"""The training script of `simulate --fault raise`, `kill`, `stall` and `backend`.
+
+It is copied out of the package first, so that its lines count as the user's own. Its arguments are
+the mishap and the rank that meets it.
+"""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+GO = "the mishap is now"
+
+
+def main(mishap: str, culprit: str) -> None:
+    jax: Any = importlib.import_module("jax")
+    jax.distributed.initialize()
+    is_culprit = jax._src.distributed.global_state.process_id == int(culprit)
+    if mishap == "backend":
+        # A function stands in for libtpu, which would wait for the other hosts.
+        stand_in = start_libtpu if is_culprit else threading.Event().wait
+        jax._src.xla_bridge._backend_factories["tpu"].factory = stand_in
+        jax.config.update("jax_platforms", "tpu")
+        jax.devices()
+    gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather
+    gather(0)
+    if is_culprit:
+        load_batch(mishap)
+    if mishap == "stall":
+        gather(1)
+    threading.Event().wait()  # A long step.
+
+
+def start_libtpu() -> None:
+    print(GO)
+    raise RuntimeError("open(/dev/accel0): Device or resource busy")
+
+
+def load_batch(mishap: str) -> None:
+    print(GO)
+    if mishap == "raise":
+        raise ValueError("bad shard 3")
+    if mishap == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

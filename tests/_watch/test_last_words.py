@@ -1,0 +1,59 @@
+"""How a process ends when its bring-up has failed."""
+
+import json
+
+import pytest
+from children import PROGRAMS, python
+from hosts import finish, ready
+
+from tpucluster.testing import Pod
+
+pytestmark = pytest.mark.spawns
+
+END = PROGRAMS / "end.py"
+
+
+@pytest.mark.parametrize(
+    ("ending", "env", "status"),
+    [
+        pytest.param("plain", {}, 42, marks=pytest.mark.jax),
+        ("replaced_hook", {}, 42),
+        ("own_error", {}, 1),
+        ("second_try", {}, 0),
+        ("plain", {"TPUCLUSTER_RETRY_STATUS": ""}, 1),
+        ("plain", {"TPUCLUSTER_WATCH": "maybe", "TPUCLUSTER_ROLL_CALL": "0"}, 1),
+    ],
+)
+def test_the_status_and_the_report(ending, env, status, tmp_path):
+    report = tmp_path / "report.json"
+    asked = {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_REPORT": str(report), **env}
+    with Pod(2, environment="gke", env={"TPUCLUSTER_TIMEOUT": "0.3", **asked}) as pod:
+        result = python(END, ending, env=pod.environ(0))
+    assert result.returncode == status, result.stderr
+    assert "exit handler ran" in result.stdout or ending == "replaced_hook"
+    assert report.exists() == bool(status)
+    if status == 42:
+        written = json.loads(report.read_text())
+        assert (written["ranks"], written["hosts"], written["phase"]) == (
+            [1],
+            ["127.0.1.2"],
+            "bring-up",
+        )
+
+
+def test_another_hosts_bad_setting_makes_the_wait_for_it_final():
+    with Pod(2, timeout=2, env={"TPUCLUSTER_RETRY_STATUS": "42"}) as pod:
+        hosts = ready(pod, 0) + ready(pod, 1, env={"TPUCLUSTER_EXIT_AFTER": "soon"})
+        results = finish(*hosts)
+    outcomes = [(result.error_type, result.returncode) for result in results]
+    assert outcomes == [("HostsMissingError", 1), ("ConfigurationError", 1)]
+
+
+def test_an_exception_at_a_prompt_is_no_failure():
+    typed = "import jax; jax.distributed.initialize()\n1 / 0\n"
+    with Pod(
+        1, environment="gke", env={"TPUCLUSTER_ENABLE": "1", "TPUCLUSTER_EXIT_AFTER": "0"}
+    ) as pod:
+        result = python("-i", input=typed, env=pod.environ(0))
+    assert (result.returncode, "ZeroDivisionError" in result.stderr) == (0, True)
+    assert "tpucluster: " not in result.stderr
