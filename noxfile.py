@@ -124,9 +124,23 @@ def drift(session):
 
 @nox.session
 def chaos(session):
-    """1,000 seeded bring-ups with random faults."""
+    """1,000 seeded jobs with random faults."""
     session.install(".")
     session.run("python", "-m", "evidence.chaos", *session.posargs)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def parity(session):
+    """Generated pods on JAX alone and under tpucluster, which may differ only as documented."""
+    session.install(".")
+    session.run("python", "-m", "evidence.parity", *session.posargs)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def ray(session):
+    """Real Ray workers are hooked, in namespaces that have no network but loopback."""
+    session.install(".", "ray[train]")
+    session.run("python", "-m", "evidence.ray_job", *session.posargs)
 
 
 @nox.session

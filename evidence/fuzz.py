@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the parsers and the roll call's decoder. Takes libFuzzer's flags."""
+"""Coverage-guided fuzzing of the parsers and both protocols. Takes libFuzzer's flags."""
 
 import contextlib
 import logging
@@ -9,18 +9,24 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tpucluster"]):
-    from tpucluster import Cluster, TpuClusterError
+    from tpucluster import TpuClusterError
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
+    from tpucluster._machine.copies import parse_command
+    from tpucluster._rollcall import explain, wire
     from tpucluster._rollcall import messages as m
-    from tpucluster._rollcall import wire
-    from tpucluster._rollcall.naming import RankNames
+    from tpucluster._rollcall.plan import make_plan
     from tpucluster._rollcall.roster import Roster
     from tpucluster._settings import Settings
     from tpucluster._values.address import parse_address
+    from tpucluster._watch import messages as w
+    from tpucluster._watch.hub import Hub
+    from tpucluster._watch.witness import Witness
 
 OWN = m.Hello(0, 4, "own")
+GIVEN = {"coordinator_address": "a:1", "num_processes": 4, "process_id": 0}
+PLAN = make_plan(Resolver(Settings({}), GIVEN), 10)
 OFFLINE = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1", "JAX_COORDINATOR_PORT": "1"}
 VARIABLES = [
     "TPU_WORKER_HOSTNAMES",
@@ -74,7 +80,6 @@ def decoder(data):
         Roster(OWN, 0, 10),
         [wire.Decoder(m.TYPES, wire.MAX_PEER_LINE) for _ in range(3)],
     )
-    cluster = Cluster(environment="", coordinator_address="a:1", num_processes=4, process_id=0)
     for now, chunk in enumerate(data.split(b"|")):
         try:
             received = decoders[now % 3].feed(chunk)
@@ -85,11 +90,44 @@ def decoder(data):
             roster.received(now % 3, message, now)
             roster.advance(now)
             if isinstance(message, m.Ping | m.TimedOut):
-                assert len(RankNames(cluster, "a").list(message.absent)) < 1000
+                assert len(PLAN.names.list(message.absent)) < 1000
+            if isinstance(message, m.TimedOut | m.Conflict):
+                assert str(explain.failure(PLAN, message, 1)).replace("\n", "").isprintable()
 
 
-TARGETS = [host_list, tpu_env, variables, decoder]
+def watch(data):
+    hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
+    hub = Hub(PLAN.names, hellos, {rank: rank for rank in hellos}, 1)
+    witness = Witness(PLAN.names, 4, 5)
+    witness.released(1)
+    for now, chunk in enumerate(data.split(b"|"), start=1):
+        try:
+            received = wire.Decoder(w.TYPES, wire.MAX_PEER_LINE).feed(chunk)
+        except wire.ProtocolError:
+            received = []
+            hub.closed(now % 4, now)
+        for message in received:
+            witness.received(message, now)  # As if from a process 0 that means harm.
+            if now % 4 in hub.links:
+                hub.received(now % 4, message, now)
+        hub.advance(now)
+    for _, message in hub.outbox:
+        if message is not None:
+            witness.received(
+                *wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(wire.encode(message)), 99
+            )
+    assert all(line.isprintable() for line in witness.lines + hub.lines)
+
+
+def command_line(data):
+    words = ["python", *data.decode(errors="replace").split("\0")]
+    program = parse_command(words)
+    assert program is None or program.arguments == words[len(words) - len(program.arguments) :]
+
+
+TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
+NOTE = m.Note("failed", (1,), "a", 1, "{x}", "y")
 SEEDS = [
     [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],
     [b"ACCELERATOR_TYPE: 'v4-8'\nMEGASCALE_NUM_SLICES: \"2\"\n# x\n  y'"],
@@ -103,7 +141,23 @@ SEEDS = [
         wire.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + wire.encode(m.Conflict("rank", OWN, PEER)),
         wire.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + wire.encode(m.Release()),
         b"PRI * HTTP/2.0",
+        wire.encode(m.Trouble(NOTE, "t")) + b"|" + wire.encode(PEER) + wire.encode(m.Place("a")),
+        wire.encode(m.TimedOut(m.Absent(((1, 1),), 1, notes=(NOTE,), hosts=("a",)))),
+        wire.encode(m.Inquiry()) + b"|" + wire.encode(m.Hello(0, 4, "t", run="b", port_taken=True)),
     ],
+    [
+        b"|".join(
+            map(
+                wire.encode,
+                [w.Failure("raised", 1, message="x", after=(2,)), w.Finished(), w.Bye()],
+            )
+        ),
+        b"|".join(
+            map(wire.encode, [w.Survey(), w.Stuck(), w.Here(1, "running", "a.py:1"), w.Doomed()])
+        ),
+        wire.encode(w.Rows((w.Row(1, "a", "lost"),), True)) + wire.encode(w.Remark("x")),
+    ],
+    [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],
 ]
 
 

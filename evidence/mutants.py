@@ -9,17 +9,23 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 from evidence import ROOT
 from tpucluster._detect import resolver
+from tpucluster._machine import copies, sockets
 from tpucluster._metadata.connection import Connection
 from tpucluster._metadata.key_read import KeyRead
 from tpucluster._rollcall import channel
+from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
 from tpucluster._rollcall.switchboard import Switchboard
 from tpucluster._settings import Settings, Sourced
+from tpucluster._watch.hub import Hub
+from tpucluster._watch.messages import Bye
+from tpucluster._watch.witness import Witness
 
 MUTANTS = {}
 
@@ -95,7 +101,44 @@ def a_thread_is_left_behind():
 
 @mutant
 def a_socket_is_left_behind():
-    wrap(channel, "_converse", lambda original, *args: (socket.socket().detach(), original(*args)))
+    wrap(channel, "_converse", lambda original, *args: socket.socket().detach() and original(*args))
+
+
+@mutant
+def a_forked_child_keeps_the_sockets():
+    wrap(sockets, "track", lambda _, closable: closable)
+
+
+@mutant
+def copies_are_not_looked_for():
+    wrap(copies, "younger_copy", lambda *_: None)
+
+
+@mutant
+def a_leftover_does_not_give_way():
+    wrap(RankGuard, "successor", lambda *_: None)
+
+
+@mutant
+def a_goodbye_is_taken_for_lost_contact():
+    def received(original, witness, message, now):
+        return None if isinstance(message, Bye) else original(witness, message, now)
+
+    wrap(Witness, "received", received)
+
+
+@mutant
+def a_lost_host_goes_unreported():
+    wrap(Hub, "_lose", lambda *_: None)
+
+
+@mutant
+def process_0_is_blamed_for_every_failure():
+    wrap(
+        Hub,
+        "_fail",
+        lambda original, hub, failure, now: original(hub, replace(failure, rank=0), now),
+    )
 
 
 def first_failure(name):

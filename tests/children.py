@@ -7,8 +7,25 @@ import sys
 import time
 from pathlib import Path
 
+from tpucluster.testing._layout import without_real_cluster
+
 SECONDS = 120
 PROGRAMS = Path(__file__).parent / "programs"
+
+
+def clean_environ():
+    """This process's variables, without a real cluster's, and with the guard."""
+    kept = without_real_cluster(os.environ)
+    return {
+        **{
+            name: text
+            for name, text in kept.items()
+            if not name.startswith(("JAX_", "TPUCLUSTER_"))
+        },
+        "GCE_METADATA_IP": "127.0.0.1:1",
+        "JAX_PLATFORMS": "cpu",
+        "PYTHONPATH": f"{PROGRAMS.parent / 'guard'}{os.pathsep}{PROGRAMS.parent}",
+    }
 
 
 def python(*arguments, env=None, **options):

@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from children import clean_environ
 from hypothesis import HealthCheck, settings
 
 from tpucluster._machine import paths
 from tpucluster.testing import MetadataServer
-from tpucluster.testing._layout import without_real_cluster
 
 TESTS = Path(__file__).parent
 
@@ -28,15 +28,9 @@ def guard_log(tmp_path_factory, monkeypatch):
     """A clean environment and machine for each test, which fails if it aims off loopback."""
     before = dict(os.environ)
     folder = tmp_path_factory.mktemp("guard")
-    kept = without_real_cluster(before)
+    clean = clean_environ()
     os.environ.clear()
-    os.environ.update({k: v for k, v in kept.items() if not k.startswith(("JAX_", "TPUCLUSTER_"))})
-    os.environ.update(
-        GCE_METADATA_IP="127.0.0.1:1",
-        JAX_PLATFORMS="cpu",
-        LOOPBACK_GUARD_LOG=str(folder / "log"),
-        PYTHONPATH=f"{TESTS / 'guard'}{os.pathsep}{TESTS}",
-    )
+    os.environ.update(clean, LOOPBACK_GUARD_LOG=str(folder / "log"))
     monkeypatch.setattr(paths, "SYS", folder / "sys")
     monkeypatch.setattr(paths, "LIBTPU_LOCK", folder / "libtpu_lockfile")
     monkeypatch.setattr(paths, "TERMINATION_LOG", folder / "termination-log")

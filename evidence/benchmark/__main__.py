@@ -1,4 +1,4 @@
-"""python -m evidence.benchmark [--plot FILE]: prints the tables, and fails on a missed target."""
+"""python -m evidence.benchmark [--plot FILE] [PART...]: prints tables; fails on a missed target."""
 
 import argparse
 import importlib.metadata
@@ -8,8 +8,9 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from evidence.benchmark import connecting, crowd, detection
+from evidence.benchmark import connecting, crowd, detection, failing
 from tpucluster.testing import Pod
 
 IMPORT = "import time; t = time.perf_counter(); import tpucluster; print(time.perf_counter() - t)"
@@ -38,6 +39,7 @@ def target(name, holds):
 
 
 def compare_detection():
+    header("", "JAX alone", "tpucluster")
     for environment, name, repeats in [
         ("gce", "GCE", 50),
         ("gke", "GKE without TPU attributes", 3),
@@ -52,8 +54,8 @@ def compare_detection():
 
 def compare_connecting():
     for name, hosts, late, repeats, is_good in [
-        ("process 0 last by 0.3 s", 4, {0: 0.3}, 7, lambda stock, ours: stock >= 5 * ours),
-        ("process 0 last by 0.3 s", 8, {0: 0.3}, 7, lambda stock, ours: stock >= 5 * ours),
+        ("process 0 last by 0.3 s", 4, {0: 0.3}, 7, lambda stock, ours: stock >= 20 * ours),
+        ("process 0 last by 0.3 s", 8, {0: 0.3}, 7, lambda stock, ours: stock >= 20 * ours),
         ("process 0 late by 20 s", 4, {0: 20}, 3, lambda _, ours: ours <= 0.5),
         (
             "process 0 first",
@@ -78,6 +80,20 @@ def measure_import():
     target("import time", statistics.median(times) <= 0.02)
 
 
+def measure_enable():
+    def start(value):
+        began = time.perf_counter()
+        environ = {**os.environ, "PYTHONPATH": "", "TPUCLUSTER_ENABLE": value}
+        subprocess.run(
+            [sys.executable, "-c", "pass"], env=environ, check=True
+        )  # A time-out would poll.
+        return time.perf_counter() - began
+
+    added = statistics.median(start("1") - start("") for _ in range(41))
+    row("What `TPUCLUSTER_ENABLE` adds to Python's start", "", duration(added))
+    target("start-up time", added < 0.01)
+
+
 def measure_doctor():
     times = []
     with Pod() as pod:
@@ -94,11 +110,40 @@ def measure_crowds():
     header("Peers", "Process 0's CPU", "CPU a peer", "Peak memory")
     each = []
     for peers in (1250, 2500, 5000, 12500):
-        seconds, mebibytes = sorted(crowd.cost(peers) for _ in range(3))[1]
+        runs = [crowd.measure(peers, with_watch=False) for _ in range(3)]
+        seconds, mebibytes = (statistics.median(r[k] for r in runs) for k in ("cpu", "mebibytes"))
         each.append(seconds / peers)
         row(f"{peers:,}", duration(seconds), f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
         target(f"{peers} peers", seconds <= 5 and mebibytes <= 100)
     target("linear growth", each[-1] <= 2 * each[0])
+
+
+def compare_failing():
+    header("", "JAX alone", "tpucluster")
+    mishaps = {"raise": "an exception", "kill": "a kill"}
+    with ThreadPoolExecutor() as pool:  # They only wait, for minutes.
+        stock = list(pool.map(failing.time_to_known, mishaps, [True, True]))
+    for (mishap, name), alone in zip(mishaps.items(), stock, strict=True):
+        ours = statistics.median(failing.time_to_known(mishap, False) for _ in range(5))
+        row(f"From {name} until the other hosts know", duration(alone), duration(ours))
+        target(f"{name} is named", ours < 1)
+    alone, ours = failing.step_times(7)
+    row("A training step", f"{alone * 1e6:.0f} µs", f"{ours * 1e6:.0f} µs")
+    target("step time", ours <= 1.1 * alone)
+
+
+def measure_watched_crowd():
+    runs = [crowd.measure(12500, with_watch=True) for _ in range(3)]
+    median = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+    header("With 12,500 peers", "Measured", "Target")
+    for name, key, text, limit, limit_text in [
+        ("A failure reaches every peer", "failure", duration, 2, "2 s"),
+        ("`tpucluster status`", "status", duration, 3, "3 s"),
+        ("Idle process 0's share of a core", "idle", "{:.3%}".format, 0.001, "0.1%"),
+        ("Process 0's peak memory", "peak", "{:.0f} MiB".format, 100, "100 MiB"),
+    ]:
+        row(name, text(median[key]), limit_text)
+        target(name, median[key] < limit)
 
 
 def compare_success(plot_path):
@@ -115,16 +160,25 @@ def compare_success(plot_path):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--plot", metavar="FILE", help="draw success against fault rate")
+    parser.add_argument("parts", nargs="*", help="speed, failing, crowd or success; else all")
     options = parser.parse_args()
     jax, cores = importlib.metadata.version("jax"), f"{os.cpu_count()} {platform.machine()} cores"
     print(f"JAX {jax}, Python {platform.python_version()}, {cores}")
-    header("", "JAX alone", "tpucluster")
-    compare_detection()
-    compare_connecting()
-    measure_import()
-    measure_doctor()
-    measure_crowds()
-    compare_success(options.plot)
+    parts = {
+        "speed": [
+            compare_detection,
+            compare_connecting,
+            measure_import,
+            measure_enable,
+            measure_doctor,
+        ],
+        "failing": [compare_failing],
+        "crowd": [measure_crowds, measure_watched_crowd],
+        "success": [lambda: compare_success(options.plot)],
+    }
+    for part in options.parts or parts:
+        for measure in parts[part]:
+            measure()
     if missed:
         print("\nMissed targets:", "; ".join(missed))
     return int(bool(missed))

@@ -9,59 +9,110 @@ import time
 
 from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
+from tpucluster._jax.membership import Membership
 from tpucluster._machine.file_limit import make_room_for
+from tpucluster._options import Options
 from tpucluster._rollcall import messages, wire
-from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
+from tpucluster._watch import messages as watch
 from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
+IDLE_SECONDS = 10
 
 
 def process_0(port, count):
+    """Prints its CPU seconds and peak MiB at the start, once up, and for each line of input."""
+
+    def show():
+        with open("/proc/self/status") as status:
+            peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        print(json.dumps([time.process_time(), peak / 1024]), flush=True)
+
     values = {"coordinator_address": f"127.0.0.1:{port}", "num_processes": count, "process_id": 0}
-    plan = make_plan(Resolver(Settings({}), values), Deadline(SECONDS), {})
-    began = time.process_time()
-    with Meeting(plan) as meeting:
-        meeting.join()
-    with open("/proc/self/status") as status:
-        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    print(json.dumps([time.process_time() - began, peak / 1024]))
+    plan = make_plan(
+        Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True
+    )
+    show()
+    Membership(Settings({}), lambda: True).join(plan, Options(), is_repeat=False, may_rejoin=False)
+    for _ in sys.stdin:
+        show()
 
 
-def cost(peers):
-    """Process 0's CPU seconds and peak MiB."""
+def measure(peers, *, with_watch):
+    """The roll call's CPU seconds and peak MiB, and then the watch's figures."""
     make_room_for(peers)
-    with reserve_port() as reservation:
+    with reserve_port() as reservation, selectors.DefaultSelector() as selector:
         port = reservation.getsockname()[1]
         command = [sys.executable, "-m", __name__, str(port), str(peers + 1)]
-        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as child:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, cwd=ROOT, bufsize=0, **pipes) as child:
+
+            def usage():
+                child.stdin.write(b"\n")
+                return json.loads(child.stdout.readline())
+
             try:
-                attend(port, peers)
-                return json.loads(child.communicate(timeout=SECONDS)[0])
+                began = json.loads(child.stdout.readline())[0]
+                attend(selector, port, peers)
+                cpu, mebibytes = usage()
+                figures = {"cpu": cpu - began, "mebibytes": mebibytes}
+                return figures | measure_watch(selector, port, usage) if with_watch else figures
             finally:
                 child.kill()
+                for key in list(selector.get_map().values()):
+                    key.fileobj.close()
 
 
-def attend(port, peers):
-    deadline = Deadline(SECONDS)
-    with selectors.DefaultSelector() as selector:
-        joined = 0
-        while joined < peers or selector.get_map():
-            assert not deadline.expired()
-            if joined < peers:
-                joined += join(selector, port, joined + 1, peers + 1)
-            for key, _ in selector.select(0 if joined < peers else 1):
-                data = key.fileobj.recv(65536)
-                assert data, "a peer was dropped"
-                for message in key.data.feed(data):
-                    if isinstance(message, messages.Ping):
-                        key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
-                    elif not isinstance(message, messages.Welcome):
-                        assert message == messages.Release()
-                        selector.unregister(key.fileobj).fileobj.close()
+def measure_watch(selector, port, usage):
+    time.sleep(1)
+    before = usage()[0]
+    time.sleep(IDLE_SECONDS)
+    idle = (usage()[0] - before) / IDLE_SECONDS
+    clock, peers = Deadline(SECONDS), len(selector.get_map())
+    command = [sys.executable, "-m", "tpucluster", "status", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as status:
+        asked = 0
+        while asked < peers:
+            asked += serve(selector, clock, watch.Where)
+        jobs = json.loads(status.communicate(timeout=SECONDS)[0])["jobs"]
+    status_seconds = clock.elapsed()
+    (job,) = [job for job in jobs if job["coordinator_address"].endswith(f":{port}")]
+    assert sum(process["location"] == "train.py:88" for process in job["processes"]) == peers
+    culprit = next(iter(selector.get_map().values())).fileobj
+    clock, told = Deadline(SECONDS), 0
+    culprit.sendall(wire.encode(watch.Failure(watch.RAISED, 1, error="ValueError")))
+    while told < peers:
+        told += serve(selector, clock, watch.Failure)
+    return {"idle": idle, "status": status_seconds, "failure": clock.elapsed(), "peak": usage()[1]}
+
+
+def attend(selector, port, peers):
+    deadline, joined, released = Deadline(SECONDS), 0, 0
+    while released < peers:
+        if joined < peers:
+            joined += join(selector, port, joined + 1, peers + 1)
+        released += serve(selector, deadline, messages.Release, seconds=0 if joined < peers else 1)
+
+
+def serve(selector, deadline, counted, seconds=1):
+    """Answer what has come, as a peer would. Returns how many messages were of that class."""
+    assert not deadline.expired()
+    number = 0
+    for key, _ in selector.select(seconds):
+        data = key.fileobj.recv(65536)
+        assert data, "a peer was dropped"
+        for message in key.data.feed(data):
+            number += isinstance(message, counted)
+            if isinstance(message, messages.Ping):
+                key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
+            elif isinstance(message, watch.Where):
+                key.fileobj.sendall(
+                    wire.encode(watch.Here(message.number, "running", "train.py:88"))
+                )
+    return number
 
 
 def join(selector, port, rank, count):
@@ -70,9 +121,13 @@ def join(selector, port, rank, count):
     except ConnectionRefusedError:
         time.sleep(0.01)
         return False
-    hello = messages.Hello(rank, count, f"{rank:016}", host=f"t1v-n-0a1b2c3d-w-{rank}", age=10**9)
-    connection.sendall(wire.encode(hello))
-    selector.register(connection, selectors.EVENT_READ, wire.Decoder(messages.TYPES, 65536))
+    host = f"t1v-n-0a1b2c3d-w-{rank}"
+    connection.sendall(
+        wire.encode(messages.Hello(rank, count, f"{rank:016}", host=host, age=10**9, watch=True))
+    )
+    selector.register(
+        connection, selectors.EVENT_READ, wire.Decoder(messages.TYPES | watch.TYPES, 65536)
+    )
     return True
 
 

@@ -8,9 +8,23 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from evidence.chaos.invariants import violations
 from evidence.chaos.scenario import generate
-from evidence.chaos.trial import play, violations
+from evidence.chaos.trial import play
 from evidence.mutants import MUTANTS
+
+
+def kinds_of(scenario):
+    ending = {None: "ran to its end", "raise": "named an exception", "kill": "named a kill"}
+    yield (
+        f"raised ({scenario.doom})"
+        if scenario.doom
+        else f"connected, and {ending[scenario.mishap]}"
+    )
+    if scenario.leftovers:
+        yield f"with an earlier launch, {'with' if scenario.has_run_id else 'without'} a run id"
+    if scenario.forks:
+        yield "with forks"
 
 
 def main():
@@ -28,18 +42,20 @@ def main():
         if options.fail_fast and failed.is_set():
             return None
         scenario = generate(seed)
-        reports = play(scenario, options.mutant)
-        if problems := list(violations(scenario, reports)):
+        reports, leftovers = play(scenario, options.mutant)
+        if problems := list(violations(scenario, reports, leftovers)):
             failed.set()
             print(f"FAILED seed {seed}: {problems[0]}", flush=True)
             print(f"  replay: python -m evidence.chaos --first {seed} --runs 1", flush=True)
-            return "FAILED", len(reports)
-        return f"raised ({scenario.doom})" if scenario.doom else "connected", len(reports)
+            return ["FAILED"], len(scenario.starts)
+        return kinds_of(scenario), len(scenario.starts)
 
     with ThreadPoolExecutor(options.parallel) as pool:
         seeds = range(options.first, options.first + options.runs)
         results = list(filter(None, pool.map(trial, seeds)))
-    for outcome, number in sorted(collections.Counter(kind for kind, _ in results).items()):
+    for outcome, number in sorted(
+        collections.Counter(k for kinds, _ in results for k in kinds).items()
+    ):
         print(f"{number:5} {outcome}")
     hosts = sum(size for _, size in results)
     print(f"{len(results)} pods, {hosts} hosts, {time.monotonic() - began:.0f} s")

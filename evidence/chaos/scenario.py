@@ -27,6 +27,11 @@ class Scenario:
     faults: dict[int, Fault] = field(default_factory=dict)
     restarts: dict[int, float] = field(default_factory=dict)  # When each is killed.
     strays: list[bytes] = field(default_factory=list)
+    forks: dict[int, float] = field(default_factory=dict)  # How far into its bring-up each forks.
+    leftovers: list[int] = field(default_factory=list)  # An earlier launch's, still waiting.
+    has_run_id: bool = False
+    mishap: str | None = None  # The victim's, once the job runs: "raise" or "kill".
+    followers: list[int] = field(default_factory=list)  # They raise when they hear of it.
 
     @property
     def size(self):
@@ -35,6 +40,11 @@ class Scenario:
     @property
     def timeout(self):
         return 3 if self.doom else 40
+
+    @property
+    def bound(self):
+        """The promise: metadata, finding process 0 and waiting for the rest, and 3 s more."""
+        return 3 * self.timeout + 3
 
 
 def generate(seed):
@@ -60,11 +70,26 @@ def generate(seed):
     if rng.random() < 0.4 and len(scenario.starts) > 1:
         chosen = rng.sample(sorted(scenario.starts), min(3, len(scenario.starts) - 1))
         scenario.restarts = {h: scenario.starts[h] + rng.uniform(0, 0.3) for h in chosen}
-        # Past the release a death is JAX's to handle, so one host comes after the last kill.
+        # After the release a death is a failure of the job, so one host comes after the last kill.
         last = rng.choice([host for host in scenario.starts if host not in chosen])
         scenario.starts[last] = max(scenario.restarts.values()) + 0.01
     scenario.strays = rng.choices(STRAYS, k=rng.choice([0, 0, 3, 20]))
+    forkers = {*scenario.restarts, 0, scenario.victim} if rng.random() < 0.3 else ()
+    scenario.forks = {host: rng.uniform(0, 0.1) for host in sorted(forkers)}
+    if doom is None:
+        add_relaunch_and_mishap(scenario, rng)
     return scenario
+
+
+def add_relaunch_and_mishap(scenario, rng):
+    size = scenario.size
+    if rng.random() < 0.3:
+        scenario.leftovers = rng.sample(range(size), rng.randint(1, size - 1))
+        # Without an id each host is started as a command, which is too slow for a large pod.
+        scenario.has_run_id = size > 6 or rng.random() < 0.3
+        scenario.restarts = {}
+    scenario.mishap = rng.choice([None, "raise", "kill"])
+    scenario.followers = rng.sample(range(size), rng.choice([0, 1, size]))
 
 
 def passing_fault(rng):

@@ -89,7 +89,7 @@ def test_it_yields_the_port_to_a_job_that_starts_later(doctor, first, stock):
 
 def test_a_doctor_that_cannot_detect_tells_worker_0(doctor):
     with Pod(2, environment="gke") as pod:
-        first = doctor(pod, 0, "--json", "--timeout", "4")
+        first = doctor(pod, 0, "--json")
         wait_until(lambda: listening_sockets(pod.port))
         doctor(pod, 1, TPU_WORKER_ID="7")
-        assert "failed: ConfigurationError: TPU_WORKER_ID is '7'" in output(first)
+        assert any("failed: ConfigurationError: TPU_WORKER_ID is '7'" in line for line in first.stderr)

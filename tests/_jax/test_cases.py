@@ -1,9 +1,12 @@
 """Environments and metadata faults, each through the real jax.distributed.initialize()."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
-from children import program
+from children import PROGRAMS, clean_environ
 from platforms import KUBERNETES, gce, gke, megascale, overrides
 
 pytestmark = pytest.mark.jax
@@ -157,13 +160,28 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def play():
+    environ = {**clean_environ(), "JAX_FORCE_TPU_INIT": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, PROGRAMS / "case_host.py"], env=environ, **pipes
+    ) as host:
+
+        def ask(*question):
+            print(json.dumps(question), file=host.stdin, flush=True)
+            return json.loads(host.stdout.readline())
+
+        yield ask
+        host.kill()
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_case(case, tmp_path):
+def test_case(case, play, tmp_path):
     file = tmp_path / "addresses"
     file.write_text(case.get("file", ""))
     env = {name: value.replace("$FILE", str(file)) for name, value in case.get("env", {}).items()}
-    child = program("case_host", json.dumps(case), env={"JAX_FORCE_TPU_INIT": "1", **env})
-    report, expect = json.loads(child.stdout), case["expect"]
+    report, expect = play(case, {**os.environ, "JAX_FORCE_TPU_INIT": "1", **env}), case["expect"]
     assert report["seconds"] <= case.get("within", 15)
     if "max_requests" in case:
         assert len(report["connections"]) <= case["max_requests"]
@@ -175,4 +193,4 @@ def test_case(case, tmp_path):
     if expect["count"] == 1:  # It takes a free port.
         port = report["connection"][0].rpartition(":")[2]
     assert report.get("connection") == [f"{host}:{port}", expect["count"], expect["id"]], report
-    assert "not functional" not in child.stderr
+    assert "not functional" not in report["log"]

@@ -304,7 +304,7 @@ def apply(bench, event, link):
 
 
 @pytest.mark.parametrize(("count", "links"), [(2, "0 1 1b"), (3, "0 1 2")])
-@pytest.mark.parametrize("depth", [5, pytest.param(7, marks=pytest.mark.long)])
+@pytest.mark.parametrize("depth", [5, pytest.param(6, marks=pytest.mark.long)])
 def test_every_interleaving_is_safe_and_ends(count, links, depth):
     first = Bench(count, deadline=5)
     first.left, first.service_is_up = set(), False

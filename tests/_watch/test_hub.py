@@ -111,7 +111,7 @@ def test_only_an_exception_ends_the_job():
     assert job.hosts[0].ends_at is None
     job.fail(2)
     job.wait(1)
-    assert {round(witness.ends_at) for witness in job.hosts.values()} == {111}
+    assert {int(witness.ends_at) for witness in job.hosts.values()} == {111}
 
 
 def test_without_process_0s_word_a_failure_is_not_called_the_first():

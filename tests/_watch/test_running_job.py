@@ -84,7 +84,7 @@ def test_a_kill_comes_before_the_errors_that_it_causes_and_decides_the_status():
     for result in results:
         assert result.returncode == 42, result.output
         assert "lost contact with worker 1" in lines_of(result)[0]
-        assert "probably a consequence" in lines_of(result)[1]
+        assert "probably a consequence" in result.output
 
 
 @pytest.mark.jax

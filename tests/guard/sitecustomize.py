@@ -45,6 +45,8 @@ def audit(event, args):
 def stand_in(host):
     if not isinstance(host, str):
         return host
+    if host == "metadata.google.internal" and os.environ.get("METADATA_NAME_IS_MOCKED"):
+        return "127.0.0.1"  # For Ray, in a network namespace that has a mock there.
     if host.startswith("stuck"):
         time.sleep(30)
     if host.startswith(("absent", "stuck")):

@@ -1,0 +1,130 @@
+"""The manual's Ray recipe, with real Ray and real JAX on the CPU.
+
+Ray asks the metadata server by itself, from C++ as well as Python. So this program first starts
+itself again in network and mount namespaces of its own. They have no interface but loopback, and a
+hosts file in which that server's name leads to a mock.
+"""
+
+import http.server
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from evidence import ROOT
+
+SECONDS = 300
+METADATA_NAME = "metadata.google.internal"
+ENTER = """
+ip link set lo up
+for file in hosts resolv.conf; do mount --bind "$0/$file" "/etc/$file"; done
+exec "$@"
+"""
+ENVIRON = {
+    "METADATA_NAME_IS_MOCKED": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's node address is then loopback.
+    "RAY_DEDUP_LOGS": "0",
+    "JAX_PLATFORMS": "cpu",
+    "JAX_FORCE_TPU_INIT": "1",
+    "GCE_METADATA_IP": "127.0.0.1",
+}
+
+
+class NoAttributes(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(404)
+
+    def log_message(self, *_):
+        pass
+
+
+def enter_namespaces():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "hosts").write_text(
+            f"127.0.0.1 localhost {socket.gethostname()} {METADATA_NAME}\n"
+        )
+        Path(folder, "resolv.conf").write_text("nameserver 127.0.0.1\n")
+        # With its own process ids too, so that every process of Ray's ends with this one.
+        unshare = [
+            "unshare",
+            "--map-root-user",
+            "--net",
+            "--mount",
+            "--pid",
+            "--kill-child",
+            "--mount-proc",
+        ]
+        command = [*unshare, "sh", "-ec", ENTER, folder, sys.executable, "-m", "evidence.ray_job"]
+        environ = {**os.environ, **ENVIRON, "RAY_TMPDIR": folder, "HOME": folder}
+        return subprocess.run(command, env=environ, cwd=ROOT, timeout=SECONDS).returncode
+
+
+def train():
+    import jax
+
+    import tpucluster
+
+    assert jax._src.distributed.global_state.num_processes == 2
+    assert tpucluster.is_installed()
+    # The watch runs only if the hook was there before Ray called initialize().
+    assert "tpucluster-watch" in [thread.name for thread in threading.enumerate()]
+
+
+def wait_for_a_missing_host():
+    import jax
+
+    jax.distributed.initialize("127.0.0.1:7000", 2, 0, initialization_timeout=1)
+
+
+def start_slice():
+    """Two nodes, labelled as Ray would label the hosts of a v4-16."""
+    from ray.cluster_utils import Cluster
+
+    nodes = Cluster()
+    for worker in range(2):
+        labels = {"tpu-slice-name": "slice", "tpu-worker-id": str(worker), "tpu-pod-type": "v4-16"}
+        labels |= {"tpu-topology": "2x2x2", "accelerator-type": "TPU-V4"}
+        head = {"TPU-v4-16-head": 1} if worker == 0 else {}
+        nodes.add_node(
+            node_ip_address="127.0.0.1",
+            include_dashboard=False,
+            num_cpus=2,
+            resources={"TPU": 4, "accelerator_type:TPU-V4": 1, **head},
+            labels={f"ray.io/{name}": value for name, value in labels.items()},
+        )
+    return nodes
+
+
+def check_ray():
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    assert not routes, "this is not a network namespace of its own"
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 80), NoAttributes)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    import ray
+
+    import tpucluster
+
+    nodes = start_slice()
+    os.environ["RAY_ADDRESS"] = nodes.address
+    recipes = (ROOT / "docs/recipes.md").read_text()
+    (recipe,) = re.findall(r"```python\n(import ray\n.*?)```", recipes, re.DOTALL)
+    exec(recipe, {"train": train})
+    print("JaxTrainer's workers were hooked before they called initialize().")
+    try:
+        ray.get(ray.remote(wait_for_a_missing_host).remote(), timeout=60)
+    except tpucluster.HostsMissingError as error:
+        facts = (type(error).__name__, error.missing_ranks, error.retryable)
+    assert facts == ("RayTaskError(HostsMissingError)", (1,), True), facts
+    print("An error's facts came through Ray:", facts)
+    ray.shutdown()
+    nodes.shutdown()
+
+
+if __name__ == "__main__":
+    sys.exit(check_ray() if "METADATA_NAME_IS_MOCKED" in os.environ else enter_namespaces())
