@@ -20,6 +20,7 @@ PYTHON_FOR = {
     "0.10.2": "3.11",
     "0.12.1": "3.12",
 }
+SOURCES = ["wheel", "git", "editable", "target"]
 TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
 PYTEST = ["pytest", "-q", "-n", "4"]  # More workers than cores: most tests wait.
 
@@ -93,7 +94,7 @@ def oldest(session):
 @nox.session
 @for_releases(*PYTHON_FOR)
 def connects(session, version):
-    """Installing leaves this JAX in place, and real processes connect on it."""
+    """Installing leaves this JAX in place, real processes connect, and a failure is named."""
     session.install(*pinned(version))
     session.install(".", *TEST_TOOLS)
     session.run("python", "-c", f"import jax; assert jax.__version__ == {version!r}")
@@ -101,18 +102,33 @@ def connects(session, version):
 
 
 @nox.session
-@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+@nox.parametrize("source", SOURCES, ids=SOURCES)
 def package(session, source):
-    """Outside the checkout, simulate passes and simulate --stock fails."""
-    folder = Path(session.create_tmp()).resolve()
+    """However it is installed, the hook works, simulate passes and simulate --stock fails."""
+    folder, root = Path(session.create_tmp()).resolve(), Path.cwd()
+    env = {"PYTHONPATH": str(folder / "target")} if source == "target" else {}
     if source == "wheel":
         session.run("pip", "wheel", "--no-deps", "--wheel-dir", str(folder), ".")
-    session.install(f"git+{Path.cwd().as_uri()}" if source == "git" else max(folder.glob("*.whl")))
+        session.install(max(folder.glob("*.whl")))
+    else:
+        ways = {"git": [f"git+{root.as_uri()}"], "editable": ["-e", "."]}
+        session.install(*ways.get(source, ["--target", folder / "target", "."]))
     session.chdir(folder)
-    session.run("tpucluster", "simulate")
-    output = session.run("tpucluster", "simulate", "--stock", success_codes=[1], silent=True)
-    if "ConnectionError" not in output:
-        session.error(output)
+
+    def tpucluster(*words, **options):
+        return session.run("python", "-m", "tpucluster", *words, env=env, **options)
+
+    show = [str(root / "tests/programs/is_hooked.py"), "and in a child"]
+    outputs = [tpucluster("run", *show, silent=True)]
+    if source != "target":
+        outputs.append(session.run("python", *show, env={"TPUCLUSTER_ENABLE": "1"}, silent=True))
+    if set(outputs) != {"True\nTrue\n"}:
+        session.error(outputs)
+    tpucluster("simulate")
+    if "ConnectionError" not in (
+        said := tpucluster("simulate", "--stock", success_codes=[1], silent=True)
+    ):
+        session.error(said)
 
 
 @nox.session(python=NEWEST_PYTHON)

@@ -35,9 +35,13 @@ ENVIRON = {
 }
 
 
-class NoAttributes(http.server.BaseHTTPRequestHandler):
+class Metadata(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_error(404)
+        """Ray needs only the slice's name."""
+        is_name = self.path.endswith("/instance-id")
+        self.send_response(200 if is_name else 404)
+        self.end_headers()
+        self.wfile.write(b"slice" if is_name else b"")
 
     def log_message(self, *_):
         pass
@@ -103,7 +107,7 @@ def start_slice():
 def check_ray():
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     assert not routes, "this is not a network namespace of its own"
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 80), NoAttributes)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 80), Metadata)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     import ray

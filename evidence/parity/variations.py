@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tpucluster._values.versions import installed_version, numbers
 from tpucluster.testing import Fault
 
 
@@ -17,6 +18,7 @@ class Host:
     fault: Fault | None = None
 
 
+IGNORES_PORT = numbers(installed_version("jax")) < (0, 8, 1)
 VARIATIONS = {}  # Each with the row of the table of differences that it may fall under.
 
 
@@ -84,7 +86,7 @@ def other_arguments(host, rng):
     host.arguments.update([rng.choice([*options, ("coordinator_bind_address", "0.0.0.0:7000")])])
 
 
-@variation("`JAX_COORDINATOR_PORT` is set, before JAX 0.8.1")
+@variation(IGNORES_PORT and "`JAX_COORDINATOR_PORT` is set, before JAX 0.8.1")
 def a_port(host, rng):
     host.env["JAX_COORDINATOR_PORT"] = "9000"
 

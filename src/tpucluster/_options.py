@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tpucluster._settings import Settings, in_range
+from tpucluster._values.deadline import LONGEST_WAIT
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Options:
         exit_after = None
         if settings.text("TPUCLUSTER_EXIT_AFTER"):
             exit_after = settings.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True)
+            exit_after = min(exit_after, LONGEST_WAIT)
         return cls(
             settings.flag("TPUCLUSTER_WATCH", default=True), exit_after, retry_status(settings)
         )

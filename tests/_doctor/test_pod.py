@@ -92,4 +92,6 @@ def test_a_doctor_that_cannot_detect_tells_worker_0(doctor):
         first = doctor(pod, 0, "--json")
         wait_until(lambda: listening_sockets(pod.port))
         doctor(pod, 1, TPU_WORKER_ID="7")
-        assert any("failed: ConfigurationError: TPU_WORKER_ID is '7'" in line for line in first.stderr)
+        assert any(
+            "failed: ConfigurationError: TPU_WORKER_ID is '7'" in line for line in first.stderr
+        )

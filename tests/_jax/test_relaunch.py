@@ -85,7 +85,7 @@ def test_a_frozen_leftover_is_named_on_every_host(launch):
     (old,) = launch("old", 1)
     wait_until_waiting([old])
     os.kill(old.pid, signal.SIGSTOP)
-    for _, errors, status in outcomes(launch("new", 0, 1, 2, TPUCLUSTER_TIMEOUT="5")):
+    for _, errors, status in outcomes(launch("new", 0, 1, 2, TPUCLUSTER_TIMEOUT="8")):
         assert status == 1
         assert f"(kill {old.pid})" in errors.partition("HostsMissingError")[2], errors
 

@@ -27,7 +27,7 @@ END = PROGRAMS / "end.py"
 def test_the_status_and_the_report(ending, env, status, tmp_path):
     report = tmp_path / "report.json"
     asked = {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_REPORT": str(report), **env}
-    with Pod(2, environment="gke", env={"TPUCLUSTER_TIMEOUT": "0.3", **asked}) as pod:
+    with Pod(2, environment="gke", env={"TPUCLUSTER_TIMEOUT": "1", **asked}) as pod:
         result = python(END, ending, env=pod.environ(0))
     assert result.returncode == status, result.stderr
     assert "exit handler ran" in result.stdout or ending == "replaced_hook"

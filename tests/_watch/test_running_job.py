@@ -44,7 +44,7 @@ def status_of(pod):
 @pytest.mark.parametrize(
     ("mishap", "culprit"),
     [
-        pytest.param("raises", 1, marks=pytest.mark.jax),
+        pytest.param("raises", 1, marks=[pytest.mark.jax, pytest.mark.connects]),
         pytest.param("raises_past_a_replaced_hook_and_a_thread", 0, marks=pytest.mark.jax),
         pytest.param("raises_through_finally", 1, marks=pytest.mark.jax),
         ("raises_while_the_rest_hold_loggings_lock", 1),
@@ -171,6 +171,7 @@ def test_with_the_watch_off_nothing_is_said():
 
 
 @pytest.mark.jax
+@pytest.mark.connects
 def test_a_backend_that_raises_gains_the_doctors_findings():
     with Pod(2) as pod:
         first, culprit = run(pod, "backend_raises", 1)
@@ -187,7 +188,7 @@ def test_a_slow_backend_names_who_has_not_reached_it():
 
 @pytest.mark.parametrize(
     ("started", "named"),
-    [((0, 1), "1 of 3 processes: worker 2 (127.0.1.3)"), ((1,), "process 0 at")],
+    [((0, 1), " s. Missing: worker 2 (127.0.1.3) "), ((1,), "still waiting for process 0 at")],
 )
 def test_without_initialize_the_stuck_hosts_meet_and_may_end_the_wait(started, named):
     env = {"WATCH_SECONDS": "1", "TPUCLUSTER_EXIT_AFTER": "0", "TPUCLUSTER_TIMEOUT": "6"}
@@ -196,7 +197,7 @@ def test_without_initialize_the_stuck_hosts_meet_and_may_end_the_wait(started, n
         results = [host.wait() for host in hosts]
     for result in results:
         assert result.returncode == 1
-        assert f"still waiting for {named}" in result.output, result.output
+        assert named in result.output, result.output
 
 
 @pytest.mark.jax

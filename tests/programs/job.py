@@ -3,6 +3,7 @@
 The other hosts wait in a collective, unless the mishap has them do something else.
 """
 
+import atexit
 import ctypes
 import logging
 import os
@@ -108,8 +109,8 @@ def is_healthy():
         if global_state.process_id == int(sys.argv[2]):
             ctypes.PyDLL(None).sleep(1)  # With the GIL.
             if (child := os.fork()) == 0:
-                sys.excepthook(ValueError, ValueError("in a child"), None)
-                os._exit(1)
+                atexit.register(os._exit, 1)  # Ahead of JAX's barrier, which it must not enter.
+                load_shard()
             os.waitpid(child, 0)
         try:
             load_shard()

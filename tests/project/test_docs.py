@@ -1,8 +1,11 @@
 """The manual's examples run, and its names, links and error texts are real."""
 
+import json
+import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,19 +16,24 @@ from problems import one_of_each
 import tpucluster
 from tpucluster._cli.arguments import build_parser
 from tpucluster._doctor.checks import CHECKS
+from tpucluster._options import Options
+from tpucluster._settings import Settings
+from tpucluster._watch.report import Report
 from tpucluster.testing import Pod
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SOURCE = "\n".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
 TRAIN = "import jax\njax.distributed.initialize()\nprint('trained')\n"
-# The cloud's commands just run what they are given.
+# The launchers' commands just run what they are given.
 STAND_INS = """
 tpucluster() { "$PYTHON" -m tpucluster "$@"; }
-python() { while [ "$1" != tpucluster ]; do shift; done; "$@"; }
 gcloud() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
-docker() { test -s tpu.env; python "$@"; }
+xpk() { gcloud "$@"; }
+docker() { test -s tpu.env; while [ "$1" != tpucluster ]; do shift; done; "$@"; }
+srun() { SLURM_JOB_ID=1 SLURM_STEP_ID=0 "$@"; }
 """
+HARDWARE_CHECK = "# Run on every host."
 
 
 def text(page):
@@ -46,11 +54,13 @@ def blocks(language, *, unless=()):
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    (tmp_path / "train.py").write_text(TRAIN)
+    (tmp_path / "MaxText").mkdir()
+    for name in ("train.py", "MaxText/train.py"):
+        (tmp_path / name).write_text(TRAIN)
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("source", blocks("python"))
+@pytest.mark.parametrize("source", blocks("python", unless="import ray"))  # That is nox -s ray.
 @pytest.mark.spawns
 def test_python_examples(source):
     if "tpucluster.testing" in source:
@@ -64,39 +74,70 @@ def test_python_examples(source):
     assert "True" in result.hosts[0].output.split()
 
 
-# The README's two commands install packages; CI runs the one and the package session the other.
-@pytest.mark.parametrize("script", blocks("sh", unless=("python3 -m venv", "nox ")))
-@pytest.mark.spawns
-def test_shell_examples(script):
-    should_fail = "# fails" in script
+def shell(script, pod, host):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    more = {"PYTHON": sys.executable, "PATH": path, "FIT_JAX_TO_LOOPBACK": "1", "DELAY": "0"}
+    return subprocess.run(
+        ["sh", "-ec", STAND_INS + script],
+        env={**pod.environ(host), **more},
+        capture_output=True,
+        text=True,
+        timeout=170,
+    )
 
-    with Pod(2 if should_fail else 1) as pod:
-        result = subprocess.run(
-            ["sh", "-ec", STAND_INS + script],
-            env={
-                **pod.environ(0),
-                "PYTHON": sys.executable,
-                "FIT_JAX_TO_LOOPBACK": "1",
-            },
-            capture_output=True,
-            text=True,
-            timeout=150,
-        )
-    assert result.returncode == should_fail, result.stdout + result.stderr
-    assert ("Missing: worker 1" in result.stderr) == should_fail
+
+# The README's two commands install packages; CI runs the one and the package session the other.
+@pytest.mark.spawns
+@pytest.mark.parametrize("script", blocks("sh", unless=("python3 -m venv", HARDWARE_CHECK)))
+def test_shell_examples(script):
+    with Pod(1) as pod:
+        result = shell(script, pod, 0)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "trained" in result.stdout or "train" not in script
+
+
+@pytest.mark.spawns
+def test_the_documented_use_of_env_stops_a_script():
+    (script,) = [each.values[0] for each in blocks("sh") if each.values[0].startswith("variables=")]
+    with Pod(1, environment="gke", env={"TPU_WORKER_ID": "9"}) as pod:
+        result = shell(f"set +e\n{script}echo carried on", pod, 0)
+    assert (result.returncode, result.stdout) == (1, "")
+
+
+@pytest.mark.spawns
+def test_the_hardware_check():
+    (script,) = [each.values[0] for each in blocks("sh") if HARDWARE_CHECK in each.values[0]]
+    with Pod(2) as pod, ThreadPoolExecutor() as pool:
+        first, _ = pool.map(lambda host: shell(script, pod, host).stdout, range(2))
+    steps = dict(part.split("\n", 1) for part in first.split("== ")[1:])
+    assert "all 2 processes checked in" in steps["doctor"]
+    for name in ("connect", "no-metadata", "backend"):
+        assert steps[name] == "processes 2 devices 2\n"
+    for words in ("at check.py:", "raised ValueError: on purpose", "exit status 1"):
+        assert words in steps["watch"]
+    assert "Missing: worker 1 (127.0.1.2)" in steps["missing"]
+
+
+def test_the_sample_report_has_the_real_fields():
+    (block,) = blocks("json")
+    assert Report(**json.loads(block.values[0])).to_json() == block.values[0].strip()
 
 
 def test_the_jobset_fits_together():
     (block,) = blocks("yaml")
     (job,) = yaml.safe_load(block.values[0])["spec"]["replicatedJobs"]
     spec = job["template"]["spec"]
-    (container,) = spec["template"]["spec"]["containers"]
-    rows, columns = spec["template"]["spec"]["nodeSelector"][
-        "cloud.google.com/gke-tpu-topology"
-    ].split("x")
+    pod = spec["template"]["spec"]
+    (container,) = pod["containers"]
+    rows, columns = pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"].split("x")
     chips = spec["parallelism"] * container["resources"]["limits"]["google.com/tpu"]
     assert chips == int(rows) * int(columns)
     assert build_parser().parse_args(container["command"][1:]).name == "run"
+    env = {each["name"]: each.get("value", "") for each in container["env"]}
+    assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
+    options, (rule,) = Options.read(Settings(env)), spec["podFailurePolicy"]["rules"]
+    assert rule["onExitCodes"]["values"] == [options.status_for(retryable=False)]
+    assert options.status_for(retryable=True) not in rule["onExitCodes"]["values"]
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -128,7 +169,7 @@ def test_the_reference_is_complete(capsys):
 
 def test_troubleshooting_quotes_real_messages():
     ours = text("troubleshooting.md").partition("## Errors from tpucluster")[2]
-    quotes = re.findall(r"^(?:###|\|) `(.*?)`", ours, re.M)
+    quotes = re.findall(r"`(.*?)`", "".join(re.findall(r"^\| (.*?) \|", ours, re.M)))
     assert len(quotes) > 10
     said = "\n".join(map(str, one_of_each()))
     assert [quote for quote in quotes if quote not in said] == []
@@ -140,6 +181,8 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):
         target = PAGES[page].parent / (file or page)
         heading = f"# {anchor.replace('-', ' ')}\n"
-        if not target.exists() or (anchor and heading not in target.read_text().lower()):
+        if not target.exists() or (
+            anchor and heading not in target.read_text().lower().replace("'", "")
+        ):
             broken.append((file, anchor))
     assert broken == []

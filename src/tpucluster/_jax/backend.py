@@ -7,6 +7,7 @@ throughout, so nothing here may call into JAX.
 
 import contextlib
 import logging
+import multiprocessing
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -121,8 +122,10 @@ def _explain(error: Exception, where: str) -> None:
     if findings:
         # JAX may swallow the error, and go on with the CPU.
         _log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
-    last_words.first_was_retryable = is_busy
-    report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
+    # A data loader that strays onto the TPU is not the job, and must not write its report.
+    if not last_words.is_forked and multiprocessing.parent_process() is None:
+        last_words.first_was_retryable = is_busy
+        report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
 
 
 def _add_to(error: Exception, text: str) -> None:

@@ -17,12 +17,12 @@ from tpucluster._machine.lock import tpu_in_use
 from tpucluster._options import Options
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
+from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
 
 _WHOLE_NUMBERS = ("_timeout_seconds", "_interval_seconds", "_missing_heartbeats")
-_LONGEST_TIMEOUT = 10**6
 
 
 def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
@@ -31,7 +31,7 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
     if given is not None and not isinstance(given, numbers.Real):
         raise _bad_argument("initialization_timeout", given, "a number of seconds")
     seconds = float(given) if given is not None and float(given) > 0 else DEFAULT_TIMEOUT
-    return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), _LONGEST_TIMEOUT)
+    return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), LONGEST_WAIT)
 
 
 def timeout_for_jax(seconds: float) -> int:

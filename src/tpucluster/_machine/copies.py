@@ -77,7 +77,8 @@ def parse_command(words: list[str]) -> Program | None:
         name = word if option is None or kind is None else option[2] or next(rest, "")
         if kind in ("script", "m", "c"):
             arguments = list(rest)
-            if os.path.basename(name) == "tpucluster" and arguments[:1] == ["run"]:
+            is_ours = os.path.basename(name).partition(".")[0] == "tpucluster"
+            if is_ours and arguments[:1] == ["run"]:  # The command, or an emulated host.
                 return parse_command(arguments[1:]) or parse_command(["python", *arguments[1:]])
             return Program(kind, name, arguments)
     return None

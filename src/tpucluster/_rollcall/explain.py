@@ -125,6 +125,8 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
             f"could not reach {plan.coordinator}."
         )
     verb = "were not ready" if absent.noted or absent.came else "did not start"
+    if plan.hello.purpose == messages.BACKEND:
+        verb = "were not seen waiting there"  # They may be running, and not have got that far.
     fix = f"{plan.advice.start_every_host} {_wait_longer(plan)}"
     if absent.noted >= absent.total or absent.came:
         fix = f"Read their logs, and start again. {_wait_longer(plan)}"

@@ -17,6 +17,7 @@ LONGEST_TEXT = 600
 
 JOB = "job"
 DOCTOR = "doctor"
+BACKEND = "backend"  # Hosts that are stuck in the TPU backend's start.
 
 # The kinds of Note.
 FAILED = "failed"  # By itself, before it could check in.

@@ -169,12 +169,18 @@ class Guest(Peer):
     def turned_away(self, now: float) -> None:
         self.finish(messages.Busy())
 
+    def met_jax(self, now: float) -> None:
+        self.finish(messages.Busy())
+
     def renew_deadline(self, now: float) -> None:
         pass
 
 
 class Visitor(Guest):
     """Makes one connection only."""
+
+    def met_jax(self, now: float) -> None:
+        self.disconnected(now, "jax")
 
     def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         self.finish(Unreachable(reason))

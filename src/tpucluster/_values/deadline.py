@@ -12,12 +12,12 @@ T = TypeVar("T")
 _log = logging.getLogger("tpucluster")
 # Not the global generator: training scripts seed it alike on every host and rely on its state.
 _random = random.SystemRandom()
-_LONGEST = 1e6  # seconds; far larger waits overflow the system calls that take them
+LONGEST_WAIT = 1e6  # seconds; far larger waits overflow the system calls that take them
 
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        self.seconds = min(seconds, _LONGEST)
+        self.seconds = min(seconds, LONGEST_WAIT)
         self.start = time.monotonic()
         self.end = self.start + self.seconds
 

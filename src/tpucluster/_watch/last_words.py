@@ -28,13 +28,13 @@ class LastWords:
         self.watcher: Watcher | None = None
         self.retry_status: int | None = None
         self.first_was_retryable: bool | None = None  # Of a failure that has no watcher any more.
-        self._pid = 0
+        self.is_forked = False
         self._previous_hook = sys.excepthook
         self._is_chained = self._is_registered = self._has_left_status_to_python = False
         self._fatal: BaseException | None = None
 
     def listen(self, watcher: Watcher | None, retry_status: int | None) -> None:
-        self.watcher, self.retry_status, self._pid = watcher, retry_status, os.getpid()
+        self.watcher, self.retry_status = watcher, retry_status
         self.first_was_retryable = self._fatal = None
         if watcher is None and retry_status is None:
             return
@@ -53,6 +53,11 @@ class LastWords:
             self.first_was_retryable = watcher.first.retryable if watcher.first else None
         if self.watcher is None and self.retry_status is None and sys.excepthook == self._hook:
             self._is_chained, sys.excepthook = False, self._previous_hook
+
+    def in_forked_child(self) -> None:
+        """Its parent's job is not its own to speak for."""
+        self.watcher = self.retry_status = None
+        self.is_forked = True
 
     def before_shutdown(self) -> None:
         """JAX is about to wait for every other process."""
@@ -88,8 +93,6 @@ class LastWords:
 
     def _finish(self) -> None:
         self._look_at_last_exception()
-        if os.getpid() != self._pid:
-            return
         if self._fatal is None and self.watcher is not None:
             self.watcher.state = messages.FINISHED
             self.watcher.report_finish()
@@ -102,7 +105,7 @@ class LastWords:
             ending.exit_now(status)  # JAX's barrier would abort, with a status of its own.
 
     def _report(self, error: BaseException) -> None:
-        if self._fatal is None and os.getpid() == self._pid:
+        if self._fatal is None:
             self._fatal = error
             if self.watcher is not None:
                 self.watcher.state = messages.FAILED
@@ -113,7 +116,7 @@ class LastWords:
 
     def _status(self) -> int | None:
         """TPUCLUSTER_RETRY_STATUS, if this process is ending on a retryable failure."""
-        if self._fatal is None or os.getpid() != self._pid:
+        if self._fatal is None:
             return None
         retryable = self.first_was_retryable
         if self.watcher is not None:
@@ -162,3 +165,5 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 last_words = LastWords()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=last_words.in_forked_child)

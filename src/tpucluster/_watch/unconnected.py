@@ -13,7 +13,7 @@ from tpucluster._doctor.meeting import GuestMeeting
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._options import Options
 from tpucluster._rollcall import explain
-from tpucluster._rollcall.messages import Busy, Release
+from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
@@ -21,8 +21,6 @@ from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._watch import ending, report, timing, wording
 from tpucluster._watch.voice import say
 from tpucluster._watch.watcher import Watcher
-
-PURPOSE = "backend"
 
 _METADATA_SECONDS = 4.0
 
@@ -56,7 +54,7 @@ def meet_while_waiting(
         with Resolver(settings, limit=Deadline(_METADATA_SECONDS)) as resolver:
             if _libtpu_is_alone(resolver):
                 return
-            plan = make_plan(resolver, seconds, purpose=PURPOSE)
+            plan = make_plan(resolver, seconds, purpose=BACKEND)
         if plan.hello.count > 1 and plan.is_direct:
             _meet(plan, settings, options, started)
     except _BackendStartedError:

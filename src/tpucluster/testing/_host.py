@@ -17,6 +17,8 @@ from tpucluster._values.deadline import Deadline
 from tpucluster.testing._result import HostResult
 from tpucluster.testing._sockets import JOIN_SECONDS
 
+JOB_VARIABLE = "EMULATED_HOST_JOB"
+
 _MAX_OUTPUT_BYTES = 1 << 20
 _POLL = 0.02
 
@@ -45,10 +47,12 @@ class Host:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         with theirs:
-            worker = ["-m", "tpucluster.testing._worker", str(theirs.fileno()), json.dumps(job)]
+            # Its command line shows its program, by which a relaunch is recognised.
+            descriptor = theirs.fileno()
+            words = ["run", *job["command"]] if job["command"] else [str(descriptor)]
             self._process = subprocess.Popen(
-                [sys.executable, "-u", *worker],
-                env=env,
+                [sys.executable, "-u", "-m", "tpucluster.testing._worker", *words],
+                env={**env, JOB_VARIABLE: json.dumps({**job, "descriptor": descriptor})},
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
@@ -99,7 +103,7 @@ class Host:
     def _has_exited(self) -> bool:
         return self._exit() is not None
 
-    def _exit(self) -> os.waitid_result | None:
+    def _exit(self) -> "os.waitid_result | None":
         # Not reaped yet, so that its process group's id cannot be reused before the kill.
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 

@@ -135,13 +135,17 @@ class Pod:
                 default program calls ``initialize(**arguments)`` and sums across the pod.
             hold: Stop it just before ``initialize()``, until ``Host.release()``.
         """
-        environ = {**self.environ(host), **(env or {})}
+        is_stock = self._stock if stock is None else stock
+        environ = self.environ(host)
+        if is_stock and "TPUCLUSTER_ENABLE" not in self._env:
+            environ.pop("TPUCLUSTER_ENABLE", None)  # The image's own switch would hook it anyway.
+        environ.update(env or {})
         startup = _STARTUP_SECONDS + _STARTUP_SECONDS_PER_HOST * self.size
         job = {
             "command": _checked_command(command),
             "is_in_real_pod": Settings().in_kubernetes,
             "arguments": dict(arguments or {}),
-            "stock": self._stock if stock is None else stock,
+            "stock": is_stock,
             "timeout": self._timeout,
             "lifetime": startup + self._timeout + max(self._late.values(), default=0),
         }
