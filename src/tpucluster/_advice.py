@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+WAIT_LONGER = "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
+
 
 class Advice(NamedTuple):
     start_every_host: str

@@ -47,6 +47,18 @@ def test_metadata_does_not_use_up_the_time_out():
         assert_connected(pod.run().hosts)
 
 
+@pytest.mark.parametrize(
+    ("dns", "variable"),
+    [
+        ("resolve_slowly", "JAX_COORDINATOR_ADDRESS"),
+        ("resolve_to_both_families", "JAX_COORDINATOR_BIND_ADDRESS"),
+    ],
+)
+def test_names_that_are_slow_or_have_two_addresses(dns, variable):
+    with Pod(2, env={variable: "localhost"}) as pod:
+        assert_came_up(pod.run([AFTER, dns]).hosts)
+
+
 def test_a_peer_whose_other_thread_holds_the_gil():
     with Pod(3) as pod:
         first, last = ready(pod, 0, 2, command=[AFTER])

@@ -147,3 +147,11 @@ def test_a_thousand_places_stay_one_short_line():
         for rank in range(1000)
     ]
     assert wording.describe_rows(rows).endswith("; 991 processes elsewhere")
+
+
+def test_a_process_that_has_left_is_not_said_to_be_waiting():
+    job = Job(3)
+    job.hosts[1].tell(messages.Bye())
+    job.hosts[2].outbox += [messages.Finished(), messages.Bye()]
+    job.wait(100)
+    assert (job.hub.lines, job.hosts[0].lines) == ([], [])

@@ -43,6 +43,23 @@ def hold_the_gil():
     threading.Thread(target=hold, daemon=True).start()
 
 
+def resolve_slowly():
+    real = socket.getaddrinfo
+    socket.getaddrinfo = lambda host, *a, **k: (
+        time.sleep(13 * (host == "localhost")) or real(host, *a, **k)
+    )
+
+
+def resolve_to_both_families():
+    real = socket.getaddrinfo
+
+    def both(host, *args, **kwargs):
+        hosts = ["::1", "127.0.0.1"] if host == "localhost" else [host]
+        return [record for each in hosts for record in real(each, *args, **kwargs)]
+
+    socket.getaddrinfo = both
+
+
 def be_recoverable():
     jax.config.update("jax_enable_recoverability", True)
 

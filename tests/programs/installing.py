@@ -83,6 +83,8 @@ def double_install_from_threads_and_uninstall():
     from concurrent.futures import ThreadPoolExecutor
 
     before, method = list(registry), distributed.State.initialize
+    patched = (distributed.State, jax._src.xla_bridge)
+    originals = [dict(vars(each)) for each in patched]
     assert tpucluster.clusters.GkeTpuCluster.name == "gketpu"
     assert registry == before
     assert not tpucluster.is_installed()
@@ -100,6 +102,7 @@ def double_install_from_threads_and_uninstall():
     tpucluster.uninstall()
     tpucluster.uninstall()
     assert registry == [*before, Later]
+    assert [dict(vars(each)) for each in patched] == originals
     assert distributed.State.initialize is method
     assert not tpucluster.is_installed()
 

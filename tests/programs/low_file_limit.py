@@ -8,7 +8,8 @@ import tpucluster
 from tpucluster._machine.file_limit import make_room_for
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1000))
-make_room_for(500)
+assert make_room_for(400)
+assert not make_room_for(500)
 assert resource.getrlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
 with pytest.raises(tpucluster.ConfigurationError, match="ulimit -n"):
     make_room_for(1000)

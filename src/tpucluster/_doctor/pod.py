@@ -12,7 +12,6 @@ from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Rel
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome
 from tpucluster._rollcall.plan import make_plan
-from tpucluster._values.address import GrpcTarget
 from tpucluster._values.text import counted, printable
 from tpucluster._values.versions import installed_version
 
@@ -27,14 +26,14 @@ def examine_pod(
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
             send_excuse(host.resolver, host.detection, DOCTOR)
         return {"pod": NO_CLUSTER}
-    if isinstance(host.coordinator, GrpcTarget):
-        return {"pod": ONLY_FOR_GRPC}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
     # In ASCII, so that JSON's escapes cannot take the message over its size limit.
     problems = tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS])
     details = {name: installed_version(name) for name in ("jax", "jaxlib")}
     try:
         plan = make_plan(host.resolver, seconds, purpose=DOCTOR, problems=problems, **details)
+        if not plan.is_direct:
+            return {"pod": ONLY_FOR_GRPC}
         with contextlib.closing(GuestMeeting(plan)) as meeting:
             outcome = meeting.wait()
             meeting.release_peers()

@@ -42,13 +42,12 @@ class BackendHooks:
 
     def backends_are_initialized(self, original: Callable[[], bool]) -> bool:
         """JAX's public initialize() asks this, and raises on a yes before any other hook runs."""
-        are_initialized, caller = original(), sys._getframe(2)
-        is_initialize = (caller.f_globals.get("__name__"), caller.f_code.co_name) == (
-            "jax._src.distributed",
-            "initialize",
-        )
-        if not (are_initialized and is_initialize) or getattr(self._asking, "now", False):
-            return are_initialized
+        if not original():
+            return False
+        caller = sys._getframe(2)  # Past the patch's wrapper.
+        name = f"{caller.f_globals.get('__name__')}.{caller.f_code.co_name}"
+        if name != "jax._src.distributed.initialize" or getattr(self._asking, "now", False):
+            return True
         self._asking.now = True
         try:
             caller.f_globals["initialize"]()  # For JAX's own error, in this release's words.

@@ -76,7 +76,8 @@ def bring_up(call: Call) -> Membership:
                 _log.warning("tpucluster: %s", problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.
-            if selection.names_coordinator and not (holds_roll_call and plan.hello.count > 1):
+            meets_nobody = plan.hello.count == 1 or not holds_roll_call
+            if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
                 membership.join(

@@ -4,14 +4,13 @@ A look-up takes no time-out and ignores Ctrl-C, so it runs on a daemon thread. I
 away for being slow: whoever waits stops waiting, and a later caller gets the answer.
 """
 
-import contextlib
 import socket
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tpucluster._advice import Advice
+from tpucluster._advice import WAIT_LONGER, Advice
 from tpucluster._errors import CoordinatorUnresolvedError
 from tpucluster._values.address import Address, is_ip
 from tpucluster._values.deadline import Deadline, Progress, jittered
@@ -50,11 +49,14 @@ class Name:
             self.look_up(0)
 
     def _ask(self) -> None:
-        with contextlib.suppress(OSError):
+        try:
             records = socket.getaddrinfo(*self.address, type=socket.SOCK_STREAM)
             self.endpoints = list(dict.fromkeys(Endpoint(each[0], each[4]) for each in records))
-        self._answered_at = time.monotonic()
-        self._idle.set()
+        except OSError:
+            pass  # There is no record yet.
+        finally:
+            self._answered_at = time.monotonic()
+            self._idle.set()
 
 
 def wait_for_name(
@@ -73,7 +75,7 @@ def wait_for_name(
             raise CoordinatorUnresolvedError(
                 f"Failed to recognize coordinator address {address}: "
                 f"process 0's name did not resolve in DNS within {deadline.seconds:.4g} s.",
-                advice.make_name_resolve,
+                f"{advice.make_name_resolve} {WAIT_LONGER}",
                 address=str(address),
                 reason="dns",
                 missing_ranks=(0,),

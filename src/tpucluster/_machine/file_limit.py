@@ -10,8 +10,11 @@ _SPARE_FILES = 16
 _ROOM_FOR_OTHER_CLIENTS = 2048
 
 
-def make_room_for(count: int) -> None:
-    """Raise the open-file limit, and leave it raised: JAX too needs a socket for each process."""
+def make_room_for(count: int) -> bool:
+    """Raise the open-file limit, and leave it raised: JAX too needs a socket for each process.
+
+    Returns whether there is room to keep ours open beside JAX's.
+    """
     import resource  # Not on Windows, where install() must still be harmless.
 
     try:
@@ -19,10 +22,10 @@ def make_room_for(count: int) -> None:
     except OSError:
         in_use = 0
     needed = in_use + count + _SPARE_FILES
-    wanted = needed + count + _ROOM_FOR_OTHER_CLIENTS  # JAX's sockets open while ours still close.
+    wanted = needed + count + _ROOM_FOR_OTHER_CLIENTS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
-        return
+        return True
     target = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if soft < target:
         with contextlib.suppress(ValueError, OSError):
@@ -35,3 +38,4 @@ def make_room_for(count: int) -> None:
             f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
             f"--ulimit nofile={wanted}.",
         )
+    return soft >= needed + count

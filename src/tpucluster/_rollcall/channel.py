@@ -12,6 +12,7 @@ from tpucluster._rollcall.peer import Outcome, Peer, Phase
 from tpucluster._values.deadline import Deadline, jittered
 
 _POLL = 0.25
+_TURN_WHILE_DIALLING = 0.1
 _FIRST_CONNECT_SECONDS = 1.0
 _LONGEST_CONNECT_SECONDS = 4.0
 # A dial cut short by the deadline would mistake a live host for one that drops packets.
@@ -27,11 +28,11 @@ def attend(
     each_turn: Callable[[], None],
     keep: Callable[[Kept], None] | None = None,
 ) -> Outcome:
-    """Run ``peer`` to its end. ``each_turn`` follows every event, and every pause.
+    """Run ``peer`` to its end. ``each_turn`` is called after events, several times a second.
 
     ``keep`` is given the connection if both ends agree to watch.
     """
-    dialler = Dialler(name)
+    dialler, next_turn = Dialler(name), 0.0
     while peer.phase is not Phase.DONE:
         deadline = Deadline(peer.deadline - time.monotonic())
         deadline.sleep(jittered(peer.pause))
@@ -44,14 +45,16 @@ def attend(
                 if keep is not None and peer.outcome == messages.Release(watch=True):
                     closing.pop_all()
                     keep((connection, decoder))
-        if peer.phase is Phase.DIALLING:
+        # The first redials are milliseconds apart, and must not take the CPU from process 0.
+        if peer.phase is Phase.DIALLING and time.monotonic() >= next_turn:
+            next_turn = time.monotonic() + _TURN_WHILE_DIALLING
             each_turn()
     return peer.outcome
 
 
 def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> wire.Decoder:
-    sockets.keep_alive(connection, timing.HOST_GONE)
     connection.settimeout(_POLL)
+    sockets.keep_alive(connection, timing.HOST_GONE)
     decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE, last=messages.Release)
     peer.connected(time.monotonic())
     while peer.is_connected:

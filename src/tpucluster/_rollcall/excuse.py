@@ -50,7 +50,8 @@ def send_excuse(resolver: Resolver, error: Exception, purpose: str) -> None:
     with contextlib.suppress(OSError, TpuClusterError):
         if rank == 0:
             bind = resolver.explicit.bind_address(address.port)
-            _tell_callers(listen(bind, deadline, resolver.settings.advice), line, deadline)
+            if not isinstance(bind, GrpcTarget):
+                _tell_callers(listen(bind, deadline, resolver.settings.advice), line, deadline)
         else:
             _tell_process_0(address, line, deadline)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tpucluster import _errors as errors
+from tpucluster._advice import WAIT_LONGER
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._rollcall import messages
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
@@ -106,7 +107,7 @@ def _names(plan: Plan, absent: Absent) -> str:
 def _wait_longer(plan: Plan) -> str:
     if plan.hello.purpose == messages.DOCTOR:
         return "If a host is only slow, raise --timeout."
-    return "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
+    return WAIT_LONGER
 
 
 def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
@@ -155,7 +156,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         fixes = [
             f"Check that its host is up and that the firewall allows TCP port "
             f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows. "
-            + _WITHOUT_ROLL_CALL
+            f"{_WITHOUT_ROLL_CALL} {_wait_longer(plan)}"
         ]
     elif plan.hello.rank == 0:
         fixes = [f"It listens on {plan.bind}; check that the coordinator address leads there."]

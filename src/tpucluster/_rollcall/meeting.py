@@ -12,6 +12,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from tpucluster._errors import TpuClusterError
 from tpucluster._machine import dns
@@ -22,7 +23,7 @@ from tpucluster._rollcall.listener import take_port
 from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.roster import Phase, Roster
 from tpucluster._rollcall.server import Server
 from tpucluster._values.deadline import Deadline, Progress
 
@@ -57,18 +58,19 @@ class Meeting:
         plan = self.plan
         name = dns.wait_for_name(plan.coordinator, self.next_stage(), plan.advice, self.each_turn)
         if plan.hello.rank == 0:
-            make_room_for(plan.hello.count)
+            may_watch = make_room_for(plan.hello.count) and plan.hello.watch
             listeners = self.take_port()
             if isinstance(listeners, Conflict):
                 return listeners
-            roster = self.roster_class(plan.hello_now(), time.monotonic(), self.next_stage().end)
+            own = replace(plan.hello_now(), watch=may_watch)
+            roster = self.roster_class(own, time.monotonic(), self.next_stage().end)
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
         outcome = attend(self.peer, name, self.each_turn, self._kept.append)
         if self.server is not None:
-            if isinstance(outcome, Release):
-                self.server.post(self.server.roster.met_jax)  # Unless it has a verdict already.
+            if isinstance(outcome, Release) and self.server.roster.verdict is None:
+                self.server.post(self.server.roster.met_jax)  # Our own address led to JAX.
             self.server.port_is_free.wait(timing.LINGER + 1 if self._is_ending(outcome) else 0)
         return outcome
 
@@ -79,7 +81,7 @@ class Meeting:
 
     def release_peers(self) -> None:
         """JAX's service is up, whether or not the server's thread has seen that yet."""
-        if self.server is not None:
+        if self.server is not None and self.server.roster.phase is Phase.HANDING_OVER:
             self.server.post(self.server.roster.service_started)
 
     def take_connection(self) -> Kept | None:

@@ -45,4 +45,4 @@ def greeting(count: int) -> float:
 def redial(count: int, waited: float, reason: str) -> float:
     """Quick at first, and never more than a few thousand dials a second from the whole pod."""
     floor = 0 if reason in ("refused", "dropped") else 0.25
-    return max(floor, count / 2500, min(0.008 + waited / 100, 0.15))
+    return max(floor, count / 2500, min(0.005 + waited / 100, 0.15))

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import json
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tpucluster._values.text import printable
@@ -44,7 +44,11 @@ def encode(message: Any) -> bytes:
 
 
 def by_type(classes: Iterable[type]) -> dict[str, type]:
-    return {cls.__name__.lower(): cls for cls in classes}
+    """The messages that a Decoder knows. Their readers are made now, while nobody is waiting."""
+    known = {cls.__name__.lower(): cls for cls in classes}
+    for cls in known.values():
+        _reader(cls)
+    return known
 
 
 @dataclasses.dataclass(slots=True)
@@ -78,10 +82,10 @@ class Decoder:
         """None for a type that a later release added."""
         try:
             body = json.loads(line.decode())
-            if _read(int, body["tpucluster"]) != VERSION:
+            if _reader(int)(body["tpucluster"]) != VERSION:
                 raise OtherVersionError
-            cls = self.classes.get(_read(str, body["type"]))
-            return cls and _read(cls, body)
+            cls = self.classes.get(_reader(str)(body["type"]))
+            return cls and _reader(cls)(body)
         except (KeyError, TypeError, ValueError, RecursionError):
             raise ProtocolError from None
 
@@ -92,19 +96,35 @@ def _fields_of(cls: Any) -> list[tuple[str, str, Any]]:
     return [(f.metadata.get("key", f.name), f.name, f.type) for f in dataclasses.fields(cls)]
 
 
-def _read(kind: Any, value: Any, length: int = _DEFAULT_LENGTH) -> Any:
-    if kind in (str, int, bool):
-        if type(value) is not kind or (kind is int and not 0 <= value < 1 << 53):
-            raise ValueError(value)
-        return printable(value, length) if kind is str else value
+@functools.cache
+def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
+    """A function from a JSON value to a ``kind``, which raises ValueError for any other."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Annotated:
-        return _read(parts[0], value, parts[1])
-    if not isinstance(value, typing.cast(Any, list if origin is tuple else dict)):
-        raise ValueError(value)
+        return _reader(*parts)
+    if kind is str:
+        return lambda value: printable(_checked(value, str), length)
+    if kind in (int, bool):
+        return lambda value: _checked(value, kind)
     if origin is tuple and parts[-1] is ...:
-        return tuple(_read(parts[0], item) for item in value[:length])
+        read_item = _reader(parts[0])
+        return lambda value: tuple(map(read_item, _checked(value, list)[:length]))
     if origin is tuple:
-        return tuple(_read(*pair) for pair in zip(parts, value, strict=True))
-    fields = _fields_of(kind)
-    return kind(**{name: _read(type_, value[key]) for key, name, type_ in fields if key in value})
+        readers = [_reader(part) for part in parts]
+        return lambda value: tuple(
+            read(item) for read, item in zip(readers, _checked(value, list), strict=True)
+        )
+    fields = [(key, name, _reader(type_)) for key, name, type_ in _fields_of(kind)]
+
+    def read_object(value: Any) -> Any:
+        body = _checked(value, dict)
+        return kind(**{name: read(body[key]) for key, name, read in fields if key in body})
+
+    return read_object
+
+
+def _checked(value: Any, kind: type) -> Any:
+    is_out_of_range = isinstance(value, int) and not 0 <= value < 1 << 53
+    if type(value) is not kind or is_out_of_range:
+        raise ValueError(value)
+    return value

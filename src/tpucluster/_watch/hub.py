@@ -69,10 +69,10 @@ class Hub:
         rank = self.links[link]
         if isinstance(message, Failure) and message.kind != messages.LOST:
             self._fail(replace(message, rank=rank, host=self._host(rank)), now)
-        elif isinstance(message, messages.Finished | messages.Bye):
+        elif isinstance(message, messages.Finished):
             self._finish(rank, now)
-            if isinstance(message, messages.Bye):
-                self._leaving.add(rank)
+        elif isinstance(message, messages.Bye):
+            self._let_go(rank)
         elif isinstance(message, messages.Survey):
             self._ask(now).askers.add(link)
         elif isinstance(message, messages.Stuck) and not self._has_explained_backend:
@@ -110,11 +110,19 @@ class Hub:
         return self._names.host(rank) or hello.listed or hello.address or hello.host
 
     def _finish(self, rank: int, now: float) -> None:
-        if self._states[rank] == messages.RUNNING:
+        if self._states.get(rank) == messages.RUNNING:
             self._states[rank] = messages.FINISHED
             if self._first_finish is None:
                 self._first_finish = (rank, now)
                 self._due["finish"] = now + timing.EARLY_FINISH
+        self._stop_working(rank)
+
+    def _let_go(self, rank: int) -> None:
+        self._leaving.add(rank)
+        if self._states.get(rank) == messages.RUNNING:
+            del self._states[rank]  # It works on, unwatched.
+        elif self._first_finish is not None and self._first_finish[0] == rank:
+            self._due.pop("finish", None)  # JAX has not held it, as in a recoverable job.
         self._stop_working(rank)
 
     def _lose(self, rank: int, now: float) -> None:
