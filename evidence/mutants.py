@@ -12,7 +12,7 @@ import time
 from dataclasses import replace
 
 from evidence import ROOT
-from tpucluster._detect import resolver
+from tpucluster._detect import slices
 from tpucluster._machine import copies, sockets
 from tpucluster._metadata.connection import Connection
 from tpucluster._metadata.key_read import KeyRead
@@ -42,12 +42,12 @@ def wrap(owner, name, change):
 
 @mutant
 def the_rank_ignores_the_slice():
-    resolver.Resolver.slice_id.func = lambda _: Sourced(0, "default")
+    slices.SliceResolver.slice_id.func = lambda _: Sourced(0, "default")
 
 
 @mutant
 def an_error_page_passes_for_tpu_env():
-    wrap(resolver, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
+    wrap(slices, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
 
 
 @mutant
@@ -66,7 +66,7 @@ def a_foreign_exception_escapes():
 @mutant
 def metadata_ignores_its_deadline():
     wrap(
-        resolver,
+        slices,
         "MetadataClient",
         lambda client, _: client(Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"})),
     )

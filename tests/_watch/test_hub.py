@@ -155,3 +155,10 @@ def test_a_process_that_has_left_is_not_said_to_be_waiting():
     job.hosts[2].outbox += [messages.Finished(), messages.Bye()]
     job.wait(100)
     assert (job.hub.lines, job.hosts[0].lines) == ([], [])
+
+
+def test_process_0_never_reports_having_lost_itself():
+    job = Job(2)
+    job.kill(0)
+    job.wait(1)
+    assert job.hosts[1].lines == []

@@ -1,10 +1,13 @@
 """Hosts of the released commit and of the working tree, in one pod."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+from children import command
+from platforms import gce, megascale
 
 from tpucluster.testing import Pod
 
@@ -17,11 +20,11 @@ WHICH = "import jax, tpucluster; print(tpucluster.__file__); jax.distributed.ini
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    for command in (
+    for words in (
         ["git", "archive", "--output", folder / "src.tar", RELEASED, "src"],
         ["tar", "-xf", folder / "src.tar", "-C", folder],
     ):
-        subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=60)
+        subprocess.run(words, cwd=Path(__file__).parents[2], check=True, timeout=60)
     return str(folder / "src")
 
 
@@ -49,3 +52,17 @@ def test_they_name_a_missing_host_to_each_other(released, old):
     for result in results:
         assert result.error_type == "HostsMissingError"
         assert "Missing: worker 2 (127.0.1.3)\n" in result.error
+
+
+@pytest.mark.parametrize("env", [{}, {"TPU_PROCESS_BOUNDS": "1,1,1"}])
+def test_variables_that_the_release_printed_give_its_cluster(released, server, env):
+    server.attributes = gce(2) if env else gce(2, **megascale(1, 2))
+    old = {**env, "PYTHONPATH": released + os.pathsep + os.environ["PYTHONPATH"]}
+    stored, before = (
+        json.loads(command(name, "--json", env=old).stdout) for name in ("env", "detect")
+    )
+    now = command("detect", "--json", env=stored)
+    assert ({**json.loads(now.stdout), "sources": None}, now.stderr) == (
+        {**before, "sources": None},
+        "",
+    )

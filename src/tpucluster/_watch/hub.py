@@ -86,7 +86,7 @@ class Hub:
             return
         if self._survey is not None:
             self._survey.awaited.discard(rank)
-        if rank not in self._leaving and self._working:
+        if rank != 0 and rank not in self._leaving and self._working:  # The hub is process 0.
             self._lose(rank, now)
 
     def advance(self, now: float) -> None:

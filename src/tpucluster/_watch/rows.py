@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from dataclasses import replace
 
 from tpucluster._machine import dns
 from tpucluster._rollcall import messages as roll_call
@@ -30,6 +31,7 @@ def rows_with(
 
 
 def roll_call_rows(plan: Plan, own: Row, last_heard: Status | None) -> list[Row]:
+    own = replace(own, state=messages.WAITING, location="")  # So that it is grouped with the rest.
     if isinstance(last_heard, Unreachable):
         return rows_with(plan, own, {0: messages.MISSING})
     if (absent := _inquire(plan) or last_heard) is None:

@@ -105,7 +105,9 @@ class Watcher(Switchboard):
             self._witness.received(message, time.monotonic())
 
     def closed(self, link: Link) -> None:
-        if link is self._hub:
+        if link is self._hub and self._plan.hello.rank == 0:
+            self._witness.received(messages.Bye(), time.monotonic())  # It has not lost itself.
+        elif link is self._hub:
             self._witness.closed()
 
     def after_events(self) -> float | None:
@@ -148,9 +150,8 @@ class Watcher(Switchboard):
 
     def _own_row(self) -> Row:
         own, names = self._plan.hello, self._plan.names
-        state = messages.WAITING if self._witness.phase is Phase.ROLL_CALL else self.state
-        host = names.host(own.rank) or own.host
-        return Row(own.rank, names.title(own.rank), state, host, own.pid, location.of_main_thread())
+        host, where = names.host(own.rank) or own.host, location.of_main_thread()
+        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, where)
 
     def _greet_caller(self, link: Link) -> None:
         self.identify(link)
