@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import nox
@@ -21,6 +22,7 @@ PYTHON_FOR = {
     "0.12.1": "3.12",
 }
 SOURCES = ["wheel", "git", "editable", "target"]
+QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
 TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
 PYTEST = ["pytest", "-q", "-n", "4"]  # More workers than cores: most tests wait.
 
@@ -34,7 +36,7 @@ if shutil.which("pyenv"):
 def pinned(version):
     limits = ["numpy<2", "scipy<1.13"] if version in ("0.4.23", "0.4.26") else []
     if version == "0.4.34":
-        limits.append("ml_dtypes<0.6")  # With this Python's NumPy, 0.7 adds 1 s to every child.
+        limits.append(QUICK_IMPORT)
     return [f"jax=={version}", f"jaxlib=={version}", *limits]
 
 
@@ -62,7 +64,7 @@ def types(session):
 @nox.session
 def tests(session):
     """All tests, on the built wheel and the newest JAX that this Python takes."""
-    session.install(".", *TEST_TOOLS)
+    session.install(".", *[QUICK_IMPORT] * (sys.version_info < (3, 12)), *TEST_TOOLS)
     session.run(*PYTEST, *session.posargs)
 
 

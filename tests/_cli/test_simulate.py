@@ -4,7 +4,6 @@ from children import command
 pytestmark = pytest.mark.spawns
 
 
-@pytest.mark.jax
 def test_simulate():
     result = command("simulate")
     assert result.returncode == 0, result.stdout + result.stderr

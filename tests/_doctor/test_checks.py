@@ -119,7 +119,7 @@ def test_initialize_explains_a_legacy_node():
     assert "legacy TPU Node" in program("installing", "a_legacy_node", env=LEGACY[1][0]).stderr
 
 
-@pytest.mark.jax
+@pytest.mark.spawns
 def test_initialize_warns_of_a_held_lock_and_keeps_its_own(server, tmp_path):
     machine = Machine(tmp_path)
     arguments = ("installing", "beside_libtpus_lock", tmp_path)

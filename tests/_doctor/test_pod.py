@@ -60,7 +60,6 @@ def test_worker_0_summarises_the_missing_the_busy_and_the_different(doctor, mach
     assert "worker 2 (127.0.1.3): jax 0.8.0" in found["pod-versions"]["message"]
 
 
-@pytest.mark.jax
 def test_it_leaves_a_waiting_job_alone(doctor):
     with Pod(2) as pod:
         first, peer = pod.start(0), pod.start(1, hold=True)
@@ -73,8 +72,9 @@ def test_it_leaves_a_waiting_job_alone(doctor):
     assert "without the roll call" not in results[0].output + results[1].output
 
 
-@pytest.mark.jax
-@pytest.mark.parametrize(("first", "stock"), [(0, False), (1, False), (0, True)])
+@pytest.mark.parametrize(
+    ("first", "stock"), [(0, False), (1, False), pytest.param(0, True, marks=pytest.mark.jax)]
+)
 def test_it_yields_the_port_to_a_job_that_starts_later(doctor, first, stock):
     with Pod(2, stock=stock) as pod:
         waiting = doctor(pod, 0, "--json", "--timeout", "20" if stock else "80")

@@ -34,8 +34,7 @@ def test_a_host_that_checked_in_is_not_said_never_to_have_started(ending, words)
     assert not any("did not start" in result.error for result in results)
 
 
-@pytest.mark.jax
-@pytest.mark.parametrize("culprit", [0, 2])
+@pytest.mark.parametrize("culprit", [0, pytest.param(2, marks=pytest.mark.jax)])
 def test_a_local_failure_comes_before_the_check_in_and_is_told_to_the_rest(culprit):
     with Pod(3, env={"TPUCLUSTER_TIMEOUT": "3"}) as pod:
         others = ready(pod, *({0, 1, 2} - {culprit}))

@@ -12,10 +12,11 @@ from hosts import assert_connected, assert_raised, finish, ready, release, wait_
 
 from tpucluster.testing import Fault, Pod
 
-pytestmark = pytest.mark.jax
+pytestmark = pytest.mark.spawns
 
 
 @pytest.mark.connects
+@pytest.mark.jax
 def test_connects_through_a_refused_second():
     with Pod(2, fault=Fault("refuse", seconds=1)) as pod:
         result = pod.run()
@@ -26,6 +27,7 @@ def test_connects_through_a_refused_second():
 
 @pytest.mark.connects
 @pytest.mark.parametrize("environment", ["gce-multislice", "gke"])
+@pytest.mark.jax
 def test_multislice(environment):
     with Pod(2, slices=2, environment=environment) as pod:
         assert_connected(pod.run().hosts)
@@ -35,6 +37,7 @@ def test_multislice(environment):
 @pytest.mark.parametrize(
     ("address", "bind"), [("[::1]", None), ("127.0.0.2", "127.0.0.2")], ids=["ipv6", "bind"]
 )
+@pytest.mark.jax
 def test_explicit_arguments(address, bind):
     with Pod(2, fault=Fault("refuse")) as pod:
         arguments = {"coordinator_address": f"{address}:{pod.port}", "num_processes": 2}
@@ -45,6 +48,7 @@ def test_explicit_arguments(address, bind):
 
 
 @pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.jax
 def test_a_dead_proxy(size):
     with Pod(size, env={"https_proxy": "http://127.0.0.1:1"}) as pod:
         assert_connected(pod.run().hosts)
@@ -121,6 +125,7 @@ def test_the_port_is_taken_by_a_program():
         assert_raised(pod.run().hosts, "PortInUseError", *words, within=10)
 
 
+@pytest.mark.jax
 def test_the_port_is_taken_by_an_earlier_runs_coordinator():
     with Pod(2) as pod:
         earlier = pod.start(0, stock=True)
@@ -155,6 +160,7 @@ def test_stray_clients():
 
 
 @pytest.mark.parametrize("stock", [0, 2])
+@pytest.mark.jax
 def test_a_host_without_tpucluster(stock):
     with Pod(3) as pod:
         hosts = [pod.start(number, stock=number == stock) for number in range(3)]
@@ -178,6 +184,7 @@ def test_ctrl_c(numbers):
 @pytest.mark.parametrize(
     ("counts", "error"), [("33", "HostsMissingError"), ("23", "HostConflictError")]
 )
+@pytest.mark.jax
 def test_initialize_again_after_an_error(counts, error):
     with Pod(2) as pod:
         commands = [[PROGRAMS / "try_again.py", count] for count in counts]

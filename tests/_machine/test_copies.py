@@ -13,6 +13,7 @@ from tpucluster._machine.copies import parse_command
         ("python -c pass", ("c", "pass", [])),
         ("python /bin/tpucluster run train.py x", ("script", "train.py", ["x"])),
         ("python -m tpucluster run python3 -u train.py", ("script", "train.py", [])),
+        ("python -m tpucluster.testing._worker 5 {} run a.py", ("script", "a.py", [])),
         ("timeout 5 python train.py", None),
         ("ray::Worker", None),
         ("python -u", None),

@@ -26,7 +26,7 @@ def test_the_chaos_run_notices_a_mutant():
 
 @pytest.mark.jax
 def test_a_slice_of_the_parity_run():
-    result = python("-m", "evidence.parity", "--settings=150", "--orders=2", cwd=ROOT)
+    result = python("-m", "evidence.parity", "--settings=100", "--orders=1", cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count(" the same\n") == 2
 

@@ -78,8 +78,9 @@ def parse_command(words: list[str]) -> Program | None:
         if kind in ("script", "m", "c"):
             arguments = list(rest)
             is_ours = os.path.basename(name).partition(".")[0] == "tpucluster"
-            if is_ours and arguments[:1] == ["run"]:  # The command, or an emulated host.
-                return parse_command(arguments[1:]) or parse_command(["python", *arguments[1:]])
+            if is_ours and "run" in arguments[:3]:  # The command, or an emulated host.
+                command = arguments[arguments.index("run") + 1 :]
+                return parse_command(command) or parse_command(["python", *command])
             return Program(kind, name, arguments)
     return None
 

@@ -17,8 +17,6 @@ from tpucluster._values.deadline import Deadline
 from tpucluster.testing._result import HostResult
 from tpucluster.testing._sockets import JOIN_SECONDS
 
-JOB_VARIABLE = "EMULATED_HOST_JOB"
-
 _MAX_OUTPUT_BYTES = 1 << 20
 _POLL = 0.02
 
@@ -47,12 +45,12 @@ class Host:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         with theirs:
-            # Its command line shows its program, by which a relaunch is recognised.
-            descriptor = theirs.fileno()
-            words = ["run", *job["command"]] if job["command"] else [str(descriptor)]
+            worker = ["-m", "tpucluster.testing._worker", str(theirs.fileno()), json.dumps(job)]
+            # Only for show: a relaunch is recognised by the program on a command line.
+            program = ["run", *job["command"]] if job["command"] else []
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "tpucluster.testing._worker", *words],
-                env={**env, JOB_VARIABLE: json.dumps({**job, "descriptor": descriptor})},
+                [sys.executable, "-u", *worker, *program],
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,

@@ -21,7 +21,6 @@ from tpucluster._jax import internals
 from tpucluster._jax.activation import after_import
 from tpucluster._jax.launch import run_like_python
 from tpucluster._machine import paths
-from tpucluster.testing._host import JOB_VARIABLE
 from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
 
@@ -59,12 +58,11 @@ class _RetryCounter(logging.Filter):
 
 
 def main() -> int:
-    job = json.loads(os.environ.pop(JOB_VARIABLE))
-    parent = _Parent(job["descriptor"])
+    parent, job = _Parent(int(sys.argv[1])), json.loads(sys.argv[2])
     # A test runner in the background hands down an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    if job["is_in_real_pod"]:  # An emulated failure is not that pod's last state.
+    if job.get("is_in_real_pod"):  # An emulated failure is not that pod's last state.
         paths.TERMINATION_LOG = Path(os.devnull)
 
     def prepare() -> None:
