@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from typing import Any
 
 from tpucluster._jax import internals
 from tpucluster._jax.activation import after_import
@@ -28,6 +29,10 @@ def _fit(was_skipping_metadata: bool) -> None:
     # Left alone, gloo looks this machine's name up and listens on that address.
     lib = internals.private("lib")
     extension = getattr(lib, "_jax", None) or lib.xla_extension
-    extension.make_gloo_tcp_collectives = functools.partial(
-        extension.make_gloo_tcp_collectives, hostname=LOOPBACK
-    )
+    make_gloo = extension.make_gloo_tcp_collectives
+
+    def make_on_loopback(distributed_client: Any, **options: Any) -> Any:
+        # An older JAX asks for it even in a script that has not connected.
+        return distributed_client and make_gloo(distributed_client, hostname=LOOPBACK, **options)
+
+    extension.make_gloo_tcp_collectives = make_on_loopback
