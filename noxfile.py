@@ -73,7 +73,7 @@ def quick(session):
     """The tests that need no child process, and no JAX."""
     session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
     session.install("--no-deps", "--editable", ".")
-    session.run(*PYTEST, "-m", "not spawns and not long", *session.posargs)
+    session.run(*PYTEST, "-n", "6", "-m", "not spawns and not long", *session.posargs)
 
 
 @nox.session

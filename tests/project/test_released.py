@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from children import command
+from hosts import assert_connected, finish, ready, wait_for_roll_call
 from platforms import gce, megascale
 
 from tpucluster.testing import Pod
@@ -66,3 +67,11 @@ def test_variables_that_the_release_printed_give_its_cluster(released, server, e
         {**before, "sources": None},
         "",
     )
+
+
+def test_a_launch_with_an_id_comes_up_over_a_released_process_0(released):
+    with Pod(2) as pod:
+        old = pod.start(0, env={"PYTHONPATH": released + os.pathsep + os.environ["PYTHONPATH"]})
+        wait_for_roll_call(pod)
+        assert_connected(finish(*ready(pod, 0, 1, env={"TPUCLUSTER_RUN_ID": "new"})))
+        assert old.wait().error_type == "HostConflictError"

@@ -177,7 +177,16 @@ class Guest(Peer):
 
 
 class Visitor(Guest):
-    """Makes one connection only."""
+    """Makes one connection only, to whoever holds process 0's port."""
+
+    def received(self, message: messages.Message, now: float) -> None:
+        # A release from before run ids ends its roll call at our claim, so ours need only wait.
+        is_ending = (
+            isinstance(message, messages.Conflict)
+            and message.reason == "earlier-run"
+            and message.first.run != self._hello.run
+        )
+        super().received(messages.Busy() if is_ending else message, now)
 
     def met_jax(self, now: float) -> None:
         self.disconnected(now, "jax")
