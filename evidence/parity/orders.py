@@ -10,6 +10,8 @@ from tpucluster.testing import Pod
 
 TIMEOUT = 8
 LATE = "A host starts more than the time-out after process 0"
+SLOWED = "JAX's own detection delays a host without tpucluster past the time-out"
+JAX_DETECTION_ON_GKE = 9  # Seconds of retrying 404s.
 
 
 def generate(seed):
@@ -47,9 +49,15 @@ def compare(seed):
     case = generate(seed)
     stock = run(case, stock=True)
     succeeded = all(total for _, total in stock)
-    starts = case["starts"]
-    is_late = max(starts) - starts[-1 if case["address"] else 0] > TIMEOUT - 0.5
-    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), [LATE] * is_late)
+    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), excuses(case))
+
+
+def excuses(case):
+    starts, slow = case["starts"], case["without_tpucluster"]
+    limit = starts[-1 if case["address"] else 0] + TIMEOUT - 0.5
+    detects_slowly = slow and case["environment"] == "gke" and not case["address"]
+    is_slowed = bool(detects_slowly) and starts[slow] + JAX_DETECTION_ON_GKE > limit
+    return [LATE] * (max(starts) > limit) + [SLOWED] * is_slowed
 
 
 def play(seeds):
