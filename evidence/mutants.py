@@ -4,6 +4,7 @@ A mutant is a function that each light host calls before it starts. Arguments na
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -142,14 +143,21 @@ def process_0_is_blamed_for_every_failure():
 
 
 def first_failure(name):
-    run = subprocess.run(
-        [sys.executable, "-m", "evidence.chaos", "--runs=300", "--fail-fast", f"--mutant={name}"],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    return next((line for line in run.stdout.splitlines() if line.startswith("FAILED")), None)
+    command = [
+        "timeout",
+        "900",
+        sys.executable,
+        "-m",
+        "evidence.chaos",
+        "--runs=300",
+        f"--mutant={name}",
+    ]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **output) as run:
+        try:
+            return next((line.strip() for line in run.stdout if line.startswith("FAILED")), None)
+        finally:
+            os.killpg(run.pid, signal.SIGKILL)  # The other broken pods could take minutes to end.
 
 
 def main():

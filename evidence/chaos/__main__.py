@@ -32,15 +32,12 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--parallel", type=int, default=6, help="pods at a time")
-    parser.add_argument("--fail-fast", action="store_true")
     parser.add_argument("--mutant", choices=MUTANTS, help="break the library on purpose")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     began, failed = time.monotonic(), threading.Event()
 
     def trial(seed):
-        if options.fail_fast and failed.is_set():
-            return None
         scenario = generate(seed)
         reports, leftovers = play(scenario, options.mutant)
         if problems := list(violations(scenario, reports, leftovers)):
@@ -52,7 +49,7 @@ def main():
 
     with ThreadPoolExecutor(options.parallel) as pool:
         seeds = range(options.first, options.first + options.runs)
-        results = list(filter(None, pool.map(trial, seeds)))
+        results = list(pool.map(trial, seeds))
     for outcome, number in sorted(
         collections.Counter(k for kinds, _ in results for k in kinds).items()
     ):
