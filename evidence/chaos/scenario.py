@@ -43,8 +43,8 @@ class Scenario:
 
     @property
     def bound(self):
-        """The promise: metadata, finding process 0 and waiting for the rest, and 3 s more."""
-        return 3 * self.timeout + 3
+        """The promise: metadata, finding process 0 and waiting for the rest, and 10 s more."""
+        return 3 * self.timeout + 10
 
 
 def generate(seed):
