@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
 from tpucluster._jax.bringup import Call, bring_up
+from tpucluster._machine import local_names
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch.last_words import last_words
 
@@ -56,8 +57,9 @@ def main(pipe):
     pipe.send("ready")
     pipe.recv()
     before, began, membership = resources(), time.monotonic(), None
+    has_tried = threading.Event()
     if role["forks_after"] is not None:
-        threading.Timer(role["forks_after"], fork_a_worker, [pipe]).start()
+        threading.Timer(role["forks_after"], fork_a_worker, [pipe, has_tried]).start()
     report = {}
     try:
         membership = initialize(role, report)
@@ -65,6 +67,7 @@ def main(pipe):
         report = {"error": type(error).__name__, "message": str(error), **vars(error)}
     except Exception as error:
         report = {"foreign": repr(error)}
+    has_tried.set()
     pipe.send({**report, "seconds": time.monotonic() - began})
     while (command := pipe.recv()) != "close":
         obey(command, watch)
@@ -88,8 +91,11 @@ def obey(command, watch):
             last_words.before_shutdown()
 
 
-def fork_a_worker(pipe):
+def fork_a_worker(pipe, has_tried):
     """The child does nothing, but outlives its parent: it ends when the trial closes the pipe."""
+    while not local_names.in_use("rank/").keys() & resources():  # Until there is something to take.
+        if has_tried.wait(0.02):
+            break
     if os.fork() == 0:
         hang_up = select.poll()
         hang_up.register(pipe.fileno(), select.POLLRDHUP)

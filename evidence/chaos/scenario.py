@@ -90,6 +90,9 @@ def add_relaunch_and_mishap(scenario, rng):
         scenario.restarts = {}
     scenario.mishap = rng.choice([None, "raise", "kill"])
     scenario.followers = rng.sample(range(size), rng.choice([0, 1, size]))
+    if rng.random() < 0.6:  # The leftovers can then fill the pod before their successors arrive.
+        last = max(scenario.starts.values())
+        scenario.starts.update(dict.fromkeys(scenario.leftovers, last + 0.5))
 
 
 def passing_fault(rng):
