@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 
 import pytest
 from children import PROGRAMS, background, wait_until
@@ -15,6 +16,7 @@ from hosts import (
 )
 
 from tpucluster._machine import local_names
+from tpucluster._machine.ports import listening_sockets
 from tpucluster._machine.processes import open_files
 from tpucluster.testing import Pod
 
@@ -42,6 +44,7 @@ def launch():
                 for rank in ranks
             ]
 
+        start.port = pod.port
         yield start
 
 
@@ -79,6 +82,15 @@ def test_with_an_id_the_newer_launch_comes_up(launch, left_over, old_id):
     old = launch("old", *left_over, TPUCLUSTER_RUN_ID=old_id)
     wait_until_waiting(old)
     assert_new_launch_won(old, launch("new", 0, 1, 2, TPUCLUSTER_RUN_ID="2"))
+
+
+def test_a_launcher_that_probes_the_port_does_not_hide_its_children(launch):
+    """Found by the chaos run: their parent's connection made them look checked in."""
+    old = launch("old", 0, 1)
+    wait_until_waiting(old)
+    wait_until(lambda: listening_sockets(launch.port))
+    with socket.create_connection(("127.0.0.1", launch.port)):
+        assert_new_launch_won(old, launch("new", 0, 1, PREPARE_SECONDS="2") + launch("new", 2))
 
 
 def test_a_frozen_leftover_is_named_on_every_host(launch):

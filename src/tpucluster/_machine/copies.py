@@ -54,8 +54,10 @@ def younger_copy(started_after: float, port: int) -> Copy | None:
         other = _program(pid)
         if other is None or not _is_same(own, me, other, pid) or role(pid) != role(me):
             continue
-        in_a_job = {*local_names.in_use("rank/"), *connected_sockets(port)}
-        if not any(each == me or _holds_any(each, in_a_job) for each in _lineage(pid)):
+        ranks = set(local_names.in_use("rank/"))
+        is_of_a_job = any(each == me or _holds_any(each, ranks) for each in _lineage(pid))
+        # One with an older tpucluster holds no rank, but has dialled. Its launcher may have too.
+        if not is_of_a_job and not _holds_any(pid, connected_sockets(port)):
             return Copy(pid, stat.started, own.arguments == other.arguments)
     return None
 
