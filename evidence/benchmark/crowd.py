@@ -12,7 +12,7 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.membership import Membership
 from tpucluster._machine.file_limit import make_room_for
 from tpucluster._options import Options
-from tpucluster._rollcall import messages, wire
+from tpucluster._rollcall import meeting, messages, wire
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
@@ -31,6 +31,8 @@ def process_0(port, count):
             peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
         print(json.dumps([time.process_time(), peak / 1024]), flush=True)
 
+    # There is no JAX here, so one file for each peer is room enough for the watch.
+    meeting.make_room_for = lambda count: make_room_for(count) or True
     values = {"coordinator_address": f"127.0.0.1:{port}", "num_processes": count, "process_id": 0}
     plan = make_plan(
         Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True
