@@ -33,6 +33,7 @@ def _fit(was_skipping_metadata: bool) -> None:
 
     def make_on_loopback(distributed_client: Any, **options: Any) -> Any:
         # An older JAX asks for it even in a script that has not connected.
-        return distributed_client and make_gloo(distributed_client, hostname=LOOPBACK, **options)
+        options["hostname"] = LOOPBACK
+        return distributed_client and make_gloo(distributed_client, **options)
 
     extension.make_gloo_tcp_collectives = make_on_loopback
