@@ -56,7 +56,8 @@ def wait_until_waiting(processes):
 
 
 def outcomes(processes):
-    return [(*process.communicate(timeout=90), process.returncode) for process in processes]
+    """One at a time, so that the first wrong outcome shows, and not the wait that it causes."""
+    return ((*process.communicate(timeout=90), process.returncode) for process in processes)
 
 
 def assert_new_launch_won(old, new):

@@ -206,15 +206,16 @@ def test_a_newer_launchs_process_0_gets_the_port():
     assert not bench.roster.is_listening
 
 
-def test_giving_way_spares_the_newer_launchs_peers():
+@pytest.mark.parametrize("newer_id", ["", "2"])
+def test_giving_way_spares_those_that_may_be_the_newer_launchs_peers(newer_id):
     bench = Bench()
     bench.wait(10)
     bench.join("1", age=OLD + 10_000)
     bench.join("2", age=0)
-    conflict = Conflict("launch", bench.own, replace(bench.own, token="0b"))
-    bench.roster.give_way(conflict, bench.now)
+    conflict = Conflict("launch", bench.own, replace(bench.own, token="0b", run=newer_id))
+    bench.roster.give_way(conflict, launch_end=bench.now - 10)
     bench.settle()
-    assert (bench.last("1"), bench.last("2")) == (conflict, Busy())
+    assert (bench.last("1"), bench.last("2")) == (conflict, conflict if newer_id else Busy())
 
 
 def test_a_failure_is_passed_on_and_forgotten_when_the_host_is_back():

@@ -17,6 +17,7 @@ from tpucluster._machine.lock import tpu_in_use
 from tpucluster._options import Options
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
+from tpucluster._values.address import Address
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted
 
@@ -88,15 +89,15 @@ def doubts(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator
         yield Problem(f"{held.cause}, so JAX will fail to start it.", f"To free it: {held.fix}")
     if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
         yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
-    port = plan.coordinator.port
-    is_own = plan.hello.rank == 0 and settings.text("TPU_PROCESS_PORT") == str(port)
-    is_listed = str(plan.coordinator) in map(
-        str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(",")
-    )
-    if is_own or (is_listed and plan.hello.rank == 0):
+    if plan.hello.rank == 0 and _libtpu_needs(plan.coordinator, settings):
         # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
         yield Problem(
-            f"libtpu needs the coordinator's port {port} too (TPU_PROCESS_PORT, or an entry of "
-            "TPU_PROCESS_ADDRESSES).",
+            f"libtpu needs the coordinator's port {plan.coordinator.port} too (TPU_PROCESS_PORT, "
+            "or an entry of TPU_PROCESS_ADDRESSES).",
             "Set JAX_COORDINATOR_PORT to another port on every host.",
         )
+
+
+def _libtpu_needs(address: Address, settings: Settings) -> bool:
+    listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
+    return settings.text("TPU_PROCESS_PORT") == str(address.port) or str(address) in listed

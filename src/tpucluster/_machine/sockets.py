@@ -29,6 +29,13 @@ def new(family: socket.AddressFamily) -> socket.socket:
         return track(socket.socket(family, socket.SOCK_STREAM))
 
 
+def accept(listener: socket.socket) -> tuple[socket.socket, Any]:
+    """``listener`` must not block, or a fork would wait for the next caller."""
+    with no_fork:
+        connection, address = listener.accept()
+        return track(connection), address
+
+
 def stop_listening(listener: socket.socket) -> None:
     # Unlike close(), this also reaches a child that has not closed its copy yet.
     with contextlib.suppress(OSError):

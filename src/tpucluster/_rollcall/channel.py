@@ -9,6 +9,7 @@ from collections.abc import Callable
 from tpucluster._machine import dns, sockets
 from tpucluster._rollcall import messages, timing, wire
 from tpucluster._rollcall.peer import Outcome, Peer, Phase
+from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
 
 _POLL = 0.25
@@ -87,6 +88,13 @@ class Dialler:
         self._name = name
         self._dead: dict[dns.Endpoint, float] = {}  # When each last failed; those go last.
         self._connect_seconds = _FIRST_CONNECT_SECONDS
+
+    @classmethod
+    def after_look_up(cls, address: Address, deadline: Deadline) -> "Dialler":
+        """For a call that can do without an answer: if the name has none, every dial fails."""
+        name = dns.Name(address)
+        name.look_up(deadline.remaining())
+        return cls(name)
 
     def dial(self, deadline: Deadline) -> socket.socket | str:
         """A connection, or why there is none: "refused" or "dropped"."""

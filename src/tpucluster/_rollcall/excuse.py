@@ -12,7 +12,7 @@ import socket
 from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.whereabouts import after_a_failure
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._machine import dns, sockets
+from tpucluster._machine import sockets
 from tpucluster._rollcall import wire
 from tpucluster._rollcall.channel import Dialler
 from tpucluster._rollcall.listener import listen
@@ -57,9 +57,7 @@ def send_excuse(resolver: Resolver, error: Exception, purpose: str) -> None:
 
 
 def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
-    name = dns.Name(address)
-    name.look_up(deadline.remaining())
-    dialler = Dialler(name)
+    dialler = Dialler.after_look_up(address, deadline)
     while not deadline.expired():
         connection = dialler.dial(deadline)
         if isinstance(connection, socket.socket):
@@ -73,13 +71,10 @@ def _tell_callers(listeners: list[socket.socket], line: bytes, deadline: Deadlin
     try:
         while listeners and not deadline.expired():
             for listener in _readable(listeners, deadline.remaining()):
-                with contextlib.suppress(OSError):
-                    with sockets.no_fork:
-                        connection = sockets.track(listener.accept()[0])
-                    with connection:
-                        connection.settimeout(_POLL)
-                        connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
-                        connection.sendall(line)
+                with contextlib.suppress(OSError), sockets.accept(listener)[0] as connection:
+                    connection.settimeout(_POLL)
+                    connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
+                    connection.sendall(line)
     finally:
         for listener in listeners:
             sockets.stop_listening(listener)

@@ -41,11 +41,17 @@ class RankGuard:
         self._job = local_names.digest(str(plan.coordinator))
         self._names: dict[str, socket.socket | None] = {}
         self._started = since_boot() - plan.hello.age / 1000
+        # One that started just after this wait began can seem to have started just before.
+        self._began = max(self._started, since_boot() - timing.START_TIME_ERROR)
         # A process that started after this belongs to a later launch.
-        self._began = since_boot()
         self._launch_end = min(self._began, self._started + timing.LAUNCH_SPREAD)
         self._has_knocked = False
         self._patience: Deadline | None = None
+
+    @property
+    def launch_age(self) -> float:
+        """Any process that is at least this many seconds old is of this launch, or an earlier."""
+        return since_boot() - self._launch_end
 
     def take(self, seconds: float = 0) -> bool:
         """Whether this process holds its rank, after waiting that long for a holder to go."""
@@ -87,7 +93,7 @@ class RankGuard:
         """Why this process must not confirm yet, to a roll call with a member of that age."""
         if not self.take():
             return self.rank_is_held()
-        if self._hello.run or since_boot() - youngest_age <= self._launch_end:
+        if self._hello.run or youngest_age >= self.launch_age:
             return None
         copy = copies.younger_copy(self._launch_end, self._plan.coordinator.port or 0)
         if copy is None:
@@ -150,8 +156,7 @@ class RankGuard:
 
 def _answer(listener: socket.socket) -> Knock | None:
     """Raises OSError when nobody is there."""
-    with sockets.no_fork:
-        connection = sockets.track(listener.accept()[0])
+    connection, _ = sockets.accept(listener)
     with connection, contextlib.suppress(OSError, wire.ProtocolError):
         if local_names.other_end(connection).is_trusted:
             connection.settimeout(1)

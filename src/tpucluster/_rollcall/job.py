@@ -34,7 +34,7 @@ class JobMeeting(Meeting):
         if not plan.names.follows_list:
             self._list_due = Deadline(min(timing.LIST_LOOK_UP, plan.seconds / 2))
 
-    def join(self, *, is_repeat: bool = False, may_rejoin: bool = False) -> Release:
+    def join(self, *, is_repeat: bool = False, may_rejoin: bool = False) -> None:
         """Return when JAX may start, or raise. ``may_rejoin``: JAX lets it into a running job."""
         plan, peer = self.plan, self.peer
         if plan.hello.rank != 0:
@@ -46,14 +46,13 @@ class JobMeeting(Meeting):
         if not isinstance(outcome, Release):
             raise self.error_for(outcome)
         if may_rejoin and outcome.abandoned and peer.welcome is None:
-            return outcome
+            return
         self._refuse_another_job(outcome)
         libtpus = {rank: hello.libtpu for rank, hello in self.attendance.items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.libtpu)
         for problem in explain.reservations(plan, outcome, libtpus):
             _log.warning("tpucluster: %s", problem)
-        return outcome
 
     def join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
@@ -86,7 +85,8 @@ class JobMeeting(Meeting):
         if successor := self.guard.successor():
             conflict = Conflict("launch", self.plan.hello_now(), successor)
             if (server := self.server) is not None:
-                server.post(lambda: server.roster.give_way(conflict, time.monotonic()))
+                launch_end = time.monotonic() - self.guard.launch_age
+                server.post(lambda: server.roster.give_way(conflict, launch_end))
             raise self.error_for(conflict)
 
     def _refuse_another_job(self, release: Release) -> None:

@@ -37,9 +37,7 @@ class Roster:
         self.verdict: messages.Verdict | None = None
         self.seats = Seats(own)
         self.links: dict[Hashable, Member] = {}
-        self.kept: dict[
-            Hashable, int
-        ] = {}  # Links that were released to the watch, and their ranks.
+        self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
         self._own, self._start, self._deadline = own, now, deadline
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
         self._leaving: dict[int, None] = {}
@@ -91,12 +89,12 @@ class Roster:
         if self.phase is Phase.HANDING_OVER and self.verdict is not None:
             self.conclude(self.verdict)
 
-    def give_way(self, conflict: messages.Conflict, now: float) -> None:
-        """End for a newer launch. Our own launch is told why, and anyone younger dials again."""
-        launch_end = min(self._start, self._start - self._own.age / 1000 + timing.LAUNCH_SPREAD)
+    def give_way(self, conflict: messages.Conflict, launch_end: float) -> None:
+        """End for a newer launch. Ours is told why; whoever started after its end dials again."""
         self.phase, self.verdict = Phase.CLOSED, conflict
+        ids_decide = self._own.run or conflict.second.run
         for member in list(self.links.values()):
-            is_ours = self._own.run or member.born <= launch_end
+            is_ours = ids_decide or member.born <= launch_end
             self._dismiss(member, conflict if is_ours else messages.Busy())
 
     def advance(self, now: float) -> None:

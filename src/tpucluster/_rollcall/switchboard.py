@@ -182,9 +182,7 @@ class Switchboard(abc.ABC):
     def _accept(self, listener: socket.socket) -> None:
         for _ in range(_ACCEPTS_PER_TURN):
             try:
-                with sockets.no_fork:
-                    connection, address = listener.accept()
-                    sockets.track(connection)
+                connection, address = sockets.accept(listener)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
                     self._drop_oldest_unidentified()

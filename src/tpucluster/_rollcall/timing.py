@@ -21,6 +21,8 @@ LIST_LOOK_UP = 1.5
 LAUNCH_SPREAD = 1.0
 RANK_GRACE = 2.0
 RECHECK = 0.2
+# /proc rounds a start time down to 10 ms, and ages travel as whole milliseconds.
+START_TIME_ERROR = 0.02
 
 
 def doubtful_copy(timeout: float) -> float:

@@ -4,7 +4,6 @@ import contextlib
 import socket
 from dataclasses import replace
 
-from tpucluster._machine import dns
 from tpucluster._rollcall import messages as roll_call
 from tpucluster._rollcall import wire
 from tpucluster._rollcall.channel import Dialler
@@ -43,9 +42,8 @@ def roll_call_rows(plan: Plan, own: Row, last_heard: Status | None) -> list[Row]
 
 def _inquire(plan: Plan) -> roll_call.Absent | None:
     """Ask the roll call afresh, since its last ping may be seconds old."""
-    deadline, name = Deadline(_INQUIRY_SECONDS), dns.Name(plan.coordinator)
-    name.look_up(deadline.remaining())
-    connection = Dialler(name).dial(deadline)
+    deadline = Deadline(_INQUIRY_SECONDS)
+    connection = Dialler.after_look_up(plan.coordinator, deadline).dial(deadline)
     if not isinstance(connection, socket.socket):
         return None
     decoder = wire.Decoder(roll_call.TYPES, wire.MAX_COORDINATOR_LINE)

@@ -1,0 +1,43 @@
+"""Which of two processes with one rank is of the later launch, by a made-up clock."""
+
+import contextlib
+
+import pytest
+from problems import plan_for
+
+from tpucluster._rollcall import guard
+from tpucluster.testing._sockets import reserve_port
+
+
+@pytest.fixture
+def waiting(monkeypatch):
+    """Starts rank 1's wait at ``now``, in a process that /proc says started at ``started``."""
+    with reserve_port() as reservation, contextlib.ExitStack() as guards:
+
+        def start(*, started, now):
+            monkeypatch.setattr(guard, "since_boot", lambda: now)
+            age, port = round((now - started) * 1000), reservation.getsockname()[1]
+            made = guard.RankGuard(plan_for(1, 2, 30, port=port, age=age))
+            guards.callback(made.close)
+            made.take()
+            return made
+
+        yield start
+
+
+@pytest.mark.parametrize(
+    ("began", "second_started", "gives_way"),
+    [
+        (100.909, 100.90, True),  # Just after the wait began, in the same tick of /proc's clock.
+        (100.909, 100.91, True),
+        (100.909, 100.50, False),
+        (130.0, 101.01, True),
+        (130.0, 100.99, False),
+        (100.005, 100.0, False),
+        (100.005, 99.99, False),
+    ],
+)
+def test_a_holder_gives_way_only_to_a_later_launch(waiting, began, second_started, gives_way):
+    holder = waiting(started=100.0, now=began)
+    waiting(started=second_started, now=began + 5)
+    assert (holder.successor() is not None) == gives_way
