@@ -47,7 +47,7 @@ def younger_copy(started_after: float, port: int) -> Copy | None:
     me = os.getpid()
     if (own := _program(me)) is None:
         return None
-    for pid in processes.pids():
+    for pid in filter(_runs_python, processes.pids()):
         stat = processes.stat(pid)
         if stat is None or stat.started <= started_after or stat.is_mere_fork or pid == me:
             continue
@@ -85,6 +85,14 @@ def parse_command(words: list[str]) -> Program | None:
                 return parse_command(command) or parse_command(["python", *command])
             return Program(kind, name, arguments)
     return None
+
+
+def _runs_python(pid: int) -> bool:
+    """One system call, since a TPU VM has thousands of kernel threads."""
+    try:
+        return "python" in os.readlink(f"{paths.PROC}/{pid}/exe")
+    except OSError:
+        return False
 
 
 def _program(pid: int) -> Program | None:
