@@ -7,10 +7,9 @@ import socket
 import sys
 from collections.abc import Mapping
 
-from tpucluster._cli.failure import status_of_failure
+from tpucluster._cli.exit_status import status_of_failure
 from tpucluster._doctor.checks import examine
 from tpucluster._doctor.finding import Finding, HostFacts
-from tpucluster._doctor.pod import examine_pod
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable
 
@@ -24,6 +23,8 @@ def main(options: argparse.Namespace) -> int:
     # A check that ran out of time may still be detecting.
     cluster = host.cluster if findings["cluster"].status == "ok" else None
     if options.pod:
+        from tpucluster._doctor.pod import examine_pod  # The roll call is slow to import.
+
         findings.update(examine_pod(host, findings, options.timeout))
     if options.json:
         checks = [
