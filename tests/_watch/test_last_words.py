@@ -41,6 +41,30 @@ def test_the_status_and_the_report(ending, env, status, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("ending", "env", "status", "is_reported"),
+    [
+        ("uncaught", {}, 42, True),
+        ("uncaught", {"TPUCLUSTER_RETRY_STATUS": ""}, 1, True),
+        ("uncaught", {"TPUCLUSTER_RETRY_STATUS": "soon"}, 1, True),
+        ("uncaught", {"TPUCLUSTER_DISABLE": "1"}, 1, False),
+        ("caught", {}, 0, False),
+        ("own_error", {}, 1, False),
+    ],
+)
+def test_an_error_from_detect_counts_if_it_ends_the_process(
+    ending, env, status, is_reported, tmp_path
+):
+    report = tmp_path / "report.json"
+    down = {"JAX_FORCE_TPU_INIT": "1", "TPUCLUSTER_METADATA_DEADLINE": "0.05"}
+    asked = {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_REPORT": str(report), **env}
+    result = python(PROGRAMS / "detect_and_end.py", ending, env={**down, **asked})
+    assert (result.returncode, report.exists()) == (status, is_reported), result.stderr
+    assert ("tpucluster.MetadataError" in result.stderr) == (ending == "uncaught")
+    if is_reported:
+        assert json.loads(report.read_text())["error"] == "MetadataError"
+
+
 def test_another_hosts_bad_setting_makes_the_wait_for_it_final():
     with Pod(2, timeout=2, env={"TPUCLUSTER_RETRY_STATUS": "42"}) as pod:
         hosts = ready(pod, 0) + ready(pod, 1, env={"TPUCLUSTER_EXIT_AFTER": "soon"})

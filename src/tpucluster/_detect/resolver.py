@@ -9,18 +9,12 @@ from typing import Any
 
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.slices import SLICE_COORDINATOR, SliceResolver
-from tpucluster._errors import (
-    ConfigurationError,
-)
+from tpucluster._errors import ConfigurationError
 from tpucluster._settings import Settings, Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 
 
 def detect() -> Cluster:
-    """Work out this process's place in its job, without importing JAX or waiting for a peer.
-
-    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
-    """
     with Resolver(Settings()) as resolver:
         resolver.require_tpu()
         return resolver.cluster()

@@ -16,8 +16,10 @@ import threading
 from collections.abc import Iterator
 from types import TracebackType
 
-from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._watch import ending, location, messages
+from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
+from tpucluster._options import retry_status
+from tpucluster._settings import Settings
+from tpucluster._watch import ending, location, messages, report
 from tpucluster._watch.watcher import Watcher
 
 _MAX_CAUSES = 10
@@ -32,12 +34,27 @@ class LastWords:
         self._previous_hook = sys.excepthook
         self._is_chained = self._is_registered = self._has_left_status_to_python = False
         self._fatal: BaseException | None = None
+        self._expected: TpuClusterError | None = None
 
-    def listen(self, watcher: Watcher | None, retry_status: int | None) -> None:
-        self.watcher, self.retry_status = watcher, retry_status
+    def listen(self, watcher: Watcher | None, status: int | None) -> None:
+        self.watcher, self.retry_status = watcher, status
         self.first_was_retryable = self._fatal = None
-        if watcher is None and retry_status is None:
+        if watcher is not None or status is not None:
+            self._install_hooks()
+
+    def expect(self, error: TpuClusterError) -> None:
+        """Report ``error`` only if it ends the process, since a script may be just probing."""
+        settings = Settings()
+        is_disabled = settings.flag("TPUCLUSTER_DISABLE", default=False, strict=False)
+        if self.watcher is not None or self.is_forked or is_disabled:
             return
+        with contextlib.suppress(ConfigurationError):  # It must not replace ``error``.
+            self.retry_status = retry_status(settings)
+        if self.retry_status is not None or report.is_wanted(settings):
+            self._expected = error
+            self._install_hooks()
+
+    def _install_hooks(self) -> None:
         if not self._is_chained:
             self._is_chained, self._previous_hook, sys.excepthook = True, sys.excepthook, self._hook
         if not self._is_registered:
@@ -56,7 +73,7 @@ class LastWords:
 
     def in_forked_child(self) -> None:
         """Its parent's job is not its own to speak for."""
-        self.watcher = self.retry_status = None
+        self.watcher = self.retry_status = self._expected = None
         self.is_forked = True
 
     def before_shutdown(self) -> None:
@@ -113,6 +130,8 @@ class LastWords:
                 self.watcher.report_failure(
                     messages.RAISED, error, problem, location.of_exception(error)
                 )
+            elif self._expected is not None and self._expected in _causes(error):
+                report.publish(report.Report.of_error(self._expected, report.BRING_UP), Settings())
 
     def _status(self) -> int | None:
         """TPUCLUSTER_RETRY_STATUS, if this process is ending on a retryable failure."""
