@@ -7,7 +7,6 @@ throughout, so nothing here may call into JAX.
 
 import contextlib
 import logging
-import multiprocessing
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from tpucluster._jax import internals, preflight
 from tpucluster._machine.kind import is_tpu_host
 from tpucluster._options import Options
 from tpucluster._settings import Settings
-from tpucluster._watch import location, messages, report, timing
+from tpucluster._watch import child_process, location, messages, report, timing
 from tpucluster._watch.last_words import last_words
 from tpucluster._watch.unconnected import meet_while_waiting
 
@@ -122,7 +121,7 @@ def _explain(error: Exception, where: str) -> None:
         # JAX may swallow the error, and go on with the CPU.
         _log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
     # A data loader that strays onto the TPU is not the job, and must not write its report.
-    if not last_words.is_forked and multiprocessing.parent_process() is None:
+    if not last_words.is_forked and not child_process.is_child():
         last_words.first_was_retryable = is_busy
         report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
 

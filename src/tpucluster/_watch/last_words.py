@@ -19,7 +19,7 @@ from types import TracebackType
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._options import retry_status
 from tpucluster._settings import Settings
-from tpucluster._watch import ending, location, messages, report
+from tpucluster._watch import child_process, ending, location, messages, report
 from tpucluster._watch.watcher import Watcher
 
 _MAX_CAUSES = 10
@@ -57,11 +57,13 @@ class LastWords:
     def _install_hooks(self) -> None:
         if not self._is_chained:
             self._is_chained, self._previous_hook, sys.excepthook = True, sys.excepthook, self._hook
+        if child_process.is_child():
+            child_process.on_uncaught_exception(self._caught_by_multiprocessing)
         if not self._is_registered:
             self._is_registered = True
             atexit.register(self._at_exit)  # Later than JAX's, and so run before it.
             with contextlib.suppress(AttributeError, RuntimeError):
-                threading._register_atexit(self._look_at_last_exception)  # type: ignore[attr-defined]
+                threading._register_atexit(self._before_threads_end)  # type: ignore[attr-defined]
 
     def forget(self, watcher: Watcher | None) -> None:
         """That watch has ended."""
@@ -83,6 +85,8 @@ class LastWords:
             if isinstance(error, Exception) and _is_passing_through(error):
                 self._report(error)
             self._finish()
+            if not threading.main_thread().is_alive():  # Else the script has more to do.
+                self._exit_if_asked()
 
     def _hook(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
@@ -104,18 +108,32 @@ class LastWords:
             if isinstance(error, BaseException) and _is_fatal(error):
                 self._report(error)
 
+    def _caught_by_multiprocessing(self, error: BaseException) -> None:
+        with self._guarded():
+            self._report(error)
+
+    def _before_threads_end(self) -> None:
+        self._look_at_last_exception()
+        if self.is_forked and child_process.is_child():  # It skips atexit, and so shutdown().
+            self._at_exit()
+            if self.watcher is not None:
+                self.watcher.leave()
+
     def _at_exit(self) -> None:
         with self._guarded():
             self._finish()
+            self._exit_if_asked()
 
     def _finish(self) -> None:
         self._look_at_last_exception()
         if self._fatal is None and self.watcher is not None:
             self.watcher.state = messages.FINISHED
             self.watcher.report_finish()
+        elif self.watcher is not None:
+            self.watcher.wait_for_first_failure()
+
+    def _exit_if_asked(self) -> None:
         status = self._status()
-        if threading.main_thread().is_alive():
-            return  # The script called shutdown() itself, and has more to do.
         if self.watcher is not None:
             self.watcher.end_if_asked(status)
         if status is not None and not self._has_left_status_to_python:

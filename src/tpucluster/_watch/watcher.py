@@ -85,6 +85,11 @@ class Watcher(Switchboard):
             self.post(lambda: self._end_process(status))
             self._has_ended.wait()
 
+    def leave(self) -> None:
+        """Say goodbye for a process that exits without ``shutdown()``."""
+        self.stop()
+        self._meeting.close()
+
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
         if not local_names.other_end(connection).is_trusted:
             return None
