@@ -1,5 +1,6 @@
 """Environment variables, read as one snapshot for each bring-up."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -48,10 +49,17 @@ def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced
 class Settings:
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self.environ: Mapping[str, str] = dict(os.environ if environ is None else environ)
+        self._folder = ""
+        with contextlib.suppress(OSError):  # It has been deleted.
+            self._folder = os.getcwd()
 
     def text(self, name: str) -> str:
         """The trimmed value; empty when the variable is unset or blank."""
         return trim(self.environ.get(name, ""))
+
+    def path(self, name: str) -> str:
+        """The file that the variable named when it was read, wherever the script has gone since."""
+        return os.path.join(self._folder, os.path.expanduser(self.text(name)))
 
     def first(self, *names: str) -> Sourced[str] | None:
         """The first of these variables that is set."""

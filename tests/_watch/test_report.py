@@ -34,6 +34,15 @@ def test_the_stored_format(tmp_path):
     assert os.listdir(tmp_path) == ["report"]
 
 
+def test_a_relative_path_does_not_follow_the_script_into_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = Settings({"TPUCLUSTER_REPORT": "report.json"})
+    os.mkdir("run")
+    os.chdir("run")
+    publish(settings)
+    assert list(tmp_path.rglob("*.json")) == [tmp_path / "report.json"]
+
+
 @pytest.mark.parametrize("name", ["no/folder", ".", "pipe"])
 def test_a_report_that_cannot_be_written_only_warns(tmp_path, name, caplog):
     os.mkfifo(tmp_path / "pipe")

@@ -83,7 +83,7 @@ def publish(report: Report, settings: Settings) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
     if name := settings.text("TPUCLUSTER_REPORT"):
         try:
-            _replace(Path(os.path.expanduser(name)).absolute(), f"{report.to_json()}\n".encode())
+            _replace(Path(settings.path("TPUCLUSTER_REPORT")), f"{report.to_json()}\n".encode())
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             say(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
