@@ -54,14 +54,14 @@ def compare_detection():
 
 def compare_connecting():
     for name, hosts, late, repeats, is_good in [
-        ("process 0 last by 0.3 s", 4, {0: 0.3}, 7, lambda stock, ours: stock >= 20 * ours),
-        ("process 0 last by 0.3 s", 8, {0: 0.3}, 7, lambda stock, ours: stock >= 20 * ours),
-        ("process 0 late by 20 s", 4, {0: 20}, 3, lambda _, ours: ours <= 0.5),
+        ("process 0 last by 0.3 s", 4, {0: 0.3}, 15, lambda stock, ours: stock >= 20 * ours),
+        ("process 0 last by 0.3 s", 8, {0: 0.3}, 15, lambda stock, ours: stock >= 20 * ours),
+        ("process 0 late by 20 s", 4, {0: 20}, 5, lambda _, ours: ours <= 0.5),
         (
             "process 0 first",
             4,
             {1: 0.3, 2: 0.3, 3: 0.3},
-            7,
+            15,
             lambda stock, ours: ours <= stock + 0.1,
         ),
     ]:
