@@ -54,7 +54,7 @@ def an_error_page_passes_for_tpu_env():
 @mutant
 def a_503_is_not_retried():
     def interpret(original, read, reply):
-        return original(read, reply._replace(status=400) if reply.status == 503 else reply)
+        return original(read, reply._replace(status=418) if reply.status == 503 else reply)
 
     wrap(KeyRead, "interpret", interpret)
 
