@@ -23,11 +23,18 @@ def time_to_known(mishap, stock):
 
 
 def step_times(repeats):
-    """The median seconds a step takes, without and with tpucluster, in alternating pods."""
-    times = {True: [], False: []}
-    for stock in [True, False] * repeats:
-        with Pod(2, stock=stock) as pod:
-            result = pod.run([TRAIN, "none"])
-        result.check()
-        times[stock].append(float(result.hosts[0].output.partition("step ")[2].split()[0]))
-    return [statistics.median(each) for each in times.values()]
+    """The median seconds that a step takes on process 0, without and with tpucluster."""
+    return [statistics.median(each) for each in zip(*map(step_pair, range(repeats)), strict=True)]
+
+
+def step_pair(number):
+    """Two pods take turns on one core, so that a change in the machine's speed hits both."""
+    with Pod(2, stock=True) as alone, Pod(2) as watched:
+        hosts = [
+            pod.start(host, [TRAIN, "none", str((number + turn) % 2)], hold=True)
+            for host in range(2)
+            for turn, pod in enumerate([alone, watched])
+        ]
+        for step in ("wait_until_ready", "release", "wait"):
+            results = [getattr(host, step)() for host in hosts]
+    return [float(result.output.partition("step ")[2].split()[0]) for result in results[:2]]
