@@ -113,11 +113,13 @@ class LastWords:
             self._report(error)
 
     def _before_threads_end(self) -> None:
-        self._look_at_last_exception()
         if self.is_forked and child_process.is_child():  # It skips atexit, and so shutdown().
             self._at_exit()
             if self.watcher is not None:
-                self.watcher.leave()
+                with self._guarded():
+                    self.watcher.leave()
+        else:
+            self._look_at_last_exception()
 
     def _at_exit(self) -> None:
         with self._guarded():
