@@ -13,9 +13,10 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
-    from tpucluster._machine.copies import parse_command
-    from tpucluster._rollcall import explain, wire
+    from tpucluster._net import wire
+    from tpucluster._rollcall import explain
     from tpucluster._rollcall import messages as m
+    from tpucluster._rollcall.copies import parse_command
     from tpucluster._rollcall.plan import make_plan
     from tpucluster._rollcall.roster import Roster
     from tpucluster._settings import Settings

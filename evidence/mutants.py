@@ -14,15 +14,15 @@ from dataclasses import replace
 
 from evidence import ROOT
 from tpucluster._detect import slices
-from tpucluster._machine import copies, sockets
 from tpucluster._metadata.connection import Connection
 from tpucluster._metadata.key_read import KeyRead
-from tpucluster._rollcall import channel
+from tpucluster._net import sockets
+from tpucluster._net.loop import SocketLoop
+from tpucluster._rollcall import channel, copies
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
-from tpucluster._rollcall.switchboard import Switchboard
 from tpucluster._settings import Settings, Sourced
 from tpucluster._watch.hub import Hub
 from tpucluster._watch.messages import Bye
@@ -97,7 +97,7 @@ def a_thread_is_left_behind():
         threading.Thread(target=time.sleep, args=[9], daemon=True).start()
         original(*args, **kwargs)
 
-    wrap(Switchboard, "stop", stop)
+    wrap(SocketLoop, "stop", stop)
 
 
 @mutant

@@ -10,9 +10,10 @@ import time
 from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.membership import Membership
-from tpucluster._machine.file_limit import make_room_for
+from tpucluster._net import wire
+from tpucluster._net.file_limit import make_room_for
 from tpucluster._options import Options
-from tpucluster._rollcall import meeting, messages, wire
+from tpucluster._rollcall import meeting, messages
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline

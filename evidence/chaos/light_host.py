@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
 from tpucluster._jax.bringup import Call, bring_up
-from tpucluster._machine import local_names
+from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch.last_words import last_words
 
@@ -34,7 +34,7 @@ class WatchLines(logging.Handler):
         self.has_spoken = threading.Event()
 
     def emit(self, record):
-        if record.module in ("voice", "switchboard", "last_words"):
+        if record.module in ("voice", "loop", "last_words"):
             self.lines.append(record.getMessage())
             self.has_spoken.set()
 

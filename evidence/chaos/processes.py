@@ -8,8 +8,8 @@ import threading
 
 from evidence import ROOT
 from evidence.chaos import light_host
-from tpucluster._machine import local_names
 from tpucluster._machine.processes import open_files
+from tpucluster._net import local_names
 
 START_SECONDS = 60
 PROCESS_TABLE = threading.Lock()  # Starting one process reaps others, which is not thread-safe.

@@ -76,7 +76,7 @@ def test_a_new_process_0_outwaits_one_that_is_reporting_a_conflict(start, port):
 
 
 def test_more_silent_clients_than_are_kept(start, port, monkeypatch):
-    monkeypatch.setattr("tpucluster._rollcall.switchboard._MAX_UNIDENTIFIED", 5)
+    monkeypatch.setattr("tpucluster._net.loop._MAX_UNIDENTIFIED", 5)
     first = start(0)
     wait_until(lambda: listening_sockets(port))
     strays = [socket.create_connection(("127.0.0.1", port), 10) for _ in range(20)]

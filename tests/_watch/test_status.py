@@ -4,7 +4,7 @@ import pytest
 from problems import plan_for
 
 from tpucluster._cli import main
-from tpucluster._machine import local_names
+from tpucluster._net import local_names
 from tpucluster._options import Options
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings

@@ -3,7 +3,7 @@
 import argparse
 
 from tpucluster import __version__
-from tpucluster._jax.launch import USAGE
+from tpucluster._scripts import USAGE
 from tpucluster._settings import parse_seconds
 from tpucluster._values.text import quoted
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._jax import activation
-from tpucluster._jax.launch import check_command, run_like_python
 from tpucluster._machine.python_startup import reads_our_pth
+from tpucluster._scripts import check_command, run_like_python
 from tpucluster._settings import Settings
 from tpucluster._values.text import quoted
 

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Mapping
 
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
-from tpucluster._doctor.meeting import GuestMeeting
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._rollcall.excuse import send_excuse
+from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome

@@ -16,8 +16,8 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._jax import preflight
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
-from tpucluster._machine import dns
-from tpucluster._machine.proxy import proxy_bypass
+from tpucluster._net import dns
+from tpucluster._net.proxy import proxy_bypass
 from tpucluster._options import retry_status
 from tpucluster._rollcall.listener import check_port
 from tpucluster._rollcall.plan import Plan, make_plan

@@ -10,8 +10,8 @@ from tpucluster._detect.resolver import Resolver, check_rank
 from tpucluster._errors import ClusterNotFoundError
 from tpucluster._jax import internals, selection
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
-from tpucluster._machine import dns
 from tpucluster._metadata.client import MetadataClient
+from tpucluster._net import dns
 from tpucluster._settings import Settings, Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_port
 from tpucluster._values.deadline import Deadline

@@ -14,7 +14,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from tpucluster._machine import sockets
+from tpucluster._net import sockets
 from tpucluster._settings import MAX_INPUT_BYTES
 from tpucluster._values.deadline import call_within
 from tpucluster._values.text import printable

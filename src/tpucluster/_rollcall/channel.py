@@ -6,8 +6,8 @@ import struct
 import time
 from collections.abc import Callable
 
-from tpucluster._machine import dns, sockets
-from tpucluster._rollcall import messages, timing, wire
+from tpucluster._net import dns, sockets, wire
+from tpucluster._rollcall import messages, timing
 from tpucluster._rollcall.peer import Outcome, Peer, Phase
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered

@@ -12,8 +12,7 @@ import socket
 from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.whereabouts import after_a_failure
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._machine import sockets
-from tpucluster._rollcall import wire
+from tpucluster._net import sockets, wire
 from tpucluster._rollcall.channel import Dialler
 from tpucluster._rollcall.listener import listen
 from tpucluster._rollcall.messages import FAILED, LONGEST_TEXT, Note, Trouble

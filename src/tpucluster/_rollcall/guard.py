@@ -16,9 +16,9 @@ import socket
 from dataclasses import dataclass, replace
 
 from tpucluster._errors import Problem
-from tpucluster._machine import copies, local_names, sockets
 from tpucluster._machine.processes import describe, since_boot
-from tpucluster._rollcall import timing, wire
+from tpucluster._net import local_names, sockets, wire
+from tpucluster._rollcall import copies, timing
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from tpucluster._advice import Advice
 from tpucluster._errors import ConfigurationError, PortInUseError
-from tpucluster._machine import dns, sockets
 from tpucluster._machine.ports import listening_sockets, port_holder
 from tpucluster._machine.processes import Process
+from tpucluster._net import dns, sockets
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.channel import attend
 from tpucluster._rollcall.messages import Busy, Conflict

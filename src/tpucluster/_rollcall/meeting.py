@@ -15,8 +15,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpucluster._errors import TpuClusterError
-from tpucluster._machine import dns
-from tpucluster._machine.file_limit import make_room_for
+from tpucluster._net import dns
+from tpucluster._net.file_limit import make_room_for
 from tpucluster._rollcall import explain, timing
 from tpucluster._rollcall.channel import Kept, attend
 from tpucluster._rollcall.listener import take_port

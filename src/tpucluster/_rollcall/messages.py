@@ -7,7 +7,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from tpucluster._rollcall.wire import by_type
+from tpucluster._net.wire import by_type
 
 MAX_RANGES = 2000
 MAX_PROBLEMS = 8

@@ -11,8 +11,8 @@ from tpucluster._advice import Advice
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._machine.local_names import digest
 from tpucluster._machine.processes import own_age
+from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings

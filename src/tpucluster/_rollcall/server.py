@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from tpucluster._machine import sockets
-from tpucluster._rollcall import timing, wire
+from tpucluster._net import sockets, wire
+from tpucluster._net.loop import Link, SocketLoop
+from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import TYPES, Busy, Hello
 from tpucluster._rollcall.roster import Phase, Roster
-from tpucluster._rollcall.switchboard import Link, Switchboard
 
 _TICK = 0.05
 _SERVICE_POLL = 0.001
@@ -25,7 +25,7 @@ _HANDSHAKE = b"\0\0\0\x04\0\0\0\0\0" + b"\0\0\0\x04\x01\0\0\0\0"
 _DIAL_AGAIN = b"\0\0\x08\x07\0\0\0\0\0" + bytes(8)
 
 
-class Server(Switchboard):
+class Server(SocketLoop):
     def __init__(
         self, listeners: Iterable[socket.socket], roster: Roster, service_is_up: Callable[[], bool]
     ) -> None:

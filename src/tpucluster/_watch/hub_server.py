@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tpucluster._machine import sockets
-from tpucluster._rollcall import wire
+from tpucluster._net import sockets, wire
+from tpucluster._net.loop import Link
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
-from tpucluster._rollcall.switchboard import Link
 from tpucluster._watch import messages, timing
 from tpucluster._watch.hub import Hub
 from tpucluster._watch.voice import say

@@ -181,7 +181,7 @@ def _is_fatal(error: BaseException) -> bool:
     if is_interactive or (trace := error.__traceback__) is None:
         return False
     caller = trace.tb_frame.f_back
-    return caller is None or caller.f_globals.get("__name__") == "tpucluster._jax.launch"
+    return caller is None or caller.f_globals.get("__name__") == "tpucluster._scripts"
 
 
 def _is_passing_through(error: BaseException) -> bool:

@@ -4,8 +4,8 @@ import typing
 from dataclasses import dataclass
 from typing import Annotated
 
+from tpucluster._net.wire import by_type
 from tpucluster._rollcall.messages import HostName, Text
-from tpucluster._rollcall.wire import by_type
 
 ROWS_PER_MESSAGE = 100
 LONGEST_LOCATION = 100

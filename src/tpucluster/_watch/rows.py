@@ -4,8 +4,8 @@ import contextlib
 import socket
 from dataclasses import replace
 
+from tpucluster._net import wire
 from tpucluster._rollcall import messages as roll_call
-from tpucluster._rollcall import wire
 from tpucluster._rollcall.channel import Dialler
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan

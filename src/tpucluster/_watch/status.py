@@ -11,8 +11,7 @@ import socket
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from tpucluster._machine import local_names
-from tpucluster._rollcall import wire
+from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable

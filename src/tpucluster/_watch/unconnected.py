@@ -9,10 +9,10 @@ import threading
 
 from tpucluster._detect.parsers import parse_bounds
 from tpucluster._detect.resolver import Resolver
-from tpucluster._doctor.meeting import GuestMeeting
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._options import Options
 from tpucluster._rollcall import explain
+from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan

@@ -11,11 +11,11 @@ import time
 from typing import Any
 
 from tpucluster._errors import Problem
-from tpucluster._machine import local_names, sockets
+from tpucluster._net import local_names, sockets
+from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._options import Options
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import LONGEST_TEXT
-from tpucluster._rollcall.switchboard import Link, Switchboard
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import fitted
@@ -30,7 +30,7 @@ from tpucluster._watch.witness import Phase, Witness
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 
 
-class Watcher(Switchboard):
+class Watcher(SocketLoop):
     def __init__(self, meeting: Meeting, settings: Settings, options: Options) -> None:
         listeners = []
         with contextlib.suppress(OSError):  # The watch can do without `status`.

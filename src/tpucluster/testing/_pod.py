@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._jax.launch import check_command
 from tpucluster._options import Options
+from tpucluster._scripts import check_command
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable

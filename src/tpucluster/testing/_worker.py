@@ -19,8 +19,8 @@ from typing import Any
 import tpucluster
 from tpucluster._jax import internals
 from tpucluster._jax.activation import after_import
-from tpucluster._jax.launch import run_like_python
 from tpucluster._machine import paths
+from tpucluster._scripts import run_like_python
 from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
 

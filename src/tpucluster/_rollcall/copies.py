@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpucluster._machine import local_names, paths, processes
+from tpucluster._machine import paths, processes
 from tpucluster._machine.ports import connected_sockets
+from tpucluster._net import local_names
 
 _MAX_ANCESTORS = 64
 _ROLE_VARIABLES = (

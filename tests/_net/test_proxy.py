@@ -1,4 +1,4 @@
-from tpucluster._machine.proxy import proxy_bypass, proxy_in_the_way
+from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
 
 
 def test_only_a_proxy_that_grpc_obeys_is_bypassed():

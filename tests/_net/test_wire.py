@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tpucluster._net import wire
 from tpucluster._rollcall import messages as m
-from tpucluster._rollcall import wire
 from tpucluster._values.text import fitted
 
 HELLO = m.Hello(1, 2, "token", host="vm", pid=7, problems=("lock: held",))

@@ -17,8 +17,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from tpucluster._machine import sockets
-from tpucluster._rollcall import wire
+from tpucluster._net import sockets, wire
 
 _log = logging.getLogger("tpucluster")
 
@@ -42,7 +41,7 @@ class Link:
         self.unsent = b""
 
 
-class Switchboard(abc.ABC):
+class SocketLoop(abc.ABC):
     def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
         self.links: dict[Hashable, Link] = {}
         self.name = name

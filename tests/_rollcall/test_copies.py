@@ -1,6 +1,6 @@
 import pytest
 
-from tpucluster._machine.copies import parse_command
+from tpucluster._rollcall.copies import parse_command
 
 
 @pytest.mark.parametrize(

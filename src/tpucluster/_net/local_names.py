@@ -11,7 +11,8 @@ import socket
 import struct
 from typing import NamedTuple
 
-from tpucluster._machine import paths, sockets
+from tpucluster._machine import paths
+from tpucluster._net import sockets
 
 _PREFIX = "tpucluster/"
 
