@@ -11,7 +11,7 @@ from children import wait_until
 from problems import plan_for
 
 import tpucluster
-from tpucluster._machine.ports import listening_sockets
+from tpucluster._machine.processes import listening_sockets
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.roster import Roster
 from tpucluster.testing._sockets import Acceptor, reserve_port

@@ -4,8 +4,8 @@ import argparse
 import dataclasses
 import json
 
-from tpucluster._cli.table import aligned
 from tpucluster._detect.resolver import detect
+from tpucluster._values.text import aligned
 
 _MOST_HOSTS_SHOWN = 4
 

@@ -7,7 +7,7 @@ import socket
 import sys
 from collections.abc import Mapping
 
-from tpucluster._cli.exit_status import status_of_failure
+from tpucluster._cli.failure import status_of_failure
 from tpucluster._doctor.checks import examine
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._settings import Settings

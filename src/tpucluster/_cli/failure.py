@@ -1,10 +1,10 @@
-"""What a command prints and reports when it has failed."""
+"""What a command prints, reports and exits with when it has failed."""
 
 import argparse
 import sys
 
-from tpucluster._cli.exit_status import status_of_failure
-from tpucluster._errors import TpuClusterError
+from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._options import retry_status
 from tpucluster._settings import Settings
 from tpucluster._watch import report
 
@@ -19,3 +19,11 @@ def fail(error: TpuClusterError, options: argparse.Namespace) -> int:
         if vars(options).get("json") or vars(options).get("format") == "json":
             print(failure.to_json())
     return status_of_failure(retryable=error.retryable)
+
+
+def status_of_failure(*, retryable: bool) -> int:
+    try:
+        return (retry_status(Settings()) or 1) if retryable else 1
+    except ConfigurationError as error:
+        print(f"tpucluster: {error}", file=sys.stderr)
+        return 1

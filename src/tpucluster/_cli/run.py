@@ -3,12 +3,12 @@
 import os
 import shutil
 import signal
+import site
 import sys
 from pathlib import Path
 
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._jax import activation
-from tpucluster._machine.python_startup import reads_our_pth
 from tpucluster._scripts import check_command, run_like_python
 from tpucluster._settings import Settings
 from tpucluster._values.text import quoted
@@ -28,7 +28,7 @@ def run(command: list[str]) -> int:
         print(f"tpucluster: {error}", file=sys.stderr)
         return 2
     os.environ["TPUCLUSTER_ENABLE"] = "1"
-    if not reads_our_pth():
+    if not _reads_our_pth():
         folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *filter(None, folders)])
         if is_for_python and (sys.flags.no_site or sys.flags.ignore_environment):
@@ -81,3 +81,9 @@ def _interpreter_options() -> list[str]:
     if options and options[-1].startswith("-") and options[-1][-1] in "mc":
         options[-1] = options[-1][:-1]
     return [option for option in options if option != "-"]
+
+
+def _reads_our_pth() -> bool:
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    folders = [] if sys.flags.no_site else [*site.getsitepackages(), *user]
+    return any(os.path.isfile(os.path.join(folder, "tpucluster.pth")) for folder in folders)

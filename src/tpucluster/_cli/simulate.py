@@ -6,9 +6,8 @@ import re
 from typing import Any
 
 from tpucluster._cli.simulate_job import JOB_FAULTS, show_job_fault
-from tpucluster._cli.table import aligned
 from tpucluster._errors import ConfigurationError
-from tpucluster._values.text import counted, printable, quoted
+from tpucluster._values.text import aligned, counted, printable, quoted
 from tpucluster._values.versions import installed_version
 from tpucluster.testing import Fault, HostResult, Pod, PodResult
 from tpucluster.testing._fault import check_number

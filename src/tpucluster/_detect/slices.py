@@ -20,7 +20,7 @@ from tpucluster._errors import (
     MetadataError,
     NotOnTpuError,
 )
-from tpucluster._machine.kind import is_tpu_host, no_tpu
+from tpucluster._machine.tpu import is_tpu_host, no_tpu
 from tpucluster._metadata.client import (
     MetadataClient,
     has_made_requests,

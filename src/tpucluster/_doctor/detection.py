@@ -5,7 +5,7 @@ import shlex
 from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import paths
-from tpucluster._machine.ports import listening_sockets
+from tpucluster._machine.processes import listening_sockets
 from tpucluster._metadata.client import read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way

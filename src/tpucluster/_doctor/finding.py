@@ -8,7 +8,7 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._machine.chips import Chip, find_chips
+from tpucluster._machine.tpu import Chip, find_chips
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline

@@ -5,10 +5,9 @@ import shlex
 
 from tpucluster._doctor.finding import NO_TPU, Finding, HostFacts
 from tpucluster._machine import paths
-from tpucluster._machine.chips import device_nodes
-from tpucluster._machine.kind import legacy_node, no_tpu
 from tpucluster._machine.lock import LockState, held_lock, inspect_lock, libtpu_takes_lock
 from tpucluster._machine.processes import Process, holders_of, user_name
+from tpucluster._machine.tpu import device_nodes, legacy_node, no_tpu
 from tpucluster._values.text import counted
 
 _MOST_HOLDERS_NAMED = 4

@@ -15,7 +15,7 @@ from typing import Any
 from tpucluster._doctor.checks import examine_tpu
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._jax import internals, preflight
-from tpucluster._machine.kind import is_tpu_host
+from tpucluster._machine.tpu import is_tpu_host
 from tpucluster._options import Options
 from tpucluster._settings import Settings
 from tpucluster._watch import child_process, location, messages, report, timing

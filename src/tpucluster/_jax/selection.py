@@ -13,7 +13,7 @@ from typing import Any
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ClusterNotFoundError
-from tpucluster._machine.kind import legacy_node
+from tpucluster._machine.tpu import legacy_node
 from tpucluster._settings import Sourced
 
 _log = logging.getLogger("tpucluster")

@@ -1,4 +1,4 @@
-"""Other processes on this machine, as far as /proc shows them."""
+"""Other processes on this machine, and their files and ports, as far as /proc shows them."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from tpucluster._values.text import printable
 
 _SCAN_SECONDS = 2.0
 _FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
+_LOCAL, _REMOTE = 1, 2  # Columns of /proc/net/tcp.
 
 
 class Process(NamedTuple):
@@ -109,3 +110,28 @@ def pids() -> list[int]:
         return sorted(int(name) for name in os.listdir(paths.PROC) if name.isdigit())
     except OSError:
         return []
+
+
+def listening_sockets(port: int) -> set[str]:
+    return _sockets("0A", _LOCAL, port)
+
+
+def connected_sockets(port: int) -> set[str]:
+    """Those that have dialled ``port``."""
+    return _sockets("01", _REMOTE, port)
+
+
+def port_holder(port: int) -> Process | None:
+    sockets = listening_sockets(port)
+    return next(iter(holders_of(sockets).visible), None) if sockets else None
+
+
+def _sockets(state: str, end: int, port: int) -> set[str]:
+    """Named as the links in /proc/PID/fd name them."""
+    found = set()
+    for table in ("tcp", "tcp6"):
+        for row in (paths.read(paths.PROC / "net" / table) or "").splitlines()[1:]:
+            fields = row.split()
+            if len(fields) > 9 and fields[3] == state and fields[end].endswith(f":{port:04X}"):
+                found.add(f"socket:[{fields[9]}]")
+    return found

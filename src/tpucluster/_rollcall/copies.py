@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpucluster._machine import paths, processes
-from tpucluster._machine.ports import connected_sockets
+from tpucluster._machine.processes import connected_sockets
 from tpucluster._net import local_names
 
 _MAX_ANCESTORS = 64

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from tpucluster._advice import Advice
 from tpucluster._errors import ConfigurationError, PortInUseError
-from tpucluster._machine.ports import listening_sockets, port_holder
-from tpucluster._machine.processes import Process
+from tpucluster._machine.processes import Process, listening_sockets, port_holder
 from tpucluster._net import dns, sockets
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.channel import attend

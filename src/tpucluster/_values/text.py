@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 _PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
 
@@ -44,3 +45,8 @@ def fitted(text: str, size: int) -> str:
     while len(json.dumps(short := printable(text, limit))) > size + 2:
         limit = limit * 3 // 4
     return short
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,10 +1,34 @@
-"""What kind of machine this is, and what to tell someone on the wrong kind."""
+"""Whether this machine has TPU chips, and what to tell someone on one that has none."""
+
+from pathlib import Path
+from typing import NamedTuple
 
 from tpucluster._errors import Problem
-from tpucluster._machine.chips import find_chips
+from tpucluster._machine import paths
 from tpucluster._machine.jax_package import sees_tpu
 from tpucluster._settings import Settings
 from tpucluster._values.text import quoted
+
+_GOOGLE = "0x1ae0"
+
+
+class Chip(NamedTuple):
+    name: str
+    first_jax: str  # The first JAX release whose detection knows the chip.
+
+
+# Google's network card and disk share the vendor id, so the device id decides.
+_CHIPS = {
+    "0x0027": Chip("v2/v3", "0.4.23"),
+    "0x0056": Chip("0x0056", "0.4.23"),
+    "0x005e": Chip("v4", "0.4.23"),
+    "0x0062": Chip("v5p", "0.4.23"),
+    "0x0063": Chip("v5e", "0.4.23"),
+    "0x006f": Chip("v6e", "0.4.33"),
+    "0x0076": Chip("tpu7x", "0.7.0"),
+    "0x0083": Chip("tpu8i", "0.11.1"),
+    "0x007c": Chip("tpu8t", "0.11.1"),
+}
 
 
 def is_tpu_host(settings: Settings) -> bool:
@@ -47,3 +71,17 @@ def no_tpu(settings: Settings) -> Problem:
         "This is not a TPU host: there are no TPU chips on the PCI bus.",
         "Run this on a TPU VM or in a GKE TPU pod, or try: tpucluster simulate",
     )
+
+
+def find_chips() -> list[Chip]:
+    def field(device: Path, name: str) -> str:
+        return (paths.read(device / name) or "").strip()
+
+    devices = sorted(paths.SYS.glob("bus/pci/devices/*.0"))
+    ids = (field(device, "device") for device in devices if field(device, "vendor") == _GOOGLE)
+    return [_CHIPS[device_id] for device_id in ids if device_id in _CHIPS]
+
+
+def device_nodes() -> list[Path]:
+    """The chips' nodes. Never open one: a chip can be open in one process only."""
+    return sorted([*paths.DEV.glob("accel[0-9]*"), *paths.DEV.glob("vfio/[0-9]*")])
