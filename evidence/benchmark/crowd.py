@@ -12,7 +12,6 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.membership import Membership
 from tpucluster._net import wire
 from tpucluster._net.file_limit import make_room_for
-from tpucluster._options import Options
 from tpucluster._rollcall import meeting, messages
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
@@ -39,7 +38,9 @@ def process_0(port, count):
         Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True
     )
     show()
-    Membership(Settings({}), lambda: True).join(plan, Options(), is_repeat=False, may_rejoin=False)
+    Membership(Settings({}), lambda: True).join(
+        plan, Settings({}), is_repeat=False, may_rejoin=False
+    )
     for _ in sys.stdin:
         show()
 

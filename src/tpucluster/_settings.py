@@ -1,6 +1,7 @@
 """Environment variables, read as one snapshot for each bring-up."""
 
 import contextlib
+import copy
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 
 from tpucluster._advice import IN_KUBERNETES, ON_VMS, Advice
 from tpucluster._errors import ConfigurationError
+from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import quoted, trim, whole_number
 
 T = TypeVar("T")
@@ -81,6 +83,36 @@ class Settings:
             if found
             else default
         )
+
+    def without(self, name: str) -> "Settings":
+        rest = copy.copy(self)
+        rest.environ = {**self.environ, name: ""}
+        return rest
+
+    def check(self) -> None:
+        """Raise now for a malformed variable that would be read only when something fails."""
+        _ = self.watch, self.exit_after, self.retry_status
+
+    @property
+    def watch(self) -> bool:
+        return self.flag("TPUCLUSTER_WATCH", default=True)
+
+    @property
+    def exit_after(self) -> float | None:
+        if not self.text("TPUCLUSTER_EXIT_AFTER"):
+            return None
+        return min(
+            self.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True), LONGEST_WAIT
+        )
+
+    @property
+    def retry_status(self) -> int | None:
+        text = self.first("TPUCLUSTER_RETRY_STATUS")
+        fix = "Set it to the exit status on which your launcher retries, such as 42, or unset it."
+        return in_range(text, 1, 255, fix).value if text else None
+
+    def failure_status(self, *, retryable: bool) -> int:
+        return (self.retry_status or 1) if retryable else 1
 
     @property
     def skips_metadata(self) -> bool:

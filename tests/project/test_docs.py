@@ -16,7 +16,6 @@ from problems import one_of_each
 import tpucluster
 from tpucluster._cli.arguments import build_parser
 from tpucluster._doctor.checks import CHECKS
-from tpucluster._options import Options
 from tpucluster._settings import Settings
 from tpucluster._watch.report import Report
 from tpucluster.testing import Pod
@@ -135,9 +134,9 @@ def test_the_jobset_fits_together():
     assert build_parser().parse_args(container["command"][1:]).name == "run"
     env = {each["name"]: each.get("value", "") for each in container["env"]}
     assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
-    options, (rule,) = Options.read(Settings(env)), spec["podFailurePolicy"]["rules"]
-    assert rule["onExitCodes"]["values"] == [options.status_for(retryable=False)]
-    assert options.status_for(retryable=True) not in rule["onExitCodes"]["values"]
+    settings, (rule,) = Settings(env), spec["podFailurePolicy"]["rules"]
+    assert rule["onExitCodes"]["values"] == [settings.failure_status(retryable=False)]
+    assert settings.failure_status(retryable=True) not in rule["onExitCodes"]["values"]
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -4,7 +4,6 @@ import argparse
 import sys
 
 from tpucluster._errors import ConfigurationError, TpuClusterError
-from tpucluster._options import retry_status
 from tpucluster._settings import Settings
 from tpucluster._watch import report
 
@@ -23,7 +22,7 @@ def fail(error: TpuClusterError, options: argparse.Namespace) -> int:
 
 def status_of_failure(*, retryable: bool) -> int:
     try:
-        return (retry_status(Settings()) or 1) if retryable else 1
+        return Settings().failure_status(retryable=retryable)
     except ConfigurationError as error:
         print(f"tpucluster: {error}", file=sys.stderr)
         return 1

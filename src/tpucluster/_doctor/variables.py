@@ -9,7 +9,6 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.parsers import parse_bounds, parse_host_list
 from tpucluster._detect.resolver import Resolver
 from tpucluster._doctor.finding import NO_CLUSTER, Finding, HostFacts
-from tpucluster._options import Options
 from tpucluster._settings import Sourced
 from tpucluster._values.text import counted, quoted
 
@@ -18,7 +17,7 @@ def check_variables(host: HostFacts) -> Finding:
     settings = host.settings
     settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
     settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
-    Options.read(settings)
+    settings.check()
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding(
             "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"

@@ -16,7 +16,6 @@ from tpucluster._doctor.checks import examine_tpu
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._jax import internals, preflight
 from tpucluster._machine.tpu import is_tpu_host
-from tpucluster._options import Options
 from tpucluster._settings import Settings
 from tpucluster._watch import child_process, location, messages, report, timing
 from tpucluster._watch.last_words import last_words
@@ -92,10 +91,8 @@ def _wait(started: threading.Event, is_connected: bool) -> None:
         settings = Settings()
         if last_words.watcher is not None:
             last_words.watcher.report_slow_backend()
-        elif (
-            not is_connected and is_tpu_host(settings) and (options := Options.read(settings)).watch
-        ):
-            meet_while_waiting(settings, options, preflight.timeout_of(settings, {}), started)
+        elif not is_connected and is_tpu_host(settings) and settings.watch:
+            meet_while_waiting(settings, preflight.timeout_of(settings, {}), started)
 
 
 def _explain(error: Exception, where: str) -> None:

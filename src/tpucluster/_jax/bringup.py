@@ -18,7 +18,6 @@ from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._options import retry_status
 from tpucluster._rollcall.listener import check_port
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
@@ -52,17 +51,17 @@ def bring_up(call: Call) -> Membership:
         try:
             # 1. Choose the class, as JAX would.
             if selection.is_ours:
-                last_words.listen(None, retry_status(settings))
+                last_words.listen(None, settings.retry_status)
             method = arguments.get("cluster_detection_method")
             if not selection.choose(call.registry, call.our_classes, method):
                 selection.leave_to_jax(call.connect)
                 return membership
 
             # 2. Resolve.
-            options = preflight.watch_options(settings, is_recoverable=call.is_recoverable)
+            settings = preflight.checked(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
             resolver = selection.take_answers(preflight.timeout_for_jax(seconds))
-            plan = make_plan(resolver, seconds, watch=options.watch, **call.versions)
+            plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)
 
             # 3. Do everything else that can fail on this host alone.
             preflight.check_local_settings(settings, arguments)
@@ -81,7 +80,7 @@ def bring_up(call: Call) -> Membership:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
                 membership.join(
-                    plan, options, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
+                    plan, settings, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
                 )
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:

@@ -15,7 +15,6 @@ from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.patch import Patch
 from tpucluster._jax.selection import Selection
-from tpucluster._options import retry_status
 from tpucluster._settings import Settings
 from tpucluster._watch.last_words import last_words
 
@@ -39,7 +38,7 @@ class Hooks:
             if callable(getattr(owner, name, None)):
                 patch.wrap(owner, name, hook)
         with contextlib.suppress(ConfigurationError):  # A bring-up will raise it.
-            last_words.listen(None, retry_status(Settings()))
+            last_words.listen(None, Settings().retry_status)
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
         # By name: the parameters' order differs between JAX releases.

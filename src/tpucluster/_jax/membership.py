@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem
-from tpucluster._options import Options
 from tpucluster._rollcall.excuse import send_excuse
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.listener import reserve_free_port
@@ -36,12 +35,12 @@ class Membership:
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
         return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)
 
-    def join(self, plan: Plan, options: Options, *, is_repeat: bool, may_rejoin: bool) -> None:
+    def join(self, plan: Plan, settings: Settings, *, is_repeat: bool, may_rejoin: bool) -> None:
         """Return when JAX may connect, with the watch running; or raise."""
         meeting = self._meeting = JobMeeting(plan, self._service_is_up)
         meeting.make_server = functools.partial(HubServer, names=plan.names)
         self._parts.callback(meeting.close)
-        watcher = Watcher(meeting, self._settings, options) if options.watch else None
+        watcher = Watcher(meeting, settings) if settings.watch else None
         if watcher is not None:
             watcher.start()
             self._parts.callback(last_words.forget, watcher)
@@ -53,7 +52,7 @@ class Membership:
         if watcher is not None:
             self._watcher = watcher
             watcher.released()
-            last_words.listen(watcher, options.retry_status)
+            last_words.listen(watcher, settings.retry_status)
 
     def connected(self) -> None:
         if self._meeting is not None:

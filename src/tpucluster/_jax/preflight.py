@@ -8,13 +8,11 @@ import logging
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.jax_package import source_of
 from tpucluster._machine.lock import tpu_in_use
-from tpucluster._options import Options
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
@@ -39,15 +37,16 @@ def timeout_for_jax(seconds: float) -> int:
     return math.ceil(seconds)
 
 
-def watch_options(settings: Settings, *, is_recoverable: bool) -> Options:
-    options = Options.read(settings)
-    if options.exit_after is not None and (is_recoverable or not options.watch):
+def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
+    """The settings that are in effect."""
+    settings.check()
+    if settings.exit_after is not None and (is_recoverable or not settings.watch):
         reason = "under jax_enable_recoverability" if is_recoverable else "without the watch"
         logging.getLogger("tpucluster").warning(
             "tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason
         )
-        return replace(options, exit_after=None)
-    return options
+        return settings.without("TPUCLUSTER_EXIT_AFTER")
+    return settings
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:

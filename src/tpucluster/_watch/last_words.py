@@ -17,7 +17,6 @@ from collections.abc import Iterator
 from types import TracebackType
 
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
-from tpucluster._options import retry_status
 from tpucluster._settings import Settings
 from tpucluster._watch import child_process, ending, location, messages, report
 from tpucluster._watch.watcher import Watcher
@@ -49,7 +48,7 @@ class LastWords:
         if self.watcher is not None or self.is_forked or is_disabled:
             return
         with contextlib.suppress(ConfigurationError):  # It must not replace ``error``.
-            self.retry_status = retry_status(settings)
+            self.retry_status = settings.retry_status
         if self.retry_status is not None or report.is_wanted(settings):
             self._expected = error
             self._install_hooks()

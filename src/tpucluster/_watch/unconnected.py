@@ -10,7 +10,6 @@ import threading
 from tpucluster._detect.parsers import parse_bounds
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
-from tpucluster._options import Options
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
@@ -45,9 +44,7 @@ class _Meeting(GuestMeeting):
             say(wording.slow_backend(f"This one is {explain.describe_wait(self.plan, status)}."))
 
 
-def meet_while_waiting(
-    settings: Settings, options: Options, timeout: float, started: threading.Event
-) -> None:
+def meet_while_waiting(settings: Settings, timeout: float, started: threading.Event) -> None:
     """``timeout`` counts from the backend's start, and ``started`` is set when that ends."""
     seconds = max(timeout - timing.SLOW_BACKEND, timing.GATHERING)
     try:
@@ -56,23 +53,23 @@ def meet_while_waiting(
                 return
             plan = make_plan(resolver, seconds, purpose=BACKEND)
         if plan.hello.count > 1 and plan.is_direct:
-            _meet(plan, settings, options, started)
+            _meet(plan, settings, started)
     except _BackendStartedError:
         return
     except TpuClusterError as error:
         problem = Problem.of(error)
         say(wording.slow_backend(str(problem)))
-        if isinstance(error, HostsMissingError) and options.exit_after is not None:
-            say(wording.ending(options.exit_after))
-            if not started.wait(options.exit_after):
+        if isinstance(error, HostsMissingError) and settings.exit_after is not None:
+            say(wording.ending(settings.exit_after))
+            if not started.wait(settings.exit_after):
                 report.publish(report.Report.of_error(error, report.BACKEND), settings)
-                ending.exit_now(options.status_for(retryable=problem.retryable))
+                ending.exit_now(settings.failure_status(retryable=problem.retryable))
 
 
-def _meet(plan: Plan, settings: Settings, options: Options, started: threading.Event) -> None:
+def _meet(plan: Plan, settings: Settings, started: threading.Event) -> None:
     with contextlib.ExitStack() as parts:
         meeting = parts.enter_context(contextlib.closing(_Meeting(plan, started)))
-        watcher = Watcher(meeting, settings, options)  # For `tpucluster status`.
+        watcher = Watcher(meeting, settings)  # For `tpucluster status`.
         watcher.start()
         parts.callback(watcher.stop)
         outcome = meeting.wait()

@@ -13,7 +13,6 @@ from typing import Any
 from tpucluster._errors import Problem
 from tpucluster._net import local_names, sockets
 from tpucluster._net.loop import Link, SocketLoop
-from tpucluster._options import Options
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import LONGEST_TEXT
 from tpucluster._settings import Settings
@@ -31,7 +30,7 @@ _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 
 
 class Watcher(SocketLoop):
-    def __init__(self, meeting: Meeting, settings: Settings, options: Options) -> None:
+    def __init__(self, meeting: Meeting, settings: Settings) -> None:
         listeners = []
         with contextlib.suppress(OSError):  # The watch can do without `status`.
             listeners.append(local_names.listen(status.name_for(meeting.plan)))
@@ -40,8 +39,8 @@ class Watcher(SocketLoop):
         self.state = messages.RUNNING
         self.has_reached_backend = False
         self._meeting, self._plan = meeting, meeting.plan
-        self._settings, self._options = settings, options
-        self._witness = Witness(self._plan.names, self._plan.hello.count, options.exit_after)
+        self._settings = settings
+        self._witness = Witness(self._plan.names, self._plan.hello.count, settings.exit_after)
         self._hub: Link | None = None
         self._callers: list[Link] = []  # Of `status`, waiting for rows.
         self._rows: list[messages.Rows] = []
@@ -132,7 +131,7 @@ class Watcher(SocketLoop):
             )
         dues = [witness.next_due, self._rows_due]
         if witness.ends_at is not None and now >= witness.ends_at and self.first is not None:
-            self._end_process(self._options.status_for(retryable=self.first.retryable))
+            self._end_process(self._settings.failure_status(retryable=self.first.retryable))
         due = min(filter(None, dues), default=None)
         return None if due is None else max(0, due - time.monotonic())
 

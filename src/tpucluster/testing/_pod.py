@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._options import Options
 from tpucluster._scripts import check_command
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
@@ -188,7 +187,7 @@ class Pod:
 
     def _grace(self) -> float:
         with contextlib.suppress(ConfigurationError):  # The hosts raise that themselves.
-            if (exit_after := Options.read(Settings(self.environ(0))).exit_after) is not None:
+            if (exit_after := Settings(self.environ(0)).exit_after) is not None:
                 return 2 * _SECONDS_AFTER_FAILURE + exit_after
         return _SECONDS_AFTER_FAILURE
 
