@@ -3,6 +3,7 @@ import pickle
 from problems import one_of_each
 
 import tpucluster
+from tpucluster._errors import Problem
 
 
 def test_errors_are_not_runtime_errors_and_survive_pickling():
@@ -45,3 +46,10 @@ def test_what_is_retryable():
         ("ClusterNotFoundError", ""),
         ("ConfigurationError", ""),
     }
+
+
+def test_a_problem_names_its_fix_whatever_its_last_line():
+    error = tpucluster.ClusterNotFoundError("cause", "(JAX: its words)", fix="Do this.")
+    problem = Problem.of(pickle.loads(pickle.dumps(error)))
+    assert (problem.message, problem.fix) == ("cause (JAX: its words)", "Do this.")
+    assert Problem("cause", "detail").fix == ""

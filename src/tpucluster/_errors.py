@@ -8,21 +8,21 @@ _LONGEST_FOREIGN = 2000  # Of the text of an exception that is not ours.
 
 
 class Problem:
-    """The first line is the cause and the last is the fix; any between are details."""
+    """A cause, any details, and the fix."""
 
-    def __init__(self, *lines: str, retryable: bool = False) -> None:
-        self.cause, *rest = "\n  ".join(filter(None, lines)).split("\n  ")
-        self.details, self.fix = tuple(rest[:-1]), "".join(rest[-1:])
+    def __init__(self, *lines: str, fix: str = "", retryable: bool = False) -> None:
+        self.cause, *self.details = [line for line in lines if line] or [""]
+        self.fix = fix
         self.retryable = retryable  # Whether a relaunch may cure it.
 
     @classmethod
     def of(cls, error: BaseException) -> "Problem":
         if isinstance(error, TpuClusterError):
-            return cls(str(error), retryable=error.retryable)
+            return cls(*error._lines, fix=error._fix, retryable=error.retryable)
         try:
             return cls(" ".join(str(error)[:_LONGEST_FOREIGN].split()))
         except Exception:  # Its own __str__ has failed.
-            return cls("")
+            return cls()
 
     @property
     def message(self) -> str:
@@ -40,8 +40,11 @@ class TpuClusterError(Exception):
 
     __module__ = "tpucluster"
 
-    def __init__(self, *lines: str, retryable: bool | None = None, **facts: object) -> None:
-        super().__init__("\n  ".join(line for line in lines if line))
+    def __init__(
+        self, *lines: str, fix: str = "", retryable: bool | None = None, **facts: object
+    ) -> None:
+        super().__init__("\n  ".join(line for line in (*lines, fix) if line))
+        self._lines, self._fix = lines, fix
         # Never on the class: Ray re-raises an error as a subclass that asks the original only for
         # the attributes that it cannot find itself.
         vars(self).update(self._default_facts(), **facts)

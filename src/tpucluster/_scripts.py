@@ -22,14 +22,14 @@ USAGE = "SCRIPT [ARGS], -m MODULE [ARGS] or -c CODE [ARGS]"
 def check_command(command: Sequence[str]) -> None:
     first = command[0] if command else ""
     if not first or (first in ("-m", "-c") and len(command) == 1):
-        raise ConfigurationError("There is nothing to run.", f"Give {USAGE}.")
+        raise ConfigurationError("There is nothing to run.", fix=f"Give {USAGE}.")
     if first.startswith("-") and first[:2] not in ("-m", "-c"):
         raise ConfigurationError(
             f"The option {quoted(first)} is not one of {USAGE}.",
-            "Give interpreter options to Python itself: python -u -m tpucluster run SCRIPT",
+            fix="Give interpreter options to Python itself: python -u -m tpucluster run SCRIPT",
         )
     if not first.startswith("-") and not os.access(first, os.R_OK):
-        raise ConfigurationError(f"Cannot open the script {quoted(first)}.", "Check its path.")
+        raise ConfigurationError(f"Cannot open the script {quoted(first)}.", fix="Check its path.")
 
 
 def run_like_python(command: Sequence[str]) -> int:

@@ -34,7 +34,9 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
     try:
         return Sourced(parse(text.value), text.source)
     except ValueError as error:
-        raise ConfigurationError(f"{text.source} is {quoted(text.value)}: {error}.", fix) from None
+        raise ConfigurationError(
+            f"{text.source} is {quoted(text.value)}: {error}.", fix=fix
+        ) from None
 
 
 def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:

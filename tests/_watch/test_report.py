@@ -8,7 +8,7 @@ from tpucluster._machine import paths
 from tpucluster._settings import Settings
 from tpucluster._watch import report
 
-ERROR = HostsMissingError("cause", "detail", "fix", missing_ranks=(3,), missing_hosts=("vm",))
+ERROR = HostsMissingError("cause", "detail", fix="fix", missing_ranks=(3,), missing_hosts=("vm",))
 IN_KUBERNETES = Settings({"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
 
 

@@ -36,6 +36,6 @@ def _docker_line(name: str, value: str) -> str:
     if not value.isprintable():
         raise ConfigurationError(
             f"{name} would be {quoted(value)}, which an env file cannot hold.",
-            f"Set {name} yourself, or use --format shell.",
+            fix=f"Set {name} yourself, or use --format shell.",
         )
     return f"{name}={value}"

@@ -57,7 +57,7 @@ def _is_for_python(command: list[str]) -> bool:
             return True  # A folder, or a pipe.
         if not shutil.which(first):
             raise ConfigurationError(
-                f"There is no script or program {quoted(first)}.", "Check its path, and PATH."
+                f"There is no script or program {quoted(first)}.", fix="Check its path, and PATH."
             )
         return False
     try:
@@ -70,7 +70,7 @@ def _is_for_python(command: list[str]) -> bool:
     if not shutil.which(first):
         raise ConfigurationError(
             f"{quoted(first)} is not a Python script, and not a command as it stands.",
-            "Make it executable and give it as ./FILE, or name its interpreter: run bash FILE.",
+            fix="Make it executable and give it as ./FILE, or name its interpreter: run bash FILE.",
         )
     return False
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tpucluster._cli.simulate_job import JOB_FAULTS, show_job_fault
-from tpucluster._errors import ConfigurationError
+from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._values.text import aligned, counted, printable, quoted
 from tpucluster._values.versions import installed_version
 from tpucluster.testing import Fault, HostResult, Pod, PodResult
@@ -32,7 +32,8 @@ def main(options: argparse.Namespace) -> int:
     size = Pod(**shape).size
     if size > _MOST_PROCESSES:
         raise ConfigurationError(
-            f"--hosts and --slices make {size} JAX processes.", f"Use at most {_MOST_PROCESSES}."
+            f"--hosts and --slices make {size} JAX processes.",
+            fix=f"Use at most {_MOST_PROCESSES}.",
         )
     command = options.command[options.command[:1] == ["--"] :]
     if options.module is not None:
@@ -80,11 +81,11 @@ def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], st
     if kind == "port-taken":
         return {"port_taken": True}, "another program holds the coordinator's port"
     if kind in (*_POD_FAULTS, *JOB_FAULTS) and size < 2:
-        raise ConfigurationError(f"--fault is {quoted(kind)} with one host.", "Use --hosts 2.")
+        raise ConfigurationError(f"--fault is {quoted(kind)} with one host.", fix="Use --hosts 2.")
     if kind in JOB_FAULTS:
         check_number("--fault-host", host, 0, size - 1, whole=True)
         if options.command or options.module is not None:
-            raise ConfigurationError(f"--fault {kind} runs a script of its own.", "Give none.")
+            raise ConfigurationError(f"--fault {kind} runs a script of its own.", fix="Give none.")
         return {}, f"host {host} {JOB_FAULTS[kind]}"
     if kind == "missing":
         return {"missing": [host]}, f"host {host} never starts"
@@ -100,7 +101,8 @@ def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], st
         fault = Fault(kind, seconds=seconds, count=count, rate=rate, key=key)
     except ConfigurationError as error:
         others = f"--fault also takes {', '.join([*_POD_FAULTS, *JOB_FAULTS])} and none."
-        raise ConfigurationError(str(error), others) from None
+        problem = Problem.of(error)
+        raise ConfigurationError(problem.message, fix=f"{problem.fix} {others}") from None
     limits = [
         f"the metadata servers {_SYMPTOMS.get(kind, f'answer {kind}')}",
         "" if key is None else f"on {quoted(key)}",

@@ -49,7 +49,7 @@ def libtpu_variables(resolver: Resolver) -> dict[str, str]:
         if "\0" in value:
             raise ConfigurationError(
                 f"{name} would be {quoted(value)}, but a variable cannot hold a NUL character.",
-                f"Set {name} yourself.",
+                fix=f"Set {name} yourself.",
             )
     return {name: value for name, value in variables.items() if value}
 

@@ -93,7 +93,7 @@ class EnvironmentSearch:
         if self._settings.text(_PATH) and found.source != _PATH and len(found.hosts) == 1:
             raise ConfigurationError(
                 f"{self.passed_over[0]}, and {found.source} has this process alone.",
-                f"Write the file before the job starts, or unset {_PATH}.",
+                fix=f"Write the file before the job starts, or unset {_PATH}.",
             )
 
 
@@ -120,5 +120,5 @@ def _read_file(path: str, source: str) -> str:
         reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
         raise ConfigurationError(
             f"{source} cannot be read: {getattr(reason, 'strerror', reason)}.",
-            f"Point {_PATH} at a text file of host:port entries, or unset it.",
+            fix=f"Point {_PATH} at a text file of host:port entries, or unset it.",
         ) from None

@@ -149,16 +149,18 @@ class SliceResolver:
                     cause = (
                         f"{shortfall}, and this is process {quoted(text.value)} ({text.source})."
                     )
-                    raise ConfigurationError(cause, LIST_FIX) from None
+                    raise ConfigurationError(cause, fix=LIST_FIX) from None
                 raise
         if len(hosts) > 1:
-            raise ConfigurationError(f"{size}, but there is no {wanted} to say which this is.", fix)
+            raise ConfigurationError(
+                f"{size}, but there is no {wanted} to say which this is.", fix=fix
+            )
         count = self.explicit.num_processes
         if count is not None and count.value > self.num_slices.value:
             raise ConfigurationError(
                 f"{count.source} is {count.value}, but {source} has this process alone, so every "
                 "host would take rank 0.",
-                "Give process_id too, or set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID.",
+                fix="Give process_id too, or set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID.",
             )
         return Sourced(0, source)
 
@@ -198,7 +200,7 @@ class SliceResolver:
         if self.num_slices.value > 1:
             raise ConfigurationError(
                 f"{self.num_slices.source} is {self.num_slices.value}, but {missing} is not set.",
-                fix,
+                fix=fix,
             )
 
     def megascale(self, name: str) -> Sourced[str] | None:
@@ -231,7 +233,7 @@ class SliceResolver:
 
     def _not_on_tpu(self) -> NotOnTpuError:
         problem = no_tpu(self.settings)
-        return NotOnTpuError(problem.cause, problem.fix)
+        return NotOnTpuError(problem.cause, fix=problem.fix)
 
     def _not_found(self) -> ClusterNotFoundError:
         metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
@@ -241,5 +243,5 @@ class SliceResolver:
             "This is a TPU host, but nothing lists its slice's processes: TPU_PROCESS_ADDRESSES "
             f"and TPU_WORKER_HOSTNAMES hold no list, and {metadata}.",
             *(f"{reason}." for reason in self.search.passed_over),
-            self.settings.advice.give_host_list,
+            fix=self.settings.advice.give_host_list,
         )

@@ -102,7 +102,7 @@ def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
     cause = f"cannot find {part} in JAX {installed_version('jax')}"
     fix = "Upgrade tpucluster, or use a JAX that it supports."
     if strict:
-        raise TpuClusterError(f"tpucluster {cause}.", fix)
+        raise TpuClusterError(f"tpucluster {cause}.", fix=fix)
     _log.warning("tpucluster: %s, so %s. %s", cause, consequence, fix)
 
 
@@ -112,6 +112,6 @@ def _checked(clusters: Iterable[type]) -> list[type]:
         if not isinstance(cls, type) or not all(hasattr(cls, name) for name in _REQUIRED_METHODS):
             raise ConfigurationError(
                 f"argument clusters holds {printable(repr(cls))}, which is not a cluster class.",
-                "Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
+                fix="Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
             )
     return classes

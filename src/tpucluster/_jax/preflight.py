@@ -74,18 +74,20 @@ def _check_variable(
         if name in source_of("jax._src.distributed"):  # An older JAX does not read it.
             raise ConfigurationError(
                 f"{name} is {quoted(settings.environ[name])}, which JAX cannot read.",
-                f"Set it to a value such as {example}, or unset it.",
+                fix=f"Set it to a value such as {example}, or unset it.",
             ) from None
 
 
 def _bad_argument(name: str, value: object, wanted: str) -> ConfigurationError:
-    return ConfigurationError(f"argument {name} is {printable(repr(value))}.", f"Give {wanted}.")
+    return ConfigurationError(
+        f"argument {name} is {printable(repr(value))}.", fix=f"Give {wanted}."
+    )
 
 
 def doubts(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator[Problem]:
     """What will probably go wrong later, but is no reason to stop now."""
     if held := tpu_in_use(settings):
-        yield Problem(f"{held.cause}, so JAX will fail to start it.", f"To free it: {held.fix}")
+        yield Problem(f"{held.cause}, so JAX will fail to start it.", fix=f"To free it: {held.fix}")
     if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
         yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
     if plan.hello.rank == 0 and _libtpu_needs(plan.coordinator, settings):
@@ -93,7 +95,7 @@ def doubts(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator
         yield Problem(
             f"libtpu needs the coordinator's port {plan.coordinator.port} too (TPU_PROCESS_PORT, "
             "or an entry of TPU_PROCESS_ADDRESSES).",
-            "Set JAX_COORDINATOR_PORT to another port on every host.",
+            fix="Set JAX_COORDINATOR_PORT to another port on every host.",
         )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ClusterNotFoundError
+from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._machine.tpu import legacy_node
 from tpucluster._settings import Sourced
 
@@ -99,7 +99,10 @@ class Selection:
                 # Logged as well, because scripts catch JAX's ValueError and go on with one process.
                 _log.warning("tpucluster: %s", reason)
                 self._is_left_to_jax = False
-                raise ClusterNotFoundError(str(reason), f"(JAX: {error})") from None
+                problem = Problem.of(reason)
+                raise ClusterNotFoundError(
+                    problem.message, f"(JAX: {error})", fix=problem.fix
+                ) from None
         elif legacy := legacy_node(self.resolver.settings):
             _log.warning("tpucluster: %s", legacy)
         elif own := explicit.own_override:

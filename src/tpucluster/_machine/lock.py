@@ -62,7 +62,7 @@ def held_lock(lock: Lock) -> Problem:
     path = shlex.quote(str(paths.LIBTPU_LOCK))
     return Problem(
         f"the TPU is already in use: {lock.holder or 'a hidden process'} holds {path}",
-        lock.holder.kill_command() if lock.holder else f"sudo lsof {path}",
+        fix=lock.holder.kill_command() if lock.holder else f"sudo lsof {path}",
     )
 
 

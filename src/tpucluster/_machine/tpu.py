@@ -54,7 +54,7 @@ def legacy_node(settings: Settings) -> Problem | None:
         f"This machine has no TPU chips: it points at a remote, legacy TPU Node ({sign.source} is "
         f'{quoted(sign.value, 60)}), hence "{symptom}". JAX cannot use TPU Nodes, and Google '
         "ended them in April 2025.",
-        fix,
+        fix=fix,
     )
 
 
@@ -64,12 +64,12 @@ def no_tpu(settings: Settings) -> Problem:
     if settings.text("CLOUD_SHELL").lower() == "true":
         return Problem(
             "This is Cloud Shell, which has no TPU chips and no /dev/accel*.",
-            "Run this on the TPU VM: "
+            fix="Run this on the TPU VM: "
             "gcloud compute tpus tpu-vm ssh TPU_NAME --worker=all --command='tpucluster doctor'",
         )
     return Problem(
         "This is not a TPU host: there are no TPU chips on the PCI bus.",
-        "Run this on a TPU VM or in a GKE TPU pod, or try: tpucluster simulate",
+        fix="Run this on a TPU VM or in a GKE TPU pod, or try: tpucluster simulate",
     )
 
 

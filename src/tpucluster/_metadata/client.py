@@ -177,8 +177,7 @@ class MetadataClient:
             f"{' or '.join(read.addresses or self._addresses)} "
             f"({counted(read.attempts, 'attempt')} in {time.monotonic() - read.start:.1f} s).",
             f"Last cause: {cause}.",
-            fix,
-            _SKIP_FIX,
+            fix=f"{fix} {_SKIP_FIX}".lstrip(),
             key=read.key,
             attempts=read.attempts,
             retryable=retryable,

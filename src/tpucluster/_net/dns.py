@@ -75,7 +75,7 @@ def wait_for_name(
             raise CoordinatorUnresolvedError(
                 f"Failed to recognize coordinator address {address}: "
                 f"process 0's name did not resolve in DNS within {deadline.seconds:.4g} s.",
-                f"{advice.make_name_resolve} {WAIT_LONGER}",
+                fix=f"{advice.make_name_resolve} {WAIT_LONGER}",
                 address=str(address),
                 reason="dns",
                 missing_ranks=(0,),

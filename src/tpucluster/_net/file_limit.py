@@ -35,7 +35,7 @@ def make_room_for(count: int) -> bool:
         raise ConfigurationError(
             f"Process 0 needs {needed} open files for {count} processes, but its limit "
             f"(RLIMIT_NOFILE) is {soft}.",
-            f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
+            fix=f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
             f"--ulimit nofile={wanted}.",
         )
     return soft >= needed + count

@@ -74,7 +74,7 @@ def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuCl
     own = plan.hello
     return errors.HostConflictError(
         cause,
-        fix,
+        fix=fix,
         reason="earlier-run",
         ranks=(rank, own.rank),
         hosts=(own.host, own.host),
@@ -95,7 +95,7 @@ def reservations(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> It
         yield Problem(
             f"this host has libtpu {plan.hello.libtpu or '(none)'}, but there is libtpu {versions} "
             f"on {plan.names.list(as_absent(different))}.",
-            "Install the same one on every host.",
+            fix="Install the same one on every host.",
         )
 
 
@@ -135,7 +135,7 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
         f"{absent.total} of {plan.hello.count} processes {verb} within {round(waited, 1):g} s.",
         f"Missing: {_names(plan, absent)}",
         *details,
-        fix,
+        fix=fix,
         missing_ranks=ranks,
         missing_hosts=absent.hosts or tuple(filter(None, map(names.host, ranks))),
         retryable=all(note.retryable for note in absent.notes),
@@ -144,38 +144,36 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
 
 def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     who = "Process 0 could not reach itself" if plan.hello.rank == 0 else "Process 0 was not found"
+    detail = ""
     if outcome.failure is not None:
-        fixes = [describe_note(plan, outcome.failure), "Read its log, and start again."]
+        detail, fix = describe_note(plan, outcome.failure), "Read its log, and start again."
     elif outcome.reason in ("jax", "other-launch"):
-        theirs = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
-        fixes = [
-            theirs if outcome.reason == "other-launch" else "",
-            f"Stop any earlier launch, and {_SAME_RUN_ID} and tpucluster.",
-        ]
+        if outcome.reason == "other-launch":
+            detail = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
+        fix = f"Stop any earlier launch, and {_SAME_RUN_ID} and tpucluster."
     elif outcome.reason == "dropped":
-        fixes = [
+        fix = (
             f"Check that its host is up and that the firewall allows TCP port "
             f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows. "
             f"{_WITHOUT_ROLL_CALL} {_wait_longer(plan)}"
-        ]
+        )
     elif plan.hello.rank == 0:
-        fixes = [f"It listens on {plan.bind}; check that the coordinator address leads there."]
+        fix = f"It listens on {plan.bind}; check that the coordinator address leads there."
     elif outcome.reason == "unresponsive":
-        fixes = [
-            "Read process 0's log: it has frozen, or another program holds its port. "
-            + _WITHOUT_ROLL_CALL
-        ]
+        fix = "Read process 0's log: it has frozen, or another program holds its port. "
+        fix += _WITHOUT_ROLL_CALL
     elif outcome.seen_before:
-        fixes = ["It was there earlier, and has stopped since; read its log."]
+        fix = "It was there earlier, and has stopped since; read its log."
     else:
-        fixes = [
+        detail = (
             "It never started, has already failed, or uses another port (JAX's default changed "
-            "from 8476 to 8482 in 0.8.1).",
-            f"{plan.advice.start_every_host} {_wait_longer(plan)}",
-        ]
+            "from 8476 to 8482 in 0.8.1)."
+        )
+        fix = f"{plan.advice.start_every_host} {_wait_longer(plan)}"
     return errors.CoordinatorUnreachableError(
         f"{who} at {plan.coordinator} within {plan.seconds:.4g} s: {_SYMPTOMS[outcome.reason]}.",
-        *fixes,
+        detail,
+        fix=fix,
         address=str(plan.coordinator),
         reason=outcome.reason if outcome.reason in ("refused", "dropped") else "unresponsive",
         retryable=outcome.failure is None or outcome.failure.retryable,
@@ -187,46 +185,47 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
 def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
     first, second = sides = (conflict.first, conflict.second)
     if conflict.reason == "earlier-run":
-        lines = [
+        *lines, fix = [
             f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting on "
             f"port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
             f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
             f"Make sure that pid {first.pid} has exited (kill {first.pid}), then start again.",
         ]
     elif conflict.reason == "launch":
-        lines = [
+        *lines, fix = [
             "This process is left over from an earlier launch, and gives way to a newer one.",
             f"Earlier: {_who(first)}{_launch(first)}, started {first.age // 1000} s ago.",
             f"Newer: {_who(second)}{_launch(second)}.",
             f"If the two are meant to be one job, {_SAME_RUN_ID}, and each its own rank.",
         ]
     elif conflict.reason == "count":
-        lines = [
+        *lines, fix = [
             "The hosts disagree on the number of processes.",
             *(f"{_who(side)} expects {side.count}." for side in sides),
             "Give every host the same host list and MEGASCALE_NUM_SLICES; a value may be left "
             "over from before a preemption or a resize.",
         ]
     elif conflict.reason == "version":
-        lines = [
+        *lines, fix = [
             "The hosts run different JAX releases, which cannot work together.",
             *(f"{_who(side)} has jax {side.jax} and jaxlib {side.jaxlib}." for side in sides),
             "Install the same jax and jaxlib on every host.",
         ]
     elif conflict.reason == "rank":
-        lines = [
+        *lines, fix = [
             f"Rank {first.rank} is claimed twice.",
             *(f"{_who(side)} claims it." for side in sides),
             "Stop the one that is left over from an earlier run, or give each process its own "
             "TPU_WORKER_ID (and each slice its own MEGASCALE_SLICE_ID).",
         ]
     else:
-        lines = [
+        *lines, fix = [
             f"{_who(first)} and {_who(second)} cannot be in one job ({conflict.reason}).",
             "Read process 0's log: it runs a later tpucluster, which has the details.",
         ]
     return errors.HostConflictError(
         *lines,
+        fix=fix,
         reason="earlier-run" if conflict.reason == "launch" else conflict.reason,
         retryable=conflict.reason not in ("count", "version"),
         ranks=(first.rank, second.rank),

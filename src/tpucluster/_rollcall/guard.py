@@ -106,7 +106,7 @@ class RankGuard:
         return Problem(
             f"it may be left over from an earlier launch, since pid {copy.pid} has started the "
             "same program on its host and has not called initialize() yet.",
-            f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
+            fix=f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
         )
 
     def rank_is_held(self) -> Problem:
@@ -117,7 +117,7 @@ class RankGuard:
             holder, kill = str(process), process.kill_command()
         return Problem(
             f"{holder} on its host still holds rank {self._hello.rank}.",
-            f"If that is an earlier run, stop it ({kill}).",
+            fix=f"If that is an earlier run, stop it ({kill}).",
         )
 
     def close(self) -> None:

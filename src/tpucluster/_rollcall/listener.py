@@ -85,7 +85,7 @@ def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.soc
         return listeners
     raise ConfigurationError(
         f"Process 0 cannot listen on {bind}: {cause}.",
-        "Use a port above 1023 and, in coordinator_bind_address or JAX_COORDINATOR_BIND_ADDRESS, "
+        fix="Use a port above 1023 and, in coordinator_bind_address or JAX_COORDINATOR_BIND_ADDRESS, "
         "an address of this host.",
     )
 
@@ -134,7 +134,7 @@ def port_in_use_error(port: int, suspect: Process | None = None) -> PortInUseErr
         fix = f"If that is an earlier run, stop it ({holder.kill_command()}), {another_port}"
     return PortInUseError(
         f"The coordinator's port {port} is already in use by {cause}.",
-        fix,
+        fix=fix,
         port=port,
         pid=holder.pid if holder else None,
     )

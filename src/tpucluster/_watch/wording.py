@@ -43,7 +43,7 @@ def problem_of(failure: Failure, names: RankNames) -> Problem:
     else:
         cause = f"{who} raised {error}{where}."
     earlier = [f"By then {names.label(rank)} had finished." for rank in failure.after]
-    return Problem(cause, *earlier, fix, retryable=failure.retryable)
+    return Problem(cause, *earlier, fix=fix, retryable=failure.retryable)
 
 
 def describe_rows(rows: Sequence[Row]) -> str:

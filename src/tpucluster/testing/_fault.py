@@ -40,7 +40,7 @@ class Fault:
         if self.kind not in KINDS and not re.fullmatch(r"[2-5][0-9][0-9]", str(self.kind)):
             raise ConfigurationError(
                 f"The fault's kind is {printable(repr(self.kind))}.",
-                f"Give one of {', '.join(KINDS)}, or an HTTP status such as 503.",
+                fix=f"Give one of {', '.join(KINDS)}, or an HTTP status such as 503.",
             )
         for name in ("seconds", "count", "rate", "after", "delay"):
             if (value := getattr(self, name)) is not None:
@@ -54,5 +54,5 @@ def check_number(
     if not lowest <= number <= highest:
         raise ConfigurationError(
             f"{name} is {printable(repr(value))}.",
-            f"Give a {'whole ' * whole}number from {lowest:g} to {highest:.0f}.",
+            fix=f"Give a {'whole ' * whole}number from {lowest:g} to {highest:.0f}.",
         )

@@ -106,7 +106,7 @@ class Pod:
         """The whole environment of ``host``, for starting a process of your own there."""
         self._check_host(host)
         if not self.port:
-            raise ConfigurationError("The pod is not running.", "Use it as: with Pod() as pod:")
+            raise ConfigurationError("The pod is not running.", fix="Use it as: with Pod() as pod:")
         return {
             **without_real_cluster(os.environ),
             "JAX_PLATFORMS": "cpu",
@@ -205,7 +205,7 @@ def _checked_command(command: object) -> list[str]:
     if is_one_line or not all(isinstance(word, str | os.PathLike) for word in items):
         raise ConfigurationError(
             f"The command is {printable(repr(command))}, which is not a list of strings.",
-            'Give what would follow `python`, such as ["train.py", "--steps", "1"].',
+            fix='Give what would follow `python`, such as ["train.py", "--steps", "1"].',
         )
     if checked := [os.fspath(word) for word in items]:
         check_command(checked)
@@ -216,7 +216,7 @@ def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:
     if environment not in ENVIRONMENTS:
         raise ConfigurationError(
             f"The environment is {printable(repr(environment))}.",
-            f"Give one of {', '.join(ENVIRONMENTS)}.",
+            fix=f"Give one of {', '.join(ENVIRONMENTS)}.",
         )
     fewest = 2 if environment == "gce-multislice" else 1
     slices = fewest if slices is None else slices
