@@ -154,7 +154,7 @@ SEEDS = [
             )
         ),
         b"|".join(
-            map(wire.encode, [w.Survey(), w.Stuck(), w.Here(1, "running", "a.py:1"), w.Doomed()])
+            map(wire.encode, [w.Survey(), w.Stuck(), w.Here(1, "running", "a.py:1"), w.EndJob()])
         ),
         wire.encode(w.Rows((w.Row(1, "a", "lost"),), True)) + wire.encode(w.Remark("x")),
     ],

@@ -46,7 +46,7 @@ def one_of_each():
     with pytest.raises(TpuClusterError) as unresolved:
         wait_for_name(Address("absent.svc", 1), Deadline(0), ON_VMS)
     yield unresolved.value
-    yield from explain.reservations(plan, Release(abandoned=True), {})
+    yield from explain.warnings_after(plan, Release(abandoned=True), {})
     yield port_in_use_error(1)
     down = {"GCE_METADATA_IP": "127.0.0.1:1", "TPUCLUSTER_METADATA_DEADLINE": "0.01"}
     for environ in (down, {"TPU_SKIP_MDS_QUERY": "1"}):

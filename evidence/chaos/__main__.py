@@ -17,8 +17,8 @@ from evidence.mutants import MUTANTS
 def kinds_of(scenario):
     ending = {None: "ran to its end", "raise": "named an exception", "kill": "named a kill"}
     yield (
-        f"raised ({scenario.doom})"
-        if scenario.doom
+        f"raised ({scenario.blocker})"
+        if scenario.blocker
         else f"connected, and {ending[scenario.mishap]}"
     )
     if scenario.leftovers:

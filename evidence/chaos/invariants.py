@@ -28,9 +28,9 @@ def of_any_host(scenario, report):
 
 def of_bring_up(scenario, host, report):
     absent = set(range(scenario.size)) - scenario.starts.keys()
-    if scenario.doom is None and report.get("place") != (host, scenario.size):
+    if scenario.blocker is None and report.get("place") != (host, scenario.size):
         return f"should have connected with its own rank: {report}"
-    if scenario.doom is not None and "error" not in report:
+    if scenario.blocker is not None and "error" not in report:
         return f"should have raised: {report}"
     if report.get("error") == "HostsMissingError" and absent - {*report["missing_ranks"]}:
         return f"did not name all of {sorted(absent)}: {report['message']}"

@@ -34,7 +34,7 @@ class WatchLines(logging.Handler):
         self.has_spoken = threading.Event()
 
     def emit(self, record):
-        if record.module in ("voice", "loop", "last_words"):
+        if record.module in ("log", "loop", "last_words"):
             self.lines.append(record.getMessage())
             self.has_spoken.set()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tpucluster.testing import Fault
 
 # Each of these makes a bring-up impossible, so that every started host must raise.
-DOOMS = ["absent", "absent", "outage", "duplicate", "count", "version", "port"]
+BLOCKERS = ["absent", "absent", "outage", "duplicate", "count", "version", "port"]
 STRAYS = [
     b"",
     b"GET / HTTP/1.1\r\n\r\n",
@@ -21,7 +21,7 @@ class Scenario:
     hosts: int
     slices: int
     environment: str
-    doom: str | None
+    blocker: str | None
     victim: int
     starts: dict[int, float] = field(default_factory=dict)  # Absent hosts are not here.
     faults: dict[int, Fault] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Scenario:
 
     @property
     def timeout(self):
-        return 3 if self.doom else 40
+        return 3 if self.blocker else 40
 
     @property
     def bound(self):
@@ -53,18 +53,18 @@ def generate(seed):
     slices = rng.randint(*{"gce": (1, 1), "gce-multislice": (2, 4), "gke": (1, 4)}[environment])
     hosts = max(1, min(round(2 ** rng.uniform(1, 6.2)), 64) // slices)
     size = hosts * slices
-    doom = rng.choice(DOOMS) if rng.random() < 0.35 else None
-    if doom == "outage" and environment == "gke":
-        doom = "absent"
-    scenario = Scenario(hosts, slices, environment, doom, rng.randrange(size))
+    blocker = rng.choice(BLOCKERS) if rng.random() < 0.35 else None
+    if blocker == "outage" and environment == "gke":
+        blocker = "absent"
+    scenario = Scenario(hosts, slices, environment, blocker, rng.randrange(size))
     spread = rng.choice([0, 0.1, 0.6])
     scenario.starts = {host: rng.uniform(0, spread) for host in range(size)}
     share = rng.choice([0, 0.3, 1])
     scenario.faults = {h: passing_fault(rng) for h in range(size) if rng.random() < share}
-    if doom == "absent":
+    if blocker == "absent":
         for host in {scenario.victim, *rng.sample(range(size), rng.randrange(size - 1) // 3)}:
             del scenario.starts[host]
-    elif doom == "outage":
+    elif blocker == "outage":
         kind = rng.choice(["refuse", "reset", "silent", "drip", "truncate", 200, 500, 503])
         scenario.faults[scenario.victim] = Fault(kind, key=rng.choice([None, "tpu-env"]))
     if rng.random() < 0.4 and len(scenario.starts) > 1:
@@ -76,7 +76,7 @@ def generate(seed):
     scenario.strays = rng.choices(STRAYS, k=rng.choice([0, 0, 3, 20]))
     forkers = {*scenario.restarts, 0, scenario.victim} if rng.random() < 0.3 else ()
     scenario.forks = {host: rng.uniform(0, 0.1) for host in sorted(forkers)}
-    if doom is None:
+    if blocker is None:
         add_relaunch_and_mishap(scenario, rng)
     return scenario
 

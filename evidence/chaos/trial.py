@@ -13,7 +13,7 @@ STEP_SECONDS = 20
 
 def play(scenario, mutant=None):
     """Each started host's report, and each leftover's. One that hung or died has None."""
-    doom, victim, size = scenario.doom, scenario.victim, scenario.size
+    blocker, victim, size = scenario.blocker, scenario.victim, scenario.size
     env = {
         "TPUCLUSTER_METADATA_TIMEOUT": "0.3",
         "TPUCLUSTER_METADATA_DEADLINE": str(scenario.timeout),
@@ -24,8 +24,8 @@ def play(scenario, mutant=None):
         scenario.hosts,
         slices=scenario.slices,
         environment=scenario.environment,
-        duplicate={victim: (victim + 1) % size} if doom == "duplicate" else {},
-        port_taken=doom == "port",
+        duplicate={victim: (victim + 1) % size} if blocker == "duplicate" else {},
+        port_taken=blocker == "port",
         env=env,
     )
     with pod, contextlib.ExitStack() as stack:
@@ -56,7 +56,7 @@ def play(scenario, mutant=None):
 
 def role_of(scenario, number, environ, launch):
     is_victim = number == scenario.victim
-    if is_victim and scenario.doom == "count":
+    if is_victim and scenario.blocker == "count":
         environ["TPUCLUSTER_NUM_PROCESSES"] = str(scenario.size + 1)
     if scenario.has_run_id:
         environ["TPUCLUSTER_RUN_ID"] = launch
@@ -64,7 +64,7 @@ def role_of(scenario, number, environ, launch):
         "environ": environ,
         "launch": launch,
         "timeout": scenario.timeout,
-        "version": "0.1.0" if is_victim and scenario.doom == "version" else "0.2.0",
+        "version": "0.1.0" if is_victim and scenario.blocker == "version" else "0.2.0",
         "forks_after": scenario.forks.get(number),
     }
 

@@ -20,7 +20,7 @@ def judge(trial, rows):
         return "JAX alone fails"
     if trial.stock == trial.ours:
         return "the same"
-    return next((f"documented: {row}" for row in trial.excuses if row in rows), "FAILED")
+    return next((f"documented: {row}" for row in trial.rows if row in rows), "FAILED")
 
 
 def main():

@@ -49,10 +49,10 @@ def compare(seed):
     case = generate(seed)
     stock = run(case, stock=True)
     succeeded = all(total for _, total in stock)
-    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), excuses(case))
+    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), rows_of(case))
 
 
-def excuses(case):
+def rows_of(case):
     starts, slow = case["starts"], case["without_tpucluster"]
     limit = starts[-1 if case["address"] else 0] + TIMEOUT - 0.5
     detects_slowly = slow and case["environment"] == "gke" and not case["address"]

@@ -8,4 +8,4 @@ class Trial(NamedTuple):
     jax_succeeded: bool
     stock: object
     ours: object
-    excuses: list  # The rows of the table of differences that this pod falls under.
+    rows: list  # The rows of the table of differences that this pod falls under.

@@ -40,5 +40,7 @@ def test_what_jax_would_fail_on_later(environ, arguments, monkeypatch):
     ],
 )
 def test_a_port_that_libtpu_needs_too(environ, warns):
-    doubts = preflight.doubts(plan_for(0, port=8476), Settings(environ), holds_roll_call=True)
-    assert ["JAX_COORDINATOR_PORT" in doubt.fix for doubt in doubts] == [True] * warns
+    warnings = preflight.warnings_before(
+        plan_for(0, port=8476), Settings(environ), holds_roll_call=True
+    )
+    assert ["JAX_COORDINATOR_PORT" in warning.fix for warning in warnings] == [True] * warns

@@ -54,7 +54,7 @@ def test_a_process_0_that_is_only_busy_is_not_dropped():
     assert peer.phase is Phase.WAITING
 
 
-def test_the_last_call_is_answered_only_on_request():
+def test_the_final_ping_is_answered_only_on_request():
     peer = welcomed()
     peer.received(Ping(7, Absent(), is_last=True), 3)
     assert Pong(7) not in peer.outbox

@@ -245,7 +245,7 @@ def test_a_failure_is_passed_on_and_forgotten_when_the_host_is_back():
 )
 def test_hosts_are_named_by_elimination_only_when_that_is_certain(peer, hosts):
     bench = Bench()
-    bench.roster.seats.host_list = ("a.svc", "127.0.1.2", "c.svc")
+    bench.roster.table.host_list = ("a.svc", "127.0.1.2", "c.svc")
     bench.join("0", listed="a.svc")
     bench.join("1", **peer)
     assert bench.roster.absent(0).hosts == hosts
@@ -255,7 +255,7 @@ def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
     job, doctor = Bench(2), Bench(2, kind=GuestRoster, purpose=DOCTOR)
     job.join("0")
     job.join("1", purpose=DOCTOR, count=9)
-    assert (job.last("1"), job.roster.verdict, job.roster.seats.absent().total) == (Busy(), None, 1)
+    assert (job.last("1"), job.roster.verdict, job.roster.table.absent().total) == (Busy(), None, 1)
     doctor.join("0")
     doctor.join("1", purpose="job")
     assert doctor.last("0") == doctor.last("1") == Busy()
@@ -315,7 +315,7 @@ def test_every_interleaving_is_safe_and_ends(count, links, depth):
         for saved in saved_benches:
             for event in events_of(pickle.loads(saved), links.split()):
                 apply(bench := pickle.loads(saved), *event)
-                own = repr({**vars(bench.roster), "seats": vars(bench.roster.seats)})
+                own = repr({**vars(bench.roster), "table": vars(bench.roster.table)})
                 state = (
                     own,
                     bench.now,

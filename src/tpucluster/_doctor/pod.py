@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
-from tpucluster._rollcall.excuse import send_excuse
+from tpucluster._rollcall.early_failure import tell_of_early_failure
 from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
@@ -24,7 +24,7 @@ def examine_pod(
 ) -> dict[str, Finding]:
     if local["cluster"].status != "ok":
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
-            send_excuse(host.resolver, host.detection, DOCTOR)
+            tell_of_early_failure(host.resolver, host.detection, DOCTOR)
         return {"pod": NO_CLUSTER}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
     # In ASCII, so that JSON's escapes cannot take the message over its size limit.

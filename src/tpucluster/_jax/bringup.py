@@ -71,7 +71,9 @@ def bring_up(call: Call) -> Membership:
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 plan = membership.on_free_port(plan)
             holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
-            for problem in preflight.doubts(plan, settings, holds_roll_call=holds_roll_call):
+            for problem in preflight.warnings_before(
+                plan, settings, holds_roll_call=holds_roll_call
+            ):
                 _log.warning("tpucluster: %s", problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.

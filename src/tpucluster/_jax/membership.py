@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem
-from tpucluster._rollcall.excuse import send_excuse
+from tpucluster._rollcall.early_failure import tell_of_early_failure
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.listener import reserve_free_port
 from tpucluster._rollcall.messages import JOB
@@ -70,7 +70,7 @@ class Membership:
             report.publish(report.Report.of_error(error, report.BRING_UP), self._settings)
             # Once it has checked in, the roll call's own verdict is what the others hear.
             if may_tell and self._meeting is None:
-                send_excuse(resolver, error, JOB)
+                tell_of_early_failure(resolver, error, JOB)
 
     def close(self) -> None:
         if os.getpid() == self._pid:  # A forked child has none of it.

@@ -84,7 +84,7 @@ def _bad_argument(name: str, value: object, wanted: str) -> ConfigurationError:
     )
 
 
-def doubts(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator[Problem]:
+def warnings_before(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator[Problem]:
     """What will probably go wrong later, but is no reason to stop now."""
     if held := tpu_in_use(settings):
         yield Problem(f"{held.cause}, so JAX will fail to start it.", fix=f"To free it: {held.fix}")

@@ -129,7 +129,7 @@ class SocketLoop(abc.ABC):
         except BlockingIOError:
             pass
         except OSError:
-            link.unsent = b""  # The next read finds its last words, and then the end.
+            link.unsent = b""  # The next read finds what it sent last, and then the end.
         if len(link.unsent) > _MAX_UNSENT:
             self.close(link)
         elif bool(link.unsent) != was_waiting:

@@ -39,13 +39,13 @@ def encode(message: Any) -> bytes:
     def fields(value: Any) -> dict[str, Any]:
         return {key: getattr(value, name) for key, name, _ in _fields_of(value.__class__)}
 
-    body = {"tpucluster": VERSION, "type": type(message).__name__.lower(), **fields(message)}
+    body = {"tpucluster": VERSION, "type": _type_of(type(message)), **fields(message)}
     return json.dumps(body, default=fields, separators=(",", ":")).encode() + b"\n"
 
 
 def by_type(classes: Iterable[type]) -> dict[str, type]:
     """The messages that a Decoder knows. Their readers are made now, while nobody is waiting."""
-    known = {cls.__name__.lower(): cls for cls in classes}
+    known = {_type_of(cls): cls for cls in classes}
     for cls in known.values():
         _reader(cls)
     return known
@@ -88,6 +88,10 @@ class Decoder:
             return cls and _reader(cls)(body)
         except (KeyError, TypeError, ValueError, RecursionError):
             raise ProtocolError from None
+
+
+def _type_of(cls: type) -> str:
+    return getattr(cls, "wire_type", cls.__name__.lower())
 
 
 @functools.cache

@@ -82,7 +82,7 @@ def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuCl
     )
 
 
-def reservations(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
+def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
     """What is amiss with a roll call that let JAX start."""
     if release.abandoned:
         yield Problem(

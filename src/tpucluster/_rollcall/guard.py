@@ -1,12 +1,12 @@
 """Keeping two launches apart on one host. Process 0 and the peers use it alike.
 
 A process holds its rank as a local name, from the start of its roll call until ``shutdown()``, and
-never starts JAX without it. Whoever finds the name taken knocks. A holder that is still waiting
+never starts JAX without it. Whoever finds the name taken sends its holder a claim. A holder that is still waiting
 gives way to a newer launch; any other keeps its rank, and the roll call shows the conflict.
 
-A newer launch's process cannot knock until it calls ``initialize()``. So before a process confirms
+A newer launch's process cannot claim the rank until it calls ``initialize()``. So before a process confirms
 to a roll call that has a much younger member, it looks for a younger copy of itself, and waits for
-that copy to knock. When all were started together, which is the healthy case, it does not look.
+that copy's claim. When all were started together, which is the healthy case, it does not look.
 """
 
 import contextlib
@@ -24,11 +24,13 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline
 
 _RETRY = 0.02
-_MOST_KNOCKS = 16  # In one turn.
+_MOST_CLAIMS = 16  # In one turn.
 
 
 @dataclass(frozen=True, slots=True)
-class Knock:
+class Claim:
+    wire_type = "knock"
+
     hello: Hello
     started: int  # Milliseconds after boot.
     role: str
@@ -45,7 +47,7 @@ class RankGuard:
         self._began = max(self._started, since_boot() - timing.START_TIME_ERROR)
         # A process that started after this belongs to a later launch.
         self._launch_end = min(self._began, self._started + timing.LAUNCH_SPREAD)
-        self._has_knocked = False
+        self._has_claimed = False
         self._patience: Deadline | None = None
 
     @property
@@ -57,8 +59,8 @@ class RankGuard:
         """Whether this process holds its rank, after waiting that long for a holder to go."""
         deadline = Deadline(seconds)
         while not self._bind(self._rank_name):
-            if not self._has_knocked:
-                self._knock()
+            if not self._has_claimed:
+                self._send_claim()
             if deadline.expired():
                 return False
             deadline.sleep(_RETRY)
@@ -77,16 +79,16 @@ class RankGuard:
         return None
 
     def successor(self) -> Hello | None:
-        """A newer launch's process that has knocked."""
+        """A newer launch's process that has claimed this rank."""
         if (listener := self._names.get(self._rank_name)) is None:
             return None
-        for _ in range(_MOST_KNOCKS):
+        for _ in range(_MOST_CLAIMS):
             try:
-                knock = _answer(listener)
+                claim = _answer(listener)
             except OSError:
                 return None
-            if knock is not None and self._is_newer(knock):
-                return knock.hello
+            if claim is not None and self._is_newer(claim):
+                return claim.hello
         return None
 
     def obstacle(self, youngest_age: float) -> Problem | None:
@@ -98,7 +100,7 @@ class RankGuard:
         copy = copies.younger_copy(self._launch_end, self._plan.coordinator.port or 0)
         if copy is None:
             return None
-        # Any other may be an idle worker, or another use of the script, and never knock.
+        # Any other may be an idle worker, or another use of the script, and never claim the rank.
         is_relaunch = copy.has_same_arguments and copy.started > self._began
         self._patience = self._patience or Deadline(timing.doubtful_copy(self._plan.seconds))
         if not is_relaunch and self._patience.expired():
@@ -139,27 +141,27 @@ class RankGuard:
                 self._names[name] = None  # A sandbox without such names must not stop the job.
         return True
 
-    def _knock(self) -> None:
+    def _send_claim(self) -> None:
         if (connection := local_names.connect(self._rank_name)) is None:
             return
         hello = replace(self._hello, age=int((since_boot() - self._started) * 1000))
         with connection, contextlib.suppress(OSError):
-            self.holder_pid, self._has_knocked = local_names.other_end(connection).pid, True
-            knock = Knock(hello, max(0, int(self._started * 1000)), copies.role(os.getpid()))
-            connection.send(wire.encode(knock))
+            self.holder_pid, self._has_claimed = local_names.other_end(connection).pid, True
+            claim = Claim(hello, max(0, int(self._started * 1000)), copies.role(os.getpid()))
+            connection.send(wire.encode(claim))
 
-    def _is_newer(self, knock: Knock) -> bool:
-        if knock.hello.run != self._hello.run:
-            return knock.started / 1000 > self._started
-        return knock.started / 1000 > self._launch_end and knock.role == copies.role(os.getpid())
+    def _is_newer(self, claim: Claim) -> bool:
+        if claim.hello.run != self._hello.run:
+            return claim.started / 1000 > self._started
+        return claim.started / 1000 > self._launch_end and claim.role == copies.role(os.getpid())
 
 
-def _answer(listener: socket.socket) -> Knock | None:
+def _answer(listener: socket.socket) -> Claim | None:
     """Raises OSError when nobody is there."""
     connection, _ = sockets.accept(listener)
     with connection, contextlib.suppress(OSError, wire.ProtocolError):
         if local_names.other_end(connection).is_trusted:
             connection.settimeout(1)
-            decoder = wire.Decoder(wire.by_type([Knock]), wire.MAX_PEER_LINE)
+            decoder = wire.Decoder(wire.by_type([Claim]), wire.MAX_PEER_LINE)
             return next(iter(decoder.feed(connection.recv(wire.MAX_PEER_LINE))), None)
     return None

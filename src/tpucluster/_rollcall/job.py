@@ -9,10 +9,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from tpucluster._detect.whereabouts import own_slice
+from tpucluster._detect.partial import own_slice
 from tpucluster._machine.processes import describe
 from tpucluster._rollcall import explain, timing
-from tpucluster._rollcall.excuse import note_of
+from tpucluster._rollcall.early_failure import note_of
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.listener import check_port, port_in_use_error
 from tpucluster._rollcall.meeting import Meeting
@@ -51,7 +51,7 @@ class JobMeeting(Meeting):
         libtpus = {rank: hello.libtpu for rank, hello in self.attendance.items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.libtpu)
-        for problem in explain.reservations(plan, outcome, libtpus):
+        for problem in explain.warnings_after(plan, outcome, libtpus):
             _log.warning("tpucluster: %s", problem)
 
     def join_alone(self) -> None:
@@ -70,11 +70,11 @@ class JobMeeting(Meeting):
         self._place_this_host()
         super().each_turn()
 
-    def answer_last_call(self, youngest_age: float) -> None:
+    def answer_final_ping(self, youngest_age: float) -> None:
         if not self._next_check.expired():
             return
-        obstacle = self.guard.obstacle(youngest_age + time.monotonic() - self.peer.last_call_at)
-        self._give_way_to_a_newer_launch()  # A copy that is no obstacle any more has knocked.
+        obstacle = self.guard.obstacle(youngest_age + time.monotonic() - self.peer.final_ping_at)
+        self._give_way_to_a_newer_launch()  # A copy that is no obstacle any more has claimed the rank.
         if obstacle is None:
             self.peer.confirm()
         else:
@@ -112,4 +112,4 @@ class JobMeeting(Meeting):
             hosts, own = self._slices.pop()
             self.peer.place(own)
             if self.server is not None:
-                self.server.roster.seats.host_list = hosts
+                self.server.roster.table.host_list = hosts

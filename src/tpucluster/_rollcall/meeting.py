@@ -52,7 +52,7 @@ class Meeting:
     @property
     def attendance(self) -> dict[int, Hello]:
         """On process 0, everyone who checked in."""
-        return dict(self.server.roster.seats.attendance) if self.server else {}
+        return dict(self.server.roster.table.attendance) if self.server else {}
 
     def wait(self) -> Outcome:
         plan = self.plan
@@ -107,8 +107,8 @@ class Meeting:
             if note not in self._logged:
                 self._logged.add(note)
                 _log.warning("tpucluster: %s", explain.describe_note(self.plan, note))
-        if peer.last_call is not None:
-            self.answer_last_call(peer.last_call.youngest / 1000)
+        if peer.final_ping is not None:
+            self.answer_final_ping(peer.final_ping.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.
         if verdict and not peer.is_connected and not isinstance(verdict, TimedOut):
             peer.finish(verdict)
@@ -118,7 +118,7 @@ class Meeting:
     def report_wait(self, status: Status) -> None:
         self.progress.report(lambda: explain.describe_wait(self.plan, status))
 
-    def answer_last_call(self, youngest_age: float) -> None:
+    def answer_final_ping(self, youngest_age: float) -> None:
         self.peer.confirm()
 
     def _is_ending(self, outcome: Outcome) -> bool:

@@ -48,8 +48,8 @@ class Peer:
         self.welcome: messages.Welcome | None = None
         self.welcomed_at = now
         # The ping that precedes the release. The shell calls confirm() when that is safe.
-        self.last_call: messages.Ping | None = None
-        self.last_call_at = now
+        self.final_ping: messages.Ping | None = None
+        self.final_ping_at = now
         # Until then, JAX on the port is this process's last service, still shutting down.
         self.old_service_until = 0.0
         self.may_join_jax = not hello.run  # JAX would not check the launch.
@@ -69,7 +69,7 @@ class Peer:
     def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         """The dial failed for ``reason``, or the connection has ended."""
         self.phase, self.status = Phase.DIALLING, self._unreachable(reason, other_run)
-        self.last_call = None
+        self.final_ping = None
         self.pause = timing.redial(self._hello.count, now - self._start, reason)
         if now >= self.deadline:
             self.finish(self.status)
@@ -103,9 +103,9 @@ class Peer:
                 self._hear(message.note)
 
     def confirm(self) -> None:
-        if self.last_call is not None:
-            self.outbox.append(messages.Pong(self.last_call.number))
-        self.last_call = self._held_for = None
+        if self.final_ping is not None:
+            self.outbox.append(messages.Pong(self.final_ping.number))
+        self.final_ping = self._held_for = None
 
     def hold(self, note: messages.Note) -> None:
         """Say why the last ping stays unanswered."""
@@ -148,7 +148,7 @@ class Peer:
 
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None
-        self.last_call, self.last_call_at = ping if ping.is_last else None, now
+        self.final_ping, self.final_ping_at = ping if ping.is_last else None, now
         if not ping.is_last:
             self.outbox.append(messages.Pong(ping.number))
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.seats import Member, Seats, note_about
+from tpucluster._rollcall.rank_table import Member, RankTable, note_about
 from tpucluster._values.versions import same_release
 
 _RANGES_IN_PING = 32
@@ -35,7 +35,7 @@ class Roster:
         self.phase = Phase.GATHERING
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
         self.verdict: messages.Verdict | None = None
-        self.seats = Seats(own)
+        self.table = RankTable(own)
         self.links: dict[Hashable, Member] = {}
         self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
         self._own, self._start, self._deadline = own, now, deadline
@@ -68,13 +68,13 @@ class Roster:
             self._answered(member, now)
         elif isinstance(message, messages.Leave) and self.verdict is not None:
             self._dismiss(member, self.verdict)
-        elif self.seats.holders.get(member.hello.rank) is not member:
+        elif self.table.holders.get(member.hello.rank) is not member:
             return
         elif isinstance(message, messages.Leave):
             self._leaving[member.hello.rank] = None
         elif isinstance(message, messages.Place):
             member.hello = replace(member.hello, listed=message.listed)
-            self.seats.attendance[member.hello.rank] = member.hello
+            self.table.attendance[member.hello.rank] = member.hello
 
     def closed(self, link: Hashable) -> None:
         if member := self.links.get(link):
@@ -99,25 +99,25 @@ class Roster:
 
     def advance(self, now: float) -> None:
         """Call after each batch of events, and several times a second."""
-        seats = self.seats
+        table = self.table
         if self.phase is Phase.LINGERING and now >= self._linger_until:
             self.phase = Phase.CLOSED
         if self.verdict is not None:
             return
         # Silence alone evicts nobody, but a host that died without closing must not keep its rank.
-        for rank in list(seats.challengers):
+        for rank in list(table.challengers):
             if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
-                self._dismiss(seats.holders[rank], None)
+                self._dismiss(table.holders[rank], None)
         if self.phase is Phase.CONFIRMING and not self._asked:
             self._release(_RELEASE)
-        elif self.phase is Phase.GATHERING and seats.are_full and not seats.challengers:
+        elif self.phase is Phase.GATHERING and table.is_full and not table.challengers:
             self.phase = Phase.CONFIRMING
-            self._ping(seats.holders.values(), now)
+            self._ping(table.holders.values(), now)
         elif now >= self._deadline or self._leaving:
             self._time_out(now)
         if self.verdict is None and now >= self._next_heartbeat:
             self._next_heartbeat = now + timing.heartbeat(self._own.count)
-            answered = [m for m in seats.holders.values() if not m.awaited_pong]
+            answered = [m for m in table.holders.values() if not m.awaited_pong]
             if self.phase is Phase.GATHERING:
                 self._ping(answered, now)
             else:  # It only names the silent. Waiting for its answers would delay the release.
@@ -125,7 +125,7 @@ class Roster:
                 self.outbox += [(member.link, news) for member in answered]
 
     def absent(self, now: float, most_ranges: int = messages.MAX_RANGES) -> messages.Absent:
-        return self.seats.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
+        return self.table.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
 
     def conclude(self, verdict: messages.Verdict) -> None:
         self.phase, self.verdict = Phase.CLOSED, verdict
@@ -167,21 +167,21 @@ class Roster:
             self.give_way(conflict, now)
         is_waiting_for_port = hello.port_taken and newer is hello
         self._dismiss(newcomer, messages.Busy() if is_waiting_for_port else conflict)
-        if hello.rank < own.count and hello.rank not in self.seats.holders:
-            self.seats.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
+        if hello.rank < own.count and hello.rank not in self.table.holders:
+            self.table.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
 
     def _claim(self, newcomer: Member, now: float) -> None:
-        own, hello, seats = self._own, newcomer.hello, self.seats
-        holder = seats.holders.get(hello.rank)
-        if hello.rank in seats.challengers:
+        own, hello, table = self._own, newcomer.hello, self.table
+        holder = table.holders.get(hello.rank)
+        if hello.rank in table.challengers:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
         self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.run, own.pid)))
         if holder is None:
-            seats.take(newcomer)
+            table.take(newcomer)
         else:
-            self.phase, seats.challengers[hello.rank] = Phase.GATHERING, newcomer
+            self.phase, table.challengers[hello.rank] = Phase.GATHERING, newcomer
             if holder.hello.token == hello.token:
                 self._dismiss(holder, None)
             else:
@@ -191,21 +191,21 @@ class Roster:
         current = (
             trouble
             for key, trouble in self._troubles.items()
-            if seats.notes.get(key) == trouble.note
+            if table.notes.get(key) == trouble.note
         )
         self.outbox += [(newcomer.link, trouble) for trouble in current]
 
     def _answered(self, member: Member, now: float) -> None:
         rank, member.awaited_pong = member.hello.rank, 0
         del self._asked[rank]
-        self.seats.notes.pop(rank, None)
-        if (challenger := self.seats.challengers.get(rank)) and self.verdict is None:
+        self.table.notes.pop(rank, None)
+        if (challenger := self.table.challengers.get(rank)) and self.verdict is None:
             self._fail(messages.Conflict("rank", member.hello, challenger.hello), now)
 
     def _pass_on(self, trouble: messages.Trouble) -> None:
-        own, note, notes = self._own, trouble.note, self.seats.notes
+        own, note, notes = self._own, trouble.note, self.table.notes
         key = note.ranks[0] if note.ranks and note.ranks[0] < own.count else trouble.token
-        holder = self.seats.holders.get(key) if isinstance(key, int) else None
+        holder = self.table.holders.get(key) if isinstance(key, int) else None
         if (trouble.purpose, trouble.run) != (own.purpose, own.run) or len(notes) > own.count:
             return
         if holder is not None and holder.hello.token != trouble.token:
@@ -217,14 +217,14 @@ class Roster:
 
     def _time_out(self, now: float) -> None:
         """Our time is up, or some peers'. With everyone there, the last ping gets a last chance."""
-        patience = timing.LAST_CHANCE if self.seats.are_full else timing.answer(self._own.count)
-        verdict = messages.TimedOut(self.seats.absent(self._silent_for(patience, now)))
+        patience = timing.LAST_CHANCE if self.table.is_full else timing.answer(self._own.count)
+        verdict = messages.TimedOut(self.table.absent(self._silent_for(patience, now)))
         if not verdict.absent.total:
             return
         if now >= self._deadline:
             self.conclude(verdict)
         for rank in list(self._leaving):
-            self._dismiss(self.seats.holders[rank], verdict)
+            self._dismiss(self.table.holders[rank], verdict)
 
     def _silent_for(self, seconds: float, now: float) -> list[int]:
         return list(
@@ -234,7 +234,7 @@ class Roster:
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings += 1
         is_last = self.phase is Phase.CONFIRMING
-        youngest = max(0, int((now - self.seats.youngest_born) * 1000))
+        youngest = max(0, int((now - self.table.youngest_born) * 1000))
         ping = messages.Ping(self._pings, self.absent(now, _RANGES_IN_PING), is_last, youngest)
         for member in members:
             member.awaited_pong = ping.number
@@ -243,8 +243,8 @@ class Roster:
 
     def _release(self, verdict: messages.Release) -> None:
         self.phase, self.verdict = Phase.HANDING_OVER, verdict
-        for rank in {0, *self._leaving} & self.seats.holders.keys():
-            self._dismiss(self.seats.holders[rank], verdict)
+        for rank in {0, *self._leaving} & self.table.holders.keys():
+            self._dismiss(self.table.holders[rank], verdict)
 
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
         self.phase, self.verdict = Phase.LINGERING, conflict
@@ -282,11 +282,11 @@ class Roster:
     def _remove(self, member: Member, *, gave_up: bool = False) -> None:
         rank = member.hello.rank
         self.links.pop(member.link, None)
-        if self.seats.holders.get(rank) is member:
-            self.seats.vacate(rank, gave_up=gave_up)
+        if self.table.holders.get(rank) is member:
+            self.table.vacate(rank, gave_up=gave_up)
             self._asked.pop(rank, None)
             self._leaving.pop(rank, None)
             if self.phase is Phase.CONFIRMING:
                 self.phase = Phase.GATHERING
-        elif self.seats.challengers.get(rank) is member:
-            del self.seats.challengers[rank]
+        elif self.table.challengers.get(rank) is member:
+            del self.table.challengers[rank]

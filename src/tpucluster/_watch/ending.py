@@ -3,7 +3,7 @@
 import os
 from typing import NoReturn
 
-from tpucluster._watch.voice import flush_output
+from tpucluster._values.log import flush_output
 
 
 def exit_now(status: int) -> NoReturn:

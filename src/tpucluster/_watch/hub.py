@@ -51,8 +51,8 @@ class Hub:
         self._unsettled: list[Failure] = []
         self._told = self._counted = 0  # Failures, each with its own line or in a count.
         self._first_finish: tuple[int, float] | None = None
-        self._is_doomed = self._has_explained_backend = False
-        self._doom: messages.Doomed | None = None  # The last that was sent.
+        self._has_raised = self._has_explained_backend = False
+        self._last_end: messages.EndJob | None = None  # The last that was sent.
         self._survey: _Survey | None = None
         self._surveys = 0
         self._due: dict[str, float] = {}  # Timers: "settle", "count" and "finish".
@@ -140,14 +140,14 @@ class Hub:
             self._unsettled.append(replace(failure, after=tuple(set(finished) - {rank})))
             self._due.setdefault("settle", now + timing.SETTLE)
         if failure.kind == messages.RAISED:
-            self._is_doomed = True
+            self._has_raised = True
             self._due.setdefault("settle", now + timing.SETTLE)
         if failure.kind != messages.BACKEND:  # A script may catch that, and go on.
             self._stop_working(rank)
 
     def _stop_working(self, rank: int) -> None:
         self._working.discard(rank)
-        if not self._working and self._is_doomed:
+        if not self._working and self._has_raised:
             self._due.setdefault("settle", 0)
 
     def flush(self, now: float) -> None:
@@ -164,9 +164,9 @@ class Hub:
                 )
         self._unsettled.clear()
         is_over = not self._working and len(self._states) == len(self._hellos)
-        if self._is_doomed and self._doom != (doom := messages.Doomed(is_over)):
-            self._doom = doom
-            self._tell_all(doom)
+        if self._has_raised and self._last_end != (end_job := messages.EndJob(is_over)):
+            self._last_end = end_job
+            self._tell_all(end_job)
 
     def _tell_all(self, message: messages.Message) -> None:
         self.outbox += [(link, message) for link in self.links]

@@ -10,9 +10,9 @@ from tpucluster._net.loop import Link
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
+from tpucluster._values.log import say
 from tpucluster._watch import messages, timing
 from tpucluster._watch.hub import Hub
-from tpucluster._watch.voice import say
 
 
 class HubServer(Server):
@@ -34,7 +34,7 @@ class HubServer(Server):
             self.finish()
             return
         self.name = "watch"
-        self._hub = Hub(self._names, self.roster.seats.attendance, kept, time.monotonic())
+        self._hub = Hub(self._names, self.roster.table.attendance, kept, time.monotonic())
         for link in map(self.links.__getitem__, kept):
             link.decoder = wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE)
             sockets.keep_alive(link.socket, timing.HOST_GONE)

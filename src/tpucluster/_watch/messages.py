@@ -96,8 +96,10 @@ class Remark:
 
 
 @dataclass(frozen=True, slots=True)
-class Doomed:
+class EndJob:
     """A process has raised. With ``is_over``, every other has stopped working too."""
+
+    wire_type = "doomed"
 
     is_over: bool = False
 
@@ -107,5 +109,5 @@ class Bye:
     """The close that follows is no failure."""
 
 
-Message = Failure | Finished | Stuck | Where | Here | Survey | Rows | Remark | Doomed | Bye
+Message = Failure | Finished | Stuck | Where | Here | Survey | Rows | Remark | EndJob | Bye
 TYPES = by_type(typing.get_args(Message))

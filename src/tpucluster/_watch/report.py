@@ -14,9 +14,9 @@ from tpucluster._machine import paths
 from tpucluster._rollcall.messages import HostName
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings
+from tpucluster._values.log import say
 from tpucluster._values.text import printable, quoted
 from tpucluster._watch import messages, wording
-from tpucluster._watch.voice import say
 
 BRING_UP = "bring-up"
 BACKEND = "backend"

@@ -17,8 +17,8 @@ from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline, Progress
+from tpucluster._values.log import say
 from tpucluster._watch import ending, report, timing, wording
-from tpucluster._watch.voice import say
 from tpucluster._watch.watcher import Watcher
 
 _METADATA_SECONDS = 4.0

@@ -17,13 +17,13 @@ from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import LONGEST_TEXT
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.log import attempt, say
 from tpucluster._values.text import fitted
 from tpucluster._watch import ending, location, messages, status, timing
 from tpucluster._watch.hub import in_parts
 from tpucluster._watch.messages import Failure, Row
 from tpucluster._watch.report import Report, publish
 from tpucluster._watch.rows import roll_call_rows, rows_with
-from tpucluster._watch.voice import attempt, say
 from tpucluster._watch.witness import Phase, Witness
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.

@@ -51,7 +51,7 @@ class Witness:
         else:
             self._learn(failure, is_ordered=self._count == 1)
         if failure.kind == messages.RAISED:
-            self._doom(messages.Doomed(is_over=self._count == 1), now)
+            self._plan_end(messages.EndJob(is_over=self._count == 1), now)
 
     def tell(self, message: messages.Message) -> None:
         if self.phase is Phase.WATCHING:
@@ -71,8 +71,8 @@ class Witness:
             self.lines.append(message.text)
             if message.is_about_backend:
                 self._has_explained_backend, self._remark_due = True, None
-        elif isinstance(message, messages.Doomed):
-            self._doom(message, now)
+        elif isinstance(message, messages.EndJob):
+            self._plan_end(message, now)
         elif isinstance(message, messages.Bye):
             self.phase = Phase.ALONE
 
@@ -104,8 +104,8 @@ class Witness:
         parts = [wording.problem_of(failure, self._names).message, place, fix]
         self.lines.append(" ".join(filter(None, parts)))
 
-    def _doom(self, doom: messages.Doomed, now: float) -> None:
+    def _plan_end(self, end_job: messages.EndJob, now: float) -> None:
         if self._exit_after is None:
             return
-        end = now if doom.is_over else now + self._exit_after
+        end = now if end_job.is_over else now + self._exit_after
         self.ends_at = min(end, self.ends_at or end)

@@ -12,13 +12,13 @@ from tpucluster._values.deadline import Deadline
 _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
 
 
-class Whereabouts(NamedTuple):
+class PartialPlace(NamedTuple):
     coordinator: Address | None
     rank: int | None
     size: int | None
 
 
-def after_a_failure(resolver: Resolver, seconds: float) -> Whereabouts:
+def after_a_failure(resolver: Resolver, seconds: float) -> PartialPlace:
     """Whatever does not depend on the value that could not be had."""
     coordinator = rank = count = None
     resolver.limit_metadata(seconds)
@@ -33,7 +33,7 @@ def after_a_failure(resolver: Resolver, seconds: float) -> Whereabouts:
     with contextlib.suppress(TpuClusterError):
         count = resolver.num_processes.value
     resolver.close()
-    return Whereabouts(coordinator, rank, count)
+    return PartialPlace(coordinator, rank, count)
 
 
 def own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:

@@ -20,7 +20,7 @@ class Member:
     awaited_pong: int = 0
 
 
-class Seats:
+class RankTable:
     def __init__(self, own: Hello) -> None:
         self.holders: dict[int, Member] = {}
         self.challengers: dict[int, Member] = {}  # Second claims, waiting on a ping of the first.
@@ -33,7 +33,7 @@ class Seats:
         self._states = bytearray([_MISSING]) * own.count
 
     @property
-    def are_full(self) -> bool:
+    def is_full(self) -> bool:
         return len(self.holders) == len(self._states)
 
     def take(self, member: Member) -> None:

@@ -9,8 +9,8 @@ import os
 import selectors
 import socket
 
+from tpucluster._detect.partial import after_a_failure
 from tpucluster._detect.resolver import Resolver
-from tpucluster._detect.whereabouts import after_a_failure
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._net import sockets, wire
 from tpucluster._rollcall.channel import Dialler
@@ -37,7 +37,7 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
     )
 
 
-def send_excuse(resolver: Resolver, error: Exception, purpose: str) -> None:
+def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
     deadline = Deadline(_SECONDS)
     address, rank, count = after_a_failure(resolver, _SECONDS / 2)
     if address is None or isinstance(address, GrpcTarget) or count == 1:
