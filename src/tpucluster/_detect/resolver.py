@@ -108,5 +108,5 @@ def check_rank(rank: Sourced[int], count: Sourced[int]) -> None:
         raise ConfigurationError(
             f"The process id is {rank.value} ({rank.source}), but the number of processes is "
             f"{count.value} ({count.source}).",
-            fix="Ids count from 0 and must be below the number of processes; correct one of the two.",
+            fix="Ids count from 0 and must be below the number of processes; correct either.",
         )

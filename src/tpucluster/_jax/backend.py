@@ -7,7 +7,6 @@ throughout, so nothing here may call into JAX.
 
 import contextlib
 import logging
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,7 +26,6 @@ _log = logging.getLogger("tpucluster")
 class BackendHooks:
     def __init__(self) -> None:
         self._started_at = "before tpucluster was installed"
-        self._asking = threading.local()
 
     def init_backend(
         self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
@@ -38,26 +36,15 @@ class BackendHooks:
         self._started_at = f"at {where}"
         return backend
 
-    def backends_are_initialized(self, original: Callable[[], bool]) -> bool:
-        """JAX's public initialize() asks this, and raises on a yes before any other hook runs."""
-        if not original():
-            return False
-        caller = sys._getframe(2)  # Past the patch's wrapper.
-        name = f"{caller.f_globals.get('__name__')}.{caller.f_code.co_name}"
-        if name != "jax._src.distributed.initialize" or getattr(self._asking, "now", False):
-            return True
-        self._asking.now = True
+    def public_initialize(self, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         try:
-            caller.f_globals["initialize"]()  # For JAX's own error, in this release's words.
+            return original(*args, **kw)
         except RuntimeError as error:
-            _add_to(
-                error,
-                f"tpucluster: a backend was started {self._started_at}; connect first.",
-            )
-            raise error.with_traceback(None) from None
-        finally:
-            self._asking.now = False
-        return True
+            if "must be called before" in str(error):
+                _add_to(
+                    error, f"tpucluster: a backend was started {self._started_at}; connect first."
+                )
+            raise
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,8 @@ class Hooks:
             (state_class, "initialize", self.initialize),
             (state_class, "shutdown", self.shutdown),
             (bridge, "_init_backend", backend.init_backend),
-            (bridge, "backends_are_initialized", backend.backends_are_initialized),
+            (internals.find("", "distributed"), "initialize", backend.public_initialize),
+            (sys.modules.get("jax.distributed"), "initialize", backend.public_initialize),
         ):
             if callable(getattr(owner, name, None)):
                 patch.wrap(owner, name, hook)

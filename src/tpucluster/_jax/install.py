@@ -56,7 +56,9 @@ def install(
             _cannot_hook("its TPU cluster classes", "JAX's own detection stays", strict)
             return
         can_wrap = (
-            "initialize" in _installed[0].wrapped if _installed else _is_wrappable(state_class)
+            (state_class, "initialize") in _installed[0].wrapped
+            if _installed
+            else _is_wrappable(state_class)
         )
         if not can_wrap and (strict or not _installed):
             _cannot_hook("State.initialize", "there is no roll call", strict)

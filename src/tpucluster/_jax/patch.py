@@ -15,7 +15,7 @@ from tpucluster._jax.internals import is_stock_tpu_class
 class Patch:
     def __init__(self, registry: list[Any], classes: Sequence[type]) -> None:
         self.classes = list(classes)
-        self.wrapped: dict[str, tuple[Any, Any, Any]] = {}  # Name: owner, original and wrapper.
+        self.wrapped: dict[tuple[Any, str], tuple[Any, Any]] = {}  # The original and its wrapper.
         self._registry = registry
         self._before = list(registry)
         self._first = classes[0]
@@ -41,14 +41,14 @@ class Patch:
             # After undo(), a wrapper that someone else has wrapped stays, and passes calls on.
             return hook(original, *args, **kwargs) if self.wrapped else original(*args, **kwargs)
 
-        self.wrapped[name] = (owner, original, wrapper)
+        self.wrapped[owner, name] = (original, wrapper)
         setattr(owner, name, wrapper)
 
     def undo(self) -> None:
         kept = [c for c in self._before if c in self._registry or is_stock_tpu_class(c)]
         later = [c for c in self._registry if c not in self._before and c not in self.classes]
         self._registry[:] = [*kept, *later]
-        for name, (owner, original, wrapper) in self.wrapped.items():
+        for (owner, name), (original, wrapper) in self.wrapped.items():
             if getattr(owner, name) is wrapper:
                 setattr(owner, name, original)
         self.wrapped.clear()

@@ -1,12 +1,12 @@
 """Keeping two launches apart on one host. Process 0 and the peers use it alike.
 
 A process holds its rank as a local name, from the start of its roll call until ``shutdown()``, and
-never starts JAX without it. Whoever finds the name taken sends its holder a claim. A holder that is still waiting
-gives way to a newer launch; any other keeps its rank, and the roll call shows the conflict.
+never starts JAX without it. Whoever finds the name taken sends its holder a claim. A holder that is
+still waiting gives way to a newer launch; any other keeps its rank, and the roll call shows that.
 
-A newer launch's process cannot claim the rank until it calls ``initialize()``. So before a process confirms
-to a roll call that has a much younger member, it looks for a younger copy of itself, and waits for
-that copy's claim. When all were started together, which is the healthy case, it does not look.
+A newer launch's process claims nothing until it calls ``initialize()``. So before a process
+confirms to a roll call that has a much younger member, it looks for a younger copy of itself, and
+waits for that copy's claim. When all were started together, it does not look.
 """
 
 import contextlib

@@ -74,7 +74,7 @@ class JobMeeting(Meeting):
         if not self._next_check.expired():
             return
         obstacle = self.guard.obstacle(youngest_age + time.monotonic() - self.peer.final_ping_at)
-        self._give_way_to_a_newer_launch()  # A copy that is no obstacle any more has claimed the rank.
+        self._give_way_to_a_newer_launch()  # A copy that has just claimed the rank is no obstacle.
         if obstacle is None:
             self.peer.confirm()
         else:

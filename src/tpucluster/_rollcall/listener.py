@@ -85,8 +85,8 @@ def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.soc
         return listeners
     raise ConfigurationError(
         f"Process 0 cannot listen on {bind}: {cause}.",
-        fix="Use a port above 1023 and, in coordinator_bind_address or JAX_COORDINATOR_BIND_ADDRESS, "
-        "an address of this host.",
+        fix="Use a port above 1023 and, in coordinator_bind_address or "
+        "JAX_COORDINATOR_BIND_ADDRESS, an address of this host.",
     )
 
 
