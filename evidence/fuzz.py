@@ -117,7 +117,7 @@ def watch(data):
             witness.received(
                 *wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(wire.encode(message)), 99
             )
-    assert all(line.isprintable() for line in witness.lines + hub.lines)
+    assert all(line.isprintable() for line in witness.lines)
 
 
 def command_line(data):

@@ -17,10 +17,11 @@ from multiprocessing.connection import Connection
 
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
+from tpucluster._exit.act import this_process
+from tpucluster._exit.observe import Ending
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
-from tpucluster._watch.last_words import last_words
 
 LIFETIME = 180
 ARGUMENTS = ("coordinator_address", "num_processes", "process_id", "coordinator_bind_address")
@@ -34,7 +35,7 @@ class WatchLines(logging.Handler):
         self.has_spoken = threading.Event()
 
     def emit(self, record):
-        if record.module in ("log", "loop", "last_words"):
+        if record.module in ("log", "loop", "observe", "errands"):
             self.lines.append(record.getMessage())
             self.has_spoken.set()
 
@@ -83,12 +84,10 @@ def main(pipe):
 def obey(command, watch):
     if command in ("listen", "follow"):
         watch.has_spoken.wait(10)
-    with contextlib.suppress(ValueError):
-        try:
-            if command in ("raise", "follow"):
-                raise ValueError("injected" if command == "raise" else "a consequence")
-        finally:
-            last_words.before_shutdown()
+    if command in ("raise", "follow"):
+        error = ValueError("injected" if command == "raise" else "a consequence")
+        this_process.program_ended(Ending.by(error))
+    this_process.exiting()
 
 
 def fork_a_worker(pipe, has_tried):

@@ -40,7 +40,7 @@ __all__ = [
 # The rest loads on first use, so that importing tpucluster costs next to nothing.
 _HOMES = {
     "Cluster": "tpucluster._detect.cluster",
-    "detect": "tpucluster._watch.detection",
+    "detect": "tpucluster._detect.resolver",
     "install": "tpucluster._jax.install",
     "is_installed": "tpucluster._jax.install",
     "uninstall": "tpucluster._jax.install",
@@ -49,8 +49,8 @@ _HOMES = {
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
     from tpucluster._detect.cluster import Cluster
+    from tpucluster._detect.resolver import detect
     from tpucluster._jax.install import install, is_installed, uninstall
-    from tpucluster._watch.detection import detect
 else:
 
     def __getattr__(name: str) -> object:

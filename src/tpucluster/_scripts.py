@@ -32,42 +32,35 @@ def check_command(command: Sequence[str]) -> None:
         raise ConfigurationError(f"Cannot open the script {quoted(first)}.", fix="Check its path.")
 
 
-def run_like_python(command: Sequence[str]) -> int:
-    """Run a checked ``command`` as ``__main__``. SystemExit and Ctrl-C pass through."""
+def run_like_python(command: Sequence[str]) -> None:
+    """Run a checked ``command`` as ``__main__``. Whatever ends it passes through."""
     first, *rest = command
     # Not runpy.run_path(), which takes __main__ away again before threads and atexit hooks end.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     # What python -m itself calls; the public run_module() does not use the real __main__.
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
-    try:
-        if first.startswith("-"):
-            option, value = first[:2], first[2:] or rest.pop(0)
-            sys.argv = [option, *rest]
-            _set_first_path(os.getcwd() if option == "-m" else "")
-            if option == "-m":
-                run_module(value)
-            else:
-                exec(compile(value, "<string>", "exec", dont_inherit=True), vars(main))
-            return 0
-        sys.argv = [first, *rest]
-        path = os.path.join(os.getcwd(), first)
-        if pkgutil.get_importer(path) is not None:  # A folder or a zip file.
-            _set_first_path(path, always=True)
-            run_module("__main__", alter_argv=False)
-            return 0
-        _set_first_path(os.path.dirname(os.path.realpath(path)))
-        loader = importlib.machinery.SourceFileLoader("__main__", path)
-        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-        with io.open_code(path) as file:
-            source = file.read()
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
-    except Exception as error:
-        without_our_frame = error.__traceback__ and error.__traceback__.tb_next
-        sys.last_value = error.with_traceback(without_our_frame)
-        sys.excepthook(type(error), error, without_our_frame)
-        return 1
-    return 0
+    if first.startswith("-"):
+        option, value = first[:2], first[2:] or rest.pop(0)
+        sys.argv = [option, *rest]
+        _set_first_path(os.getcwd() if option == "-m" else "")
+        if option == "-m":
+            run_module(value)
+        else:
+            exec(compile(value, "<string>", "exec", dont_inherit=True), vars(main))
+        return
+    sys.argv = [first, *rest]
+    path = os.path.join(os.getcwd(), first)
+    if pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+        _set_first_path(path, always=True)
+        run_module("__main__", alter_argv=False)
+        return
+    _set_first_path(os.path.dirname(os.path.realpath(path)))
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    with io.open_code(path) as file:
+        source = file.read()
+    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
 def _set_first_path(path: str, *, always: bool = False) -> None:

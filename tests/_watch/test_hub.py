@@ -68,7 +68,7 @@ def test_a_healthy_job_sets_no_timer_and_ends_in_silence():
     job.wait(1)
     job.kill(1)
     job.wait(100)
-    assert (job.hosts[0].lines, job.hosts[0].ends_at, job.hub.lines) == ([], None, [])
+    assert (job.hosts[0].lines, job.hosts[0].ends_at) == ([], None)
 
 
 def test_a_thousand_failures_are_a_few_lines():
@@ -89,7 +89,7 @@ def test_a_close_that_is_overtaken_by_its_consequence_still_comes_first():
     job.fail(2)
     job.wait(timing.SETTLE / 2)
     job.kill(1)
-    job.wait(1)
+    job.wait(timing.SETTLE)
     assert {witness.first.rank for witness in job.hosts.values()} == {1}
 
 
@@ -100,7 +100,7 @@ def test_an_earlier_finish_is_mentioned():
     job.fail(1)
     job.wait(60)
     assert "By then process 2 had finished." in job.hosts[0].lines[0]
-    assert job.hub.lines == []
+    assert len(job.hosts[0].lines) == 1
 
 
 def test_only_an_exception_ends_the_job():
@@ -154,7 +154,7 @@ def test_a_process_that_has_left_is_not_said_to_be_waiting():
     job.hosts[1].tell(messages.Bye())
     job.hosts[2].outbox += [messages.Finished(), messages.Bye()]
     job.wait(100)
-    assert (job.hub.lines, job.hosts[0].lines) == ([], [])
+    assert job.hosts[0].lines == []
 
 
 def test_process_0_never_reports_having_lost_itself():

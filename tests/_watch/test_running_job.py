@@ -47,7 +47,6 @@ def status_of(pod):
     [
         pytest.param("raises", 1, marks=[pytest.mark.jax, pytest.mark.connects]),
         pytest.param("raises_past_a_replaced_hook_and_a_thread", 0, marks=pytest.mark.jax),
-        pytest.param("raises_through_finally", 1, marks=pytest.mark.jax),
         ("raises_while_the_rest_hold_loggings_lock", 1),
     ],
 )
@@ -145,13 +144,14 @@ def test_an_exception_that_multiprocessing_catches_is_named(method, culprit):
     assert "Traceback" in results[culprit].stderr
 
 
-def test_an_early_finish_is_told_once_by_process_0():
+def test_an_early_finish_is_told_once_on_every_host():
     with Pod(3, env={"WATCH_SECONDS": "1", "TPUCLUSTER_EXIT_AFTER": "0"}) as pod:
         first, *peers = run(pod, "finishes_early", 2)
-        wait_for_text(first, "finished")
+        for host in (first, *peers):
+            wait_for_text(host, "finished")
         assert status_of(pod)["first_failure"] is None
         (line,) = lines_of(first)
-        assert [lines_of(peer) for peer in peers] == [[], []]
+        assert [lines_of(peer) for peer in peers] == [[line], [line]]
     assert line.startswith("tpucluster: worker 2 (127.0.1.3) finished ")
     assert line.endswith(f"and JAX is waiting for the rest: 2 processes at {SLEEPING}.")
 

@@ -56,14 +56,6 @@ def raises_past_a_replaced_hook_and_a_thread():
     work_for_ever()
 
 
-def raises_through_finally():
-    is_culprit = start()
-    try:
-        load_shard() if is_culprit else work_for_ever()
-    finally:
-        jax.distributed.shutdown()
-
-
 def raises_while_the_rest_hold_loggings_lock():
     if start():
         time.sleep(0.5)

@@ -16,8 +16,8 @@ from problems import one_of_each
 import tpucluster
 from tpucluster._cli.arguments import build_parser
 from tpucluster._doctor.checks import CHECKS
+from tpucluster._exit.report import Report
 from tpucluster._settings import Settings
-from tpucluster._watch.report import Report
 from tpucluster.testing import Pod
 
 ROOT = Path(__file__).parents[2]

@@ -4,14 +4,17 @@ import argparse
 import dataclasses
 import json
 
-from tpucluster._detect.resolver import detect
+from tpucluster._detect.resolver import Resolver
+from tpucluster._settings import Settings
 from tpucluster._values.text import aligned
 
 _MOST_HOSTS_SHOWN = 4
 
 
 def main(options: argparse.Namespace) -> int:
-    fields = dataclasses.asdict(detect())
+    with Resolver(Settings()) as resolver:
+        resolver.require_tpu()
+        fields = dataclasses.asdict(resolver.cluster())
     if options.json:
         print(json.dumps(fields))
         return 0

@@ -33,7 +33,8 @@ def run(command: list[str]) -> int:
         os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *filter(None, folders)])
         if is_for_python and (sys.flags.no_site or sys.flags.ignore_environment):
             activation.enable()  # Under -S, -E or -I, a new Python would not read that folder.
-            return run_like_python(command)
+            run_like_python(command)
+            return 0
     if is_for_python:
         command = [sys.executable, *_interpreter_options(), *command]
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -1,11 +1,11 @@
 """The variables with which neither tpucluster nor libtpu needs the metadata server."""
 
-import logging
 import re
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._values.log import log
 from tpucluster._values.text import quoted
 
 # libtpu's variable, and its names in the two dialects of tpu-env.
@@ -65,9 +65,7 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
             if own and own != variables[name] and not is_used:
                 raise ConfigurationError(f"{name} is {quoted(own)}, unlike what was detected.")
     except TpuClusterError as error:
-        logging.getLogger("tpucluster").warning(
-            "tpucluster: not exporting libtpu's variables: %s", error
-        )
+        log.warning("tpucluster: not exporting libtpu's variables: %s", error)
         return {}
     return {name: value for name, value in variables.items() if not resolver.settings.text(name)}
 

@@ -3,21 +3,39 @@
 It turns the slice's values into the job's three, unless an argument or an override gives them.
 """
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.slices import SLICE_COORDINATOR, SliceResolver
-from tpucluster._errors import ConfigurationError
+from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._settings import Settings, Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 
 
 def detect() -> Cluster:
-    with Resolver(Settings()) as resolver:
+    """Work out this process's place in its job, without importing JAX or waiting for a peer.
+
+    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
+    """
+    with outside_a_bring_up() as resolver:
         resolver.require_tpu()
         return resolver.cluster()
+
+
+@contextlib.contextmanager
+def outside_a_bring_up() -> Iterator["Resolver"]:
+    """A script that ends on an error of this resolver's has ended on a failed bring-up."""
+    try:
+        with Resolver(Settings()) as resolver:
+            yield resolver
+    except TpuClusterError:
+        from tpucluster._exit.act import this_process  # A healthy host has no need of it.
+
+        this_process.expect_failure()
+        raise
 
 
 class Resolver(SliceResolver):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import stat
 from functools import cached_property
@@ -11,9 +10,8 @@ from typing import NamedTuple
 from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list
 from tpucluster._errors import ConfigurationError
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
+from tpucluster._values.log import log
 from tpucluster._values.text import counted, quoted, trim
-
-_log = logging.getLogger("tpucluster")
 
 _PATH = "TPU_PROCESS_ADDRESSES_PATH"
 _TASK_FIRST = ("CLOUD_TPU_TASK_ID", "TPU_WORKER_ID")
@@ -42,7 +40,7 @@ class EnvironmentSearch:
         self.passed_over: list[str] = []
         self.found = self._first_list()
         for reason in self.passed_over:
-            _log.warning("tpucluster: ignoring a variable: %s", reason)
+            log.warning("tpucluster: ignoring a variable: %s", reason)
 
     def _first_list(self) -> SliceList | None:
         for name, rank_variables in _RANK_VARIABLES.items():

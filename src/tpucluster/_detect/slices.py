@@ -5,7 +5,6 @@ other, so asking for one reads exactly what it depends on, and every value remem
 error messages. What nobody needs is neither read nor validated.
 """
 
-import logging
 import math
 from collections.abc import Mapping
 from functools import cached_property
@@ -29,9 +28,8 @@ from tpucluster._metadata.client import (
 )
 from tpucluster._settings import Settings, Sourced, in_range
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.log import log
 from tpucluster._values.text import counted, quoted, trim, whole_number
-
-_log = logging.getLogger("tpucluster")
 
 _ENDPOINTS = "worker-network-endpoints"
 _WORKER_NUMBER = "agent-worker-number"
@@ -100,7 +98,7 @@ class SliceResolver:
                 raise self._not_found()
         self.search.refuse_alone_while_file_is_empty(found)
         if shortfall := self.search.bounds_beyond(found):
-            _log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, LIST_FIX)
+            log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, LIST_FIX)
         return found
 
     @cached_property
@@ -225,7 +223,7 @@ class SliceResolver:
             )
             if not (has_rank and is_forbidden(error)):
                 raise
-        _log.warning(
+        log.warning(
             "tpucluster: the metadata server forbids reading tpu-env (HTTP 403), so only variables "
             "describe this job. On several slices, set the MEGASCALE_* variables too."
         )

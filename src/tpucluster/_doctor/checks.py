@@ -7,7 +7,8 @@ from tpucluster._doctor import detection, hardware, packages, variables
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._errors import TpuClusterError
 from tpucluster._settings import Settings
-from tpucluster._values.deadline import Deadline, call_within
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.threads import call_within
 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5

@@ -10,6 +10,8 @@ With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports nex
 import os
 import sys
 
+from tpucluster._exit import sys_exit
+
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -25,6 +27,7 @@ def enable() -> None:
     global is_enabled
     if not is_enabled:  # Python may read a .pth file twice.
         is_enabled, value = True, os.environ.get("TPUCLUSTER_ENABLE", "")
+        sys_exit.wrap_if_needed()
         after_import("jax", lambda: _install_if_asked(value))
 
 

@@ -6,21 +6,24 @@ throughout, so nothing here may call into JAX.
 """
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tpucluster._doctor.checks import examine_tpu
 from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._exit import report
+from tpucluster._exit.act import this_process
+from tpucluster._exit.observe import is_multiprocessing_child
 from tpucluster._jax import internals, preflight
 from tpucluster._machine.tpu import is_tpu_host
+from tpucluster._own_code import caller_location
 from tpucluster._settings import Settings
-from tpucluster._watch import child_process, location, messages, report, timing
-from tpucluster._watch.last_words import last_words
+from tpucluster._values.log import log
+from tpucluster._values.threads import start_daemon
+from tpucluster._watch import messages, timing
 from tpucluster._watch.unconnected import meet_while_waiting
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._watch.watcher import Watcher
 
 
 class BackendHooks:
@@ -30,7 +33,7 @@ class BackendHooks:
     def init_backend(
         self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
     ) -> Any:
-        where = location.of_caller()
+        where = caller_location()
         with _watching_tpu(where) if platform == "tpu" else contextlib.nullcontext():
             backend = original(platform, *args, **kw)
         self._started_at = f"at {where}"
@@ -49,15 +52,11 @@ class BackendHooks:
 
 @contextlib.contextmanager
 def _watching_tpu(where: str) -> Iterator[None]:
-    watcher, started = last_words.watcher, threading.Event()
+    watcher, started = _watcher(), threading.Event()
     if watcher is not None:
         watcher.state, watcher.has_reached_backend = messages.STARTING_BACKEND, True
     is_connected = internals.is_connected(internals.find("distributed", "global_state"))
-    timer = threading.Thread(
-        target=_wait, args=(started, is_connected), name="tpucluster-backend", daemon=True
-    )
-    with contextlib.suppress(RuntimeError):  # The process is exiting.
-        timer.start()
+    start_daemon("backend", lambda: _wait(started, is_connected))
     try:
         yield
     except Exception as error:
@@ -76,8 +75,8 @@ def _wait(started: threading.Event, is_connected: bool) -> None:
         return
     with _never_failing():
         settings = Settings()
-        if last_words.watcher is not None:
-            last_words.watcher.report_slow_backend()
+        if (watcher := _watcher()) is not None:
+            watcher.report_slow_backend()
         elif not is_connected and is_tpu_host(settings) and settings.watch:
             meet_while_waiting(settings, preflight.timeout_of(settings, {}), started)
 
@@ -97,17 +96,22 @@ def _explain(error: Exception, where: str) -> None:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
         problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
         _add_to(error, f"tpucluster: {causes}. {problem.fix}")
-    if (watcher := last_words.watcher) is not None:
+    if (watcher := _watcher()) is not None:
         watcher.report_failure(messages.BACKEND, error, problem, where)
         watcher.wait_for_first_failure()
         return
     if findings:
         # JAX may swallow the error, and go on with the CPU.
-        _log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
+        log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
     # A data loader that strays onto the TPU is not the job, and must not write its report.
-    if not last_words.is_forked and not child_process.is_child():
-        last_words.first_was_retryable = is_busy
+    if not this_process.is_forked and not is_multiprocessing_child():
+        this_process.expect_failure()
+        this_process.first_is_retryable = is_busy
         report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
+
+
+def _watcher() -> Watcher | None:
+    return this_process.watch if isinstance(this_process.watch, Watcher) else None
 
 
 def _add_to(error: Exception, text: str) -> None:
@@ -123,6 +127,6 @@ def _never_failing() -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:
-        _log.warning("tpucluster: %s", error)
+        log.warning("tpucluster: %s", error)
     except Exception:
-        _log.exception("tpucluster: watching the TPU backend's start broke down")
+        log.exception("tpucluster: watching the TPU backend's start broke down")

@@ -5,7 +5,6 @@ around a stand-in for JAX's connect.
 """
 
 import contextlib
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +12,18 @@ from typing import Any
 
 from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
+from tpucluster._exit.act import this_process
 from tpucluster._jax import preflight
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
+from tpucluster._own_code import note_callers
 from tpucluster._rollcall.listener import check_port
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
-from tpucluster._watch.last_words import last_words
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,8 @@ def bring_up(call: Call) -> Membership:
         try:
             # 1. Choose the class, as JAX would.
             if selection.is_ours:
-                last_words.listen(None, settings.retry_status)
+                this_process.begin(settings)
+                note_callers()
             method = arguments.get("cluster_detection_method")
             if not selection.choose(call.registry, call.our_classes, method):
                 selection.leave_to_jax(call.connect)
@@ -74,7 +74,7 @@ def bring_up(call: Call) -> Membership:
             for problem in preflight.warnings_before(
                 plan, settings, holds_roll_call=holds_roll_call
             ):
-                _log.warning("tpucluster: %s", problem)
+                log.warning("tpucluster: %s", problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.
             meets_nobody = plan.hello.count == 1 or not holds_roll_call
@@ -98,7 +98,7 @@ def bring_up(call: Call) -> Membership:
                     membership.fail(error, selection.resolver, may_tell=may_tell)
             raise
     os.environ.update(exports)
-    _log.info("tpucluster: %s", plan)
+    log.info("tpucluster: %s", plan)
     return membership
 
 

@@ -1,22 +1,20 @@
 """The classes that take the place of JAX's own. Users import them from tpucluster.clusters."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpucluster._detect.explicit import is_service_link
-from tpucluster._detect.resolver import Resolver, check_rank
+from tpucluster._detect.resolver import Resolver, check_rank, outside_a_bring_up
 from tpucluster._errors import ClusterNotFoundError
 from tpucluster._jax import internals, selection
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._metadata.client import MetadataClient
 from tpucluster._net import dns
-from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._settings import Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_port
 from tpucluster._values.deadline import Deadline
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
 
 if TYPE_CHECKING:
     _ClusterEnv = object
@@ -60,7 +58,7 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
             try:
                 return resolver.environment in cls._environments
             except ClusterNotFoundError as error:
-                _log.debug("%s is absent: %s", cls.__name__, error)
+                log.debug("%s is absent: %s", cls.__name__, error)
                 return False
 
     @classmethod
@@ -132,5 +130,5 @@ def _resolver() -> Iterator[Resolver]:
     if (under_way := selection.current.get()) is not None:
         yield under_way.resolver
         return
-    with Resolver(Settings()) as resolver:
+    with outside_a_bring_up() as resolver:
         yield resolver

@@ -1,6 +1,5 @@
 """What runs in place of JAX's own functions: each turns JAX's call into one of ours."""
 
-import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -9,7 +8,8 @@ from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ConfigurationError
+from tpucluster._exit import sys_exit
+from tpucluster._exit.act import this_process
 from tpucluster._jax import internals
 from tpucluster._jax.backend import BackendHooks
 from tpucluster._jax.bringup import Call, bring_up
@@ -17,7 +17,6 @@ from tpucluster._jax.membership import Membership
 from tpucluster._jax.patch import Patch
 from tpucluster._jax.selection import Selection
 from tpucluster._settings import Settings
-from tpucluster._watch.last_words import last_words
 
 
 @dataclass
@@ -39,8 +38,7 @@ class Hooks:
         ):
             if callable(getattr(owner, name, None)):
                 patch.wrap(owner, name, hook)
-        with contextlib.suppress(ConfigurationError):  # A bring-up will raise it.
-            last_words.listen(None, Settings().retry_status)
+        sys_exit.wrap_if_needed()  # Now, since `sys.exit(main())` looks it up before main() runs.
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
         # By name: the parameters' order differs between JAX releases.
@@ -77,7 +75,7 @@ class Hooks:
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
         if state in self._memberships:
-            last_words.before_shutdown()
+            this_process.before_shutdown()
         try:
             return original(state, *args, **kw)
         finally:
@@ -90,5 +88,5 @@ class Hooks:
     def leave_all(self) -> None:
         for state in list(self._memberships):
             self.leave(state)
-        last_words.listen(None, None)
-        last_words.forget(None)
+        this_process.stop()
+        sys_exit.unwrap()

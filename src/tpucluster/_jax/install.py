@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import logging
 import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -11,13 +10,13 @@ from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._jax import internals
 from tpucluster._jax.patch import Patch
 from tpucluster._settings import Settings
+from tpucluster._values.log import log
 from tpucluster._values.text import printable
 from tpucluster._values.versions import installed_version
 
 if TYPE_CHECKING:
     from tpucluster._jax.hooks import Hooks
 
-_log = logging.getLogger("tpucluster")
 
 _REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
 _GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
@@ -64,7 +63,7 @@ def install(
             _cannot_hook("State.initialize", "there is no roll call", strict)
         if _installed is None:
             if internals.is_connected(internals.find("distributed", "global_state")):
-                _log.warning(
+                log.warning(
                     "tpucluster: install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."
                 )
@@ -105,7 +104,7 @@ def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
     fix = "Upgrade tpucluster, or use a JAX that it supports."
     if strict:
         raise TpuClusterError(f"tpucluster {cause}.", fix=fix)
-    _log.warning("tpucluster: %s, so %s. %s", cause, consequence, fix)
+    log.warning("tpucluster: %s, so %s. %s", cause, consequence, fix)
 
 
 def _checked(clusters: Iterable[type]) -> list[type]:

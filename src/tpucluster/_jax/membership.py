@@ -8,15 +8,17 @@ from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem
+from tpucluster._exit import report
+from tpucluster._exit.act import this_process
+from tpucluster._own_code import caller_location
 from tpucluster._rollcall.early_failure import tell_of_early_failure
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.listener import reserve_free_port
 from tpucluster._rollcall.messages import JOB
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
-from tpucluster._watch import location, messages, report
+from tpucluster._watch import messages
 from tpucluster._watch.hub_server import HubServer
-from tpucluster._watch.last_words import last_words
 from tpucluster._watch.watcher import Watcher
 
 
@@ -43,7 +45,7 @@ class Membership:
         watcher = Watcher(meeting, settings) if settings.watch else None
         if watcher is not None:
             watcher.start()
-            self._parts.callback(last_words.forget, watcher)
+            self._parts.callback(this_process.watch_ended, watcher)
             self._parts.callback(watcher.stop)
         if plan.hello.count == 1:
             meeting.join_alone()
@@ -52,7 +54,7 @@ class Membership:
         if watcher is not None:
             self._watcher = watcher
             watcher.released()
-            last_words.listen(watcher, settings.retry_status)
+            this_process.begin(settings, watcher)
 
     def connected(self) -> None:
         if self._meeting is not None:
@@ -63,7 +65,7 @@ class Membership:
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Every failure of a bring-up of ours comes through here."""
         if self._watcher is not None:
-            where = location.of_caller()
+            where = caller_location()
             self._watcher.report_failure(messages.CONNECT, error, Problem.of(error), where)
             self._watcher.wait_for_first_failure()
         elif isinstance(error, Exception):

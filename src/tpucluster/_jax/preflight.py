@@ -4,7 +4,6 @@ A process that failed on one of them would have checked in already, and the rest
 into a connect that cannot succeed. So they are tried here first, by JAX's own rules.
 """
 
-import logging
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +16,7 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import LONGEST_WAIT
+from tpucluster._values.log import log
 from tpucluster._values.text import printable, quoted
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
@@ -42,9 +42,7 @@ def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
     settings.check()
     if settings.exit_after is not None and (is_recoverable or not settings.watch):
         reason = "under jax_enable_recoverability" if is_recoverable else "without the watch"
-        logging.getLogger("tpucluster").warning(
-            "tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason
-        )
+        log.warning("tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason)
         return settings.without("TPUCLUSTER_EXIT_AFTER")
     return settings
 

@@ -6,7 +6,6 @@ selection under way is kept in a context variable, and every class shares its on
 
 import contextvars
 import inspect
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +14,7 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._machine.tpu import legacy_node
 from tpucluster._settings import Sourced
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
 
 _GETTERS = {
     "coordinator_address": "get_coordinator_address",
@@ -97,17 +95,17 @@ class Selection:
                 self.resolver.cluster()
             except ClusterNotFoundError as reason:
                 # Logged as well, because scripts catch JAX's ValueError and go on with one process.
-                _log.warning("tpucluster: %s", reason)
+                log.warning("tpucluster: %s", reason)
                 self._is_left_to_jax = False
                 problem = Problem.of(reason)
                 raise ClusterNotFoundError(
                     problem.message, f"(JAX: {error})", fix=problem.fix
                 ) from None
         elif legacy := legacy_node(self.resolver.settings):
-            _log.warning("tpucluster: %s", legacy)
+            log.warning("tpucluster: %s", legacy)
         elif own := explicit.own_override:
             unset = " and ".join(name for key, name in OVERRIDES.items() if not explicit.has(key))
-            _log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, unset)
+            log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, unset)
 
 
 def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ A read has three outcomes: a value, absent, or an error. ``KeyRead`` decides wha
 """
 
 import itertools
-import logging
 import time
 import urllib.parse
 from collections.abc import Callable
@@ -20,11 +19,11 @@ from tpucluster._metadata.key_read import KeyRead, PermanentError, TransientErro
 from tpucluster._settings import Settings, convert
 from tpucluster._values.address import parse_address
 from tpucluster._values.deadline import Deadline, Progress, jittered
+from tpucluster._values.log import log
 from tpucluster._values.text import counted, printable, quoted
 
 T = TypeVar("T")
 
-_log = logging.getLogger("tpucluster")
 
 # Containers often lack the name; IPv6-only VMs lack the second address.
 _DEFAULT_ADDRESSES = ("metadata.google.internal", "169.254.169.254", "[fd20:ce::254]")
@@ -165,7 +164,7 @@ class MetadataClient:
 
     def _report_retry(self, read: KeyRead) -> None:
         key = printable(read.key)
-        _log.debug("retrying %s: %s", key, read.last_cause, extra={"metadata_retry": True})
+        log.debug("retrying %s: %s", key, read.last_cause, extra={"metadata_retry": True})
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 

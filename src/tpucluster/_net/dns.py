@@ -14,6 +14,7 @@ from tpucluster._advice import WAIT_LONGER, Advice
 from tpucluster._errors import CoordinatorUnresolvedError
 from tpucluster._values.address import Address, is_ip
 from tpucluster._values.deadline import Deadline, Progress, jittered
+from tpucluster._values.threads import start_daemon
 
 _RETRY_SECONDS = 0.5
 _SHORTEST_WAIT = 0.25
@@ -41,7 +42,8 @@ class Name:
             self._ask()
         elif self._idle.is_set():
             self._idle.clear()
-            threading.Thread(target=self._ask, name="tpucluster-dns", daemon=True).start()
+            if start_daemon("dns", self._ask) is None:
+                self._ask()
         return self._idle.wait(seconds)
 
     def refresh(self) -> None:

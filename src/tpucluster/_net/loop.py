@@ -9,7 +9,6 @@ import abc
 import collections
 import contextlib
 import errno
-import logging
 import selectors
 import socket
 import threading
@@ -18,8 +17,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tpucluster._net import sockets, wire
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
 
 _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
@@ -30,7 +28,7 @@ _STOP_SECONDS = 10.0
 
 
 class Link:
-    __slots__ = ("address", "decoder", "socket", "unsent")
+    __slots__ = ("address", "decoder", "socket", "timed_out", "unsent")
 
     def __init__(
         self, connection: socket.socket, decoder: wire.Decoder | None, address: str = ""
@@ -39,6 +37,7 @@ class Link:
         self.decoder = decoder  # None once what it sends is of no interest.
         self.address = address
         self.unsent = b""
+        self.timed_out = False  # It ended in silence, and not because the other end closed it.
 
 
 class SocketLoop(abc.ABC):
@@ -49,6 +48,7 @@ class SocketLoop(abc.ABC):
         self._unidentified: dict[Link, None] = {}
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
         self._is_running = True
+        self._accept_again: float | None = None
         with sockets.no_fork:
             self._selector = sockets.track(selectors.DefaultSelector())
             self._wake_reader, self._wake_writer = map(sockets.track, socket.socketpair())
@@ -103,6 +103,7 @@ class SocketLoop(abc.ABC):
         self._unidentified.pop(link, None)
 
     def stop_listening(self) -> None:
+        self._resume_accepting()
         while self._listeners:
             self._selector.unregister(self._listeners[-1])
             sockets.stop_listening(self._listeners.pop())
@@ -128,7 +129,8 @@ class SocketLoop(abc.ABC):
             link.unsent = link.unsent[link.socket.send(link.unsent) :]
         except BlockingIOError:
             pass
-        except OSError:
+        except OSError as error:
+            link.timed_out |= not isinstance(error, ConnectionError)
             link.unsent = b""  # The next read finds what it sent last, and then the end.
         if len(link.unsent) > _MAX_UNSENT:
             self.close(link)
@@ -156,7 +158,7 @@ class SocketLoop(abc.ABC):
             self.ended(broke_down=False)
         except Exception:
             # A fault of ours must not reach the job.
-            _log.exception("tpucluster: the %s broke down", self.name.replace("-", " "))
+            log.exception("tpucluster: the %s broke down", self.name.replace("-", " "))
         finally:
             for listener in self._listeners:
                 sockets.stop_listening(listener)
@@ -166,6 +168,10 @@ class SocketLoop(abc.ABC):
                 part.close()
 
     def _read_events(self, seconds: float | None) -> None:
+        if self._accept_again is not None and time.monotonic() >= self._accept_again:
+            self._resume_accepting()
+        elif self._accept_again is not None:
+            seconds = _OUT_OF_FILES_PAUSE if seconds is None else min(seconds, _OUT_OF_FILES_PAUSE)
         for key, events in self._selector.select(seconds):
             if key.fileobj is self._wake_reader:
                 self._wake_reader.recv(4096)
@@ -184,7 +190,7 @@ class SocketLoop(abc.ABC):
                 connection, address = sockets.accept(listener)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
-                    self._drop_oldest_unidentified()
+                    self._make_room()
                 return
             if (link := self.accepted(connection, address)) is None:
                 connection.close()
@@ -193,13 +199,21 @@ class SocketLoop(abc.ABC):
             self._unidentified[link] = None
             self._read(link)
             if len(self._unidentified) > _MAX_UNIDENTIFIED:
-                self._drop_oldest_unidentified()
+                self._make_room()
 
-    def _drop_oldest_unidentified(self) -> None:
+    def _make_room(self) -> None:
         if self._unidentified:
             self.close(next(iter(self._unidentified)))
-        else:
-            time.sleep(_OUT_OF_FILES_PAUSE)  # The listener stays readable, and the loop would spin.
+        elif self._accept_again is None:  # The listeners stay readable, and the loop would spin.
+            self._accept_again = time.monotonic() + _OUT_OF_FILES_PAUSE
+            for listener in self._listeners:
+                self._selector.unregister(listener)
+
+    def _resume_accepting(self) -> None:
+        if self._accept_again is not None:
+            self._accept_again = None
+            for listener in self._listeners:
+                self._selector.register(listener, selectors.EVENT_READ)
 
     def _read(self, link: Link) -> None:
         try:
@@ -208,7 +222,8 @@ class SocketLoop(abc.ABC):
             messages = link.decoder.feed(data) if link.decoder else []
         except BlockingIOError:
             return
-        except OSError:
+        except OSError as error:
+            link.timed_out |= not isinstance(error, ConnectionError)
             self.close(link)
         except wire.ProtocolError as error:
             self.spoke_otherwise(link, error)

@@ -106,6 +106,9 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Annotated:
         return _reader(*parts)
+    if type(None) in parts:
+        read_some = _reader(parts[0])
+        return lambda value: None if value is None else read_some(value)
     if kind is str:
         return lambda value: printable(_checked(value, str), length)
     if kind in (int, bool):

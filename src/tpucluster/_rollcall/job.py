@@ -4,8 +4,6 @@ On top of the plain meeting it guards the rank against other launches, and, when
 the ranks, looks the host list up in the background so that the missing can be named.
 """
 
-import logging
-import threading
 import time
 from collections.abc import Callable
 
@@ -20,8 +18,8 @@ from tpucluster._rollcall.messages import HOLDING, Busy, Conflict, Release
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
+from tpucluster._values.threads import start_daemon
 
 
 class JobMeeting(Meeting):
@@ -52,7 +50,7 @@ class JobMeeting(Meeting):
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
-            _log.warning("tpucluster: %s", problem)
+            log.warning("tpucluster: %s", problem)
 
     def join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
@@ -102,12 +100,7 @@ class JobMeeting(Meeting):
     def _place_this_host(self) -> None:
         if self._list_due is not None and self._list_due.expired():
             self._list_due, settings = None, Settings()
-            look_up = threading.Thread(
-                target=lambda: self._slices.append(own_slice(settings)),
-                name="tpucluster-list",
-                daemon=True,
-            )
-            look_up.start()
+            start_daemon("list", lambda: self._slices.append(own_slice(settings)))
         if self._slices and self.peer.welcome is not None:
             hosts, own = self._slices.pop()
             self.peer.place(own)

@@ -8,7 +8,6 @@ The stages are the coordinator's name, finding process 0, and waiting for the re
 whole time-out, so a pod whose hosts start far apart still comes up.
 """
 
-import logging
 import socket
 import time
 from collections.abc import Callable
@@ -26,8 +25,7 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Phase, Roster
 from tpucluster._rollcall.server import Server
 from tpucluster._values.deadline import Deadline, Progress
-
-_log = logging.getLogger("tpucluster")
+from tpucluster._values.log import log
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 
@@ -106,7 +104,7 @@ class Meeting:
         for note in peer.notes:
             if note not in self._logged:
                 self._logged.add(note)
-                _log.warning("tpucluster: %s", explain.describe_note(self.plan, note))
+                log.warning("tpucluster: %s", explain.describe_note(self.plan, note))
         if peer.final_ping is not None:
             self.answer_final_ping(peer.final_ping.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.

@@ -1,1 +1,1 @@
-"""Small values that every layer uses: addresses, deadlines, text and versions."""
+"""Small things that every layer uses: addresses, deadlines, text, threads and the log."""

@@ -1,15 +1,11 @@
 """Time budgets, and ways to wait within one."""
 
-import logging
 import random
-import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
-T = TypeVar("T")
+from tpucluster._values.log import log
 
-_log = logging.getLogger("tpucluster")
 # Not the global generator: training scripts seed it alike on every host and rely on its state.
 _random = random.SystemRandom()
 LONGEST_WAIT = 1e6  # seconds; far larger waits overflow the system calls that take them
@@ -59,40 +55,4 @@ class Progress:
 
     def report(self, describe: Callable[[], str]) -> None:
         if self.is_due():
-            _log.warning("tpucluster: after %.0f s, %s", time.monotonic() - self._start, describe())
-
-
-def call_within(
-    seconds: float, function: Callable[[], T], abort: Callable[[], None] | None = None
-) -> T:
-    """Call ``function``, or raise TimeoutError after ``seconds``.
-
-    A DNS look-up takes no time-out and ignores Ctrl-C, so the call runs on a daemon thread, which
-    can be left behind without keeping the process alive. ``abort`` asks it to return early.
-    """
-    results: list[T] = []
-    errors: list[Exception] = []
-    finished = threading.Event()
-
-    def work() -> None:
-        try:
-            results.append(function())
-        except Exception as error:
-            errors.append(error)
-        finally:
-            finished.set()
-
-    thread = threading.Thread(target=work, name="tpucluster-call", daemon=True)
-    thread.start()
-    in_time = False
-    try:
-        in_time = finished.wait(seconds)
-    finally:
-        if not in_time and abort is not None:
-            abort()
-        thread.join(0.1)
-    if not in_time:
-        raise TimeoutError(f"no answer within {seconds:.3g} s")
-    if errors:
-        raise errors.pop()
-    return results[0]
+            log.warning("tpucluster: after %.0f s, %s", time.monotonic() - self._start, describe())

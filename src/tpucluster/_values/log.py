@@ -1,40 +1,32 @@
-"""Logging and flushing from a background thread, whatever the main thread is stuck holding.
+"""The logger, which must never be what a process is stuck in.
 
-It may hold the lock of a log handler or of a stream for good. So the attempt runs on a thread that
-can be left behind, and a line that does not get out is written straight to the descriptor.
+A write to a full standard error blocks while it holds the stream's lock, and Python then hangs as
+it exits. And the main thread may be stuck holding the lock of a log handler or of a stream.
 """
 
 import contextlib
 import logging
 import os
-import sys
-from collections.abc import Callable
+import select
 
-from tpucluster._values.deadline import call_within
+from tpucluster._values.threads import attempt
 
-_log = logging.getLogger("tpucluster")
-
+_ROOM_SECONDS = 1.0
 _LOG_SECONDS = 0.25
-_FLUSH_SECONDS = 0.5
+
+log = logging.getLogger("tpucluster")
 
 
-def say(line: str) -> None:
-    if not attempt(lambda: _log.warning("tpucluster: %s", line), _LOG_SECONDS):
-        attempt(lambda: os.write(2, f"tpucluster: {line}\n".encode()), _LOG_SECONDS)
+def say(text: str) -> None:
+    """Log from a background thread. What does not get out is written straight to the descriptor."""
+    if _has_room() and not attempt(lambda: log.warning("tpucluster: %s", text), _LOG_SECONDS):
+        attempt(lambda: _has_room() and os.write(2, f"tpucluster: {text}\n".encode()), _LOG_SECONDS)
 
 
-def flush_output() -> None:
-    attempt(lambda: sys.stdout.flush(), _FLUSH_SECONDS)
-    attempt(lambda: sys.stderr.flush(), _FLUSH_SECONDS)
-    attempt(logging.shutdown, _FLUSH_SECONDS)
+def _has_room(record: logging.LogRecord | None = None) -> bool:
+    with contextlib.suppress(OSError):  # It is closed, and so cannot block.
+        return bool(select.select([], [2], [], _ROOM_SECONDS)[1])
+    return True
 
 
-def attempt(action: Callable[[], object], seconds: float) -> bool:
-    """Whether ``action`` returned in time."""
-    with contextlib.suppress(Exception):
-        try:
-            call_within(seconds, action)
-        except RuntimeError:
-            action()  # Python 3.12 starts no thread once it is exiting, when no lock is held.
-        return True
-    return False
+log.addFilter(_has_room)

@@ -4,7 +4,7 @@ Every watching process, process 0 included, has one link to the hub. The hub put
 order and tells everyone, so all hosts name the same first one. It asks where everyone is only when
 somebody wants to know, and so a healthy job costs it nothing.
 
-After each call the shell takes ``outbox``, as with the roster, and ``lines`` for process 0's log.
+After each call the shell takes ``outbox``, as with the roster.
 """
 
 from collections.abc import Hashable, Mapping
@@ -24,7 +24,6 @@ class _Survey:
     """One round of asking, and everyone who is waiting for its result."""
 
     number: int
-    due: float
     awaited: set[int]
     answers: dict[int, Here] = field(default_factory=dict)
     askers: set[Hashable] = field(default_factory=set)
@@ -41,36 +40,45 @@ class Hub:
         now: float,
     ) -> None:
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
-        self.lines: list[str] = []
         self.links = dict(links)
         self._names, self._hellos = names, hellos
         self._states = {rank: messages.RUNNING for rank, hello in hellos.items() if hello.watch}
-        self._working = set(self._states)
+        self._working = set(self._states)  # Those that may have work to lose.
         self._leaving: set[int] = set()
+        self._overdue: set[int] = set()
+        self._held: set[int] = set()
         self._failures: dict[int, Failure] = {}
         self._unsettled: list[Failure] = []
         self._told = self._counted = 0  # Failures, each with its own line or in a count.
         self._first_finish: tuple[int, float] | None = None
-        self._has_raised = self._has_explained_backend = False
+        self._has_raised = self._is_grace_over = self._has_explained_backend = False
         self._last_end: messages.EndJob | None = None  # The last that was sent.
         self._survey: _Survey | None = None
         self._surveys = 0
-        self._due: dict[str, float] = {}  # Timers: "settle", "count" and "finish".
+        self._timers = timing.Timers()
         for rank in sorted(self._working - set(links.values())):
             self._lose(rank, now)  # It went between its release and now.
 
     @property
     def next_due(self) -> float | None:
-        return min(
-            [*self._due.values(), *([self._survey.due] if self._survey else [])], default=None
-        )
+        return self._timers.next_due
+
+    @property
+    def _is_running(self) -> bool:
+        return messages.RUNNING in self._states.values()
 
     def received(self, link: Hashable, message: messages.Message, now: float) -> None:
         rank = self.links[link]
         if isinstance(message, Failure) and message.kind != messages.LOST:
             self._fail(replace(message, rank=rank, host=self._host(rank)), now)
+        elif isinstance(message, messages.Overdue):
+            self._overdue.add(rank)
+        elif isinstance(message, messages.Held):
+            self._remark_on_held(replace(message.failure, rank=rank, host=self._host(rank)))
         elif isinstance(message, messages.Finished):
             self._finish(rank, now)
+        elif isinstance(message, messages.Idle):
+            self._stop_working(rank)
         elif isinstance(message, messages.Bye):
             self._let_go(rank)
         elif isinstance(message, messages.Survey):
@@ -81,29 +89,32 @@ class Hub:
             self._survey.answers[rank] = message
             self._survey.awaited.discard(rank)
 
-    def closed(self, link: Hashable, now: float) -> None:
+    def closed(self, link: Hashable, now: float, silence: int = 0) -> None:
+        """``silence`` is the seconds after which the link timed out, if it did."""
         if (rank := self.links.pop(link, None)) is None:
             return
         if self._survey is not None:
             self._survey.awaited.discard(rank)
-        if rank != 0 and rank not in self._leaving and self._working:  # The hub is process 0.
-            self._lose(rank, now)
+        if rank != 0 and rank not in self._leaving and self._is_running:  # The hub is process 0.
+            self._lose(rank, now, silence)
+        self._stop_working(rank)
 
     def advance(self, now: float) -> None:
-        if self._is_due("settle", now):
+        if self._timers.is_due("settle", now):
             self.flush(now)
-        if self._is_due("count", now):
+        if self._timers.is_due("end", now) and not self._unsettled:
+            self.flush(now)
+        if self._timers.is_due("count", now):
             self._counted = len(self._failures)
             self._tell_all(messages.Remark(wording.more_failures(self._counted - 1)))
-        if self._is_due("finish", now) and self._working and not self._failures:
+        if self._timers.is_due("finish", now) and self._is_running and not self._failures:
             self._ask(now).is_for_finish = True
-        if self._survey is not None and (now >= self._survey.due or not self._survey.awaited):
+        if self._survey is not None and (
+            self._timers.is_due("survey", now) or not self._survey.awaited
+        ):
+            self._timers.cancel("survey")
             survey, self._survey = self._survey, None
             self._conclude(survey, now)
-
-    def _is_due(self, timer: str, now: float) -> bool:
-        is_due = self._due.get(timer, now + 1) <= now
-        return is_due and self._due.pop(timer) is not None
 
     def _host(self, rank: int) -> str:
         hello = self._hellos[rank]
@@ -114,22 +125,24 @@ class Hub:
             self._states[rank] = messages.FINISHED
             if self._first_finish is None:
                 self._first_finish = (rank, now)
-                self._due["finish"] = now + timing.EARLY_FINISH
-        self._stop_working(rank)
+                self._timers.start("finish", now + timing.EARLY_FINISH)
+
+    def _remark_on_held(self, failure: Failure) -> None:
+        if len(self._held) < _MOST_CONSEQUENCES and failure.rank not in self._held:
+            self._held.add(failure.rank)
+            self._tell_all(messages.Remark(wording.held(failure, self._names)))
 
     def _let_go(self, rank: int) -> None:
         self._leaving.add(rank)
         if self._states.get(rank) == messages.RUNNING:
             del self._states[rank]  # It works on, unwatched.
         elif self._first_finish is not None and self._first_finish[0] == rank:
-            self._due.pop("finish", None)  # JAX has not held it, as in a recoverable job.
+            self._timers.cancel("finish")  # JAX has not held it, as in a recoverable job.
         self._stop_working(rank)
 
-    def _lose(self, rank: int, now: float) -> None:
-        self._fail(
-            Failure(messages.LOST, rank, self._host(rank), self._hellos[rank].pid, retryable=True),
-            now,
-        )
+    def _lose(self, rank: int, now: float, silence: int = 0) -> None:
+        self._fail(wording.lost(rank, self._host(rank), self._hellos[rank].pid, silence), now)
+        self._stop_working(rank)
 
     def _fail(self, failure: Failure, now: float) -> None:
         rank = failure.rank
@@ -138,35 +151,43 @@ class Hub:
             finished = self._first_finish[:1] if self._first_finish and not self._failures else ()
             self._failures[rank] = failure
             self._unsettled.append(replace(failure, after=tuple(set(finished) - {rank})))
-            self._due.setdefault("settle", now + timing.SETTLE)
+            self._timers.start("settle", now + timing.SETTLE)
         if failure.kind == messages.RAISED:
             self._has_raised = True
-            self._due.setdefault("settle", now + timing.SETTLE)
-        if failure.kind != messages.BACKEND:  # A script may catch that, and go on.
-            self._stop_working(rank)
+            self._is_grace_over |= failure.waited > 0
+            self._timers.start("settle", now + timing.SETTLE)
 
     def _stop_working(self, rank: int) -> None:
         self._working.discard(rank)
         if not self._working and self._has_raised:
-            self._due.setdefault("settle", 0)
+            self._timers.start("end", 0)
 
     def flush(self, now: float) -> None:
         """Announce the failures that have come in."""
-        # A kill makes its neighbours' collectives raise, and their news can overtake its close.
-        for failure in sorted(self._unsettled, key=lambda each: each.kind != messages.LOST):
+        for failure in self._in_order():
             if self._told <= _MOST_CONSEQUENCES:
                 self._told += 1
                 self._tell_all(failure)
             else:
                 # Ever more rarely, as a large pod falls over.
-                self._due.setdefault(
+                self._timers.start(
                     "count", now + (timing.RECOUNT if self._counted else timing.COUNT)
                 )
         self._unsettled.clear()
         is_over = not self._working and len(self._states) == len(self._hellos)
-        if self._has_raised and self._last_end != (end_job := messages.EndJob(is_over)):
+        if self._has_raised and self._last_end != (
+            end_job := messages.EndJob(is_over or self._is_grace_over)
+        ):
             self._last_end = end_job
             self._tell_all(end_job)
+
+    def _in_order(self) -> list[Failure]:
+        """A kill makes its neighbours' collectives raise, and their news can overtake its close."""
+        ordered = sorted(self._unsettled, key=lambda each: each.kind != messages.LOST)
+        if ordered[:1] == self._unsettled[:1] or self._unsettled[0].rank not in self._overdue:
+            return ordered
+        # Read late, they may have been any time apart.
+        return [replace(each, is_ordered=False) for each in self._unsettled]
 
     def _tell_all(self, message: messages.Message) -> None:
         self.outbox += [(link, message) for link in self.links]
@@ -174,8 +195,8 @@ class Hub:
     def _ask(self, now: float) -> _Survey:
         if self._survey is None:
             self._surveys += 1
-            due = now + timing.survey(len(self._hellos))
-            self._survey = _Survey(self._surveys, due, set(self.links.values()))
+            self._timers.start("survey", now + timing.survey(len(self._hellos)))
+            self._survey = _Survey(self._surveys, set(self.links.values()))
             self._tell_all(messages.Where(self._surveys))
         return self._survey
 
@@ -188,10 +209,11 @@ class Hub:
             text = wording.not_at_backend([row for row in rows if row.rank not in there])
             self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK), True))
         working = [row for row in rows if row.state != messages.FINISHED]
-        if survey.is_for_finish and self._first_finish is not None and self._working:
+        if survey.is_for_finish and self._first_finish is not None and self._is_running:
             rank, since = self._first_finish
             who, others = self._names.label(rank, self._host(rank)), len(rows) - len(working) - 1
-            self.lines.append(wording.early_finish(who, others, now - since, working))
+            text = wording.early_finish(who, others, now - since, working)
+            self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK)))
 
     def _row(self, rank: int, here: Here | None) -> Row:
         state, location = self._states.get(rank, messages.NOT_WATCHING), ""

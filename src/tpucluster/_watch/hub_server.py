@@ -10,7 +10,6 @@ from tpucluster._net.loop import Link
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.server import Server
-from tpucluster._values.log import say
 from tpucluster._watch import messages, timing
 from tpucluster._watch.hub import Hub
 
@@ -49,7 +48,7 @@ class HubServer(Server):
         if self._hub is None:
             super().closed(link)
         else:
-            self._hub.closed(link, time.monotonic())
+            self._hub.closed(link, time.monotonic(), timing.HOST_GONE * link.timed_out)
 
     def after_events(self) -> float | None:
         if (hub := self._hub) is None:
@@ -58,8 +57,6 @@ class HubServer(Server):
         while hub.outbox:
             outbox, hub.outbox = hub.outbox, []
             self.carry_out(outbox)
-        while hub.lines:
-            say(hub.lines.pop(0))
         return None if (due := hub.next_due) is None else max(0, due - time.monotonic())
 
     def ended(self, *, broke_down: bool) -> None:

@@ -8,11 +8,10 @@ from tpucluster._net.wire import by_type
 from tpucluster._rollcall.messages import HostName, Text
 
 ROWS_PER_MESSAGE = 100
-LONGEST_LOCATION = 100
 LONGEST_REMARK = 4000
 
 # The kinds of Failure.
-RAISED = "raised"  # An exception is ending the process.
+RAISED = "raised"  # An exception is ending the process. It may be a SystemExit.
 BACKEND = "backend"
 CONNECT = "connect"
 LOST = "lost"
@@ -41,11 +40,31 @@ class Failure:
     fix: Text = ""
     retryable: bool = False
     after: Annotated[tuple[int, ...], 1] = ()  # A rank that had finished before it, if any had.
+    status: int | None = None  # With which the process exits.
+    waited: int = 0  # The seconds for which it has been silent, or held in shutdown().
+    is_ordered: bool = True  # Unless it cannot be told from another which came first.
+
+
+@dataclass(frozen=True, slots=True)
+class Overdue:
+    """This process's failure has not come back yet, so process 0 is reading it late."""
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """JAX's barrier is holding this process, which has an exception in hand."""
+
+    failure: Failure
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """This process's own work is over, and it is about to wait for the rest."""
+    """This process is about to wait for the rest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Idle:
+    """Its non-daemon threads have ended too, so ending it would lose nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +116,7 @@ class Remark:
 
 @dataclass(frozen=True, slots=True)
 class EndJob:
-    """A process has raised. With ``is_over``, every other has stopped working too."""
+    """A process has raised. With ``is_over``, there is no reason to wait out the grace."""
 
     wire_type = "doomed"
 
@@ -109,5 +128,19 @@ class Bye:
     """The close that follows is no failure."""
 
 
-Message = Failure | Finished | Stuck | Where | Here | Survey | Rows | Remark | EndJob | Bye
+Message = (
+    Failure
+    | Overdue
+    | Held
+    | Finished
+    | Idle
+    | Stuck
+    | Where
+    | Here
+    | Survey
+    | Rows
+    | Remark
+    | EndJob
+    | Bye
+)
 TYPES = by_type(typing.get_args(Message))

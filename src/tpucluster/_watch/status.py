@@ -11,13 +11,13 @@ import socket
 from dataclasses import dataclass, field
 from typing import Annotated
 
+from tpucluster._exit.report import Report
 from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows
-from tpucluster._watch.report import Report
 
 _PREFIX = "status/"
 _MOST_ASKED = 3  # Of one job's processes.

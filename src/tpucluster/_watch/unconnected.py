@@ -10,6 +10,8 @@ import threading
 from tpucluster._detect.parsers import parse_bounds
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
+from tpucluster._exit import report
+from tpucluster._exit.act import exit_now
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
@@ -18,7 +20,7 @@ from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._values.log import say
-from tpucluster._watch import ending, report, timing, wording
+from tpucluster._watch import timing, wording
 from tpucluster._watch.watcher import Watcher
 
 _METADATA_SECONDS = 4.0
@@ -62,8 +64,11 @@ def meet_while_waiting(settings: Settings, timeout: float, started: threading.Ev
         if isinstance(error, HostsMissingError) and settings.exit_after is not None:
             say(wording.ending(settings.exit_after))
             if not started.wait(settings.exit_after):
-                report.publish(report.Report.of_error(error, report.BACKEND), settings)
-                ending.exit_now(settings.failure_status(retryable=problem.retryable))
+                status = settings.failure_status(retryable=problem.retryable)
+                report.publish(
+                    report.Report.of_error(error, report.BACKEND, status=status), settings
+                )
+                exit_now(status)
 
 
 def _meet(plan: Plan, settings: Settings, started: threading.Event) -> None:

@@ -1,32 +1,39 @@
-"""The thread around this process's ``Witness``: its link to the hub, and `tpucluster status`.
+"""The socket loop around this process's ``Witness``: its link to the hub, and `tpucluster status`.
 
 It starts with the roll call, so that `status` can show that too, and is given the link at the
-release. Its public methods are for other threads, and post their work to this one.
+release. Its public methods are for other threads, and post their work to this one. Whatever may
+block goes to ``Errands``.
 """
 
 import contextlib
+import functools
 import socket
+import sys
 import threading
 import time
 from typing import Any
 
 from tpucluster._errors import Problem
+from tpucluster._exit.act import this_process
+from tpucluster._exit.decide import Decision
+from tpucluster._exit.report import Report, publish
 from tpucluster._net import local_names, sockets
 from tpucluster._net.loop import Link, SocketLoop
+from tpucluster._own_code import location, places_of
 from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.messages import LONGEST_TEXT
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.log import attempt, say
-from tpucluster._values.text import fitted
-from tpucluster._watch import ending, location, messages, status, timing
+from tpucluster._values.log import say
+from tpucluster._values.threads import attempt
+from tpucluster._watch import messages, reports, status, timing
+from tpucluster._watch.errands import Errands
 from tpucluster._watch.hub import in_parts
 from tpucluster._watch.messages import Failure, Row
-from tpucluster._watch.report import Report, publish
 from tpucluster._watch.rows import roll_call_rows, rows_with
 from tpucluster._watch.witness import Phase, Witness
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
+_SEND_SECONDS = 0.5
 
 
 class Watcher(SocketLoop):
@@ -38,13 +45,14 @@ class Watcher(SocketLoop):
         self.first: Report | None = None
         self.state = messages.RUNNING
         self.has_reached_backend = False
-        self._meeting, self._plan = meeting, meeting.plan
-        self._settings = settings
+        self._meeting, self._plan, self._settings = meeting, meeting.plan, settings
         self._witness = Witness(self._plan.names, self._plan.hello.count, settings.exit_after)
+        self._errands = Errands()
         self._hub: Link | None = None
         self._callers: list[Link] = []  # Of `status`, waiting for rows.
         self._rows: list[messages.Rows] = []
         self._rows_due: float | None = None
+        self._is_ending = False
         self._has_first = threading.Event()
         self._has_ended = threading.Event()
 
@@ -52,37 +60,39 @@ class Watcher(SocketLoop):
         self.post(self._take_link)
 
     def report_failure(self, kind: str, error: BaseException, problem: Problem, where: str) -> None:
-        own = self._plan.hello
-        failure = Failure(
-            kind=kind,
-            rank=own.rank,
-            host=own.listed or own.host,
-            pid=own.pid,
-            error=fitted(type(error).__name__, 100),
-            message=fitted(problem.message.rstrip("."), LONGEST_TEXT),
-            location=where,
-            fix=fitted(problem.fix, LONGEST_TEXT),
-            retryable=problem.retryable,
-        )
-        self.post(lambda: self._witness.failed(failure, time.monotonic()))
+        self._send_failure(reports.failure_of(self._plan.hello, kind, error, problem, where))
+
+    def report_ending(self, decision: Decision) -> None:
+        self.state = messages.FAILED
+        self._send_failure(reports.ending_of(self._plan.hello, decision))
+
+    def report_shutdown(self, in_hand: Decision | None, *, is_idle: bool) -> None:
+        held = in_hand and reports.ending_of(self._plan.hello, in_hand)
+        if held is None and self.state != messages.FAILED:
+            self.state = messages.FINISHED
+        self.post(lambda: self._witness.shutting_down(held, time.monotonic(), is_idle=is_idle))
+
+    def report_slow_backend(self) -> None:
+        self.post(lambda: self._witness.stuck_in_backend(time.monotonic()))
+
+    def report_for(self, decision: Decision) -> Report:
+        return reports.report_of(reports.ending_of(self._plan.hello, decision), self._plan.names)
 
     def wait_for_first_failure(self) -> None:
         """After reporting one, so that our own log and report have it before we exit."""
         self._has_first.wait(timing.ECHO + _PUBLISH_SECONDS)
 
-    def report_finish(self) -> None:
-        self.post(lambda: self._witness.tell(messages.Finished()))
-
-    def report_slow_backend(self) -> None:
-        self.post(lambda: self._witness.stuck_in_backend(time.monotonic()))
-
-    def end_if_asked(self, status: int | None) -> None:
+    def end_if_asked(self, *, at_once: bool) -> None:
         """Keep the exiting main thread out of JAX's barrier, if a variable says how to end."""
         if self._witness.ends_at is not None:
             self._has_ended.wait()
-        elif status is not None:
-            self.post(lambda: self._end_process(status))
+        elif at_once:
+            self.post(self._end_process)
             self._has_ended.wait()
+
+    def stop(self) -> None:
+        super().stop()
+        self._errands.stop()
 
     def leave(self) -> None:
         """Say goodbye for a process that exits without ``shutdown()``."""
@@ -98,7 +108,7 @@ class Watcher(SocketLoop):
 
     def received(self, link: Link, message: Any) -> None:
         if isinstance(message, messages.Where):
-            here = (self.state, location.of_main_thread(), self.has_reached_backend)
+            here = (self.state, _main_location(), self.has_reached_backend)
             self._witness.tell(messages.Here(message.number, *here))
         elif isinstance(message, messages.Rows):
             self._rows.append(message)
@@ -112,33 +122,48 @@ class Watcher(SocketLoop):
         if link is self._hub and self._plan.hello.rank == 0:
             self._witness.received(messages.Bye(), time.monotonic())  # It has not lost itself.
         elif link is self._hub:
-            self._witness.closed()
+            self._witness.closed(timing.HOST_GONE * link.timed_out)
 
     def after_events(self) -> float | None:
         witness, now = self._witness, time.monotonic()
         witness.advance(now)
-        outbox, witness.outbox = witness.outbox, []
-        self.carry_out((self._hub, message) for message in outbox)
-        while witness.lines:
-            say(witness.lines.pop(0))
-        if witness.first is not None and self.first is None:
-            report = self.first = Report.of_failure(witness.first, self._plan.names)
-            attempt(lambda: publish(report, self._settings), _PUBLISH_SECONDS)
-            self._has_first.set()
+        self._pass_on()
         if self._rows_due is not None and now >= self._rows_due:
             self._answer_callers(
                 in_parts(rows_with(self._plan, self._own_row(), {0: messages.NO_ANSWER}))
             )
-        dues = [witness.next_due, self._rows_due]
         if witness.ends_at is not None and now >= witness.ends_at and self.first is not None:
-            self._end_process(self._settings.failure_status(retryable=self.first.retryable))
-        due = min(filter(None, dues), default=None)
-        return None if due is None else max(0, due - time.monotonic())
+            self._end_process()
+        due = min(filter(None, [witness.next_due, self._rows_due]), default=None)
+        return None if due is None or self._is_ending else max(0, due - time.monotonic())
 
     def ended(self, *, broke_down: bool) -> None:
-        self._has_first.set()
-        self._has_ended.set()
+        self._errands.add(self._has_first.set)
+        self._errands.add(self._has_ended.set)
         self.carry_out([(self._hub, messages.Bye())])
+
+    def _send_failure(self, failure: Failure) -> None:
+        """It returns once that is sent, since an excepthook may well call ``os._exit``."""
+        is_sent = threading.Event()
+        self.post(lambda: self._witness.failed(failure, time.monotonic()))
+        self.post(self._pass_on)
+        self.post(is_sent.set)
+        is_sent.wait(_SEND_SECONDS)
+
+    def _pass_on(self) -> None:
+        """Send, log and report what the witness has for that."""
+        witness = self._witness
+        outbox, witness.outbox = witness.outbox, []
+        self.carry_out((self._hub, message) for message in outbox)
+        while witness.lines:
+            self._errands.add(functools.partial(say, witness.lines.pop(0)))
+        if witness.first and (self.first is None or self.first.ranks != (witness.first.rank,)):
+            self.first = reports.report_of(witness.first, self._plan.names).of_launch(
+                self._settings
+            )
+            write = functools.partial(publish, self.first, self._settings)
+            self._errands.add(lambda: attempt(write, _PUBLISH_SECONDS))
+            self._errands.add(self._has_first.set)
 
     def _take_link(self) -> None:
         kept, welcome = self._meeting.take_connection(), self._meeting.peer.welcome
@@ -154,8 +179,8 @@ class Watcher(SocketLoop):
 
     def _own_row(self) -> Row:
         own, names = self._plan.hello, self._plan.names
-        host, where = names.host(own.rank) or own.host, location.of_main_thread()
-        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, where)
+        host = names.host(own.rank) or own.host
+        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, _main_location())
 
     def _greet_caller(self, link: Link) -> None:
         self.identify(link)
@@ -164,8 +189,7 @@ class Watcher(SocketLoop):
         self.carry_out([(link, job)])
         phase, first = self._witness.phase, self._witness.first
         if phase is Phase.ROLL_CALL:
-            rows = roll_call_rows(self._plan, self._own_row(), self._meeting.peer.status)
-            self._answer_callers(in_parts(rows))
+            self._errands.add(self._ask_roll_call)
         elif phase is Phase.ALONE:
             known = (
                 {first.rank: messages.LOST if first.kind == messages.LOST else messages.FAILED}
@@ -177,15 +201,30 @@ class Watcher(SocketLoop):
             self._rows_due = time.monotonic() + timing.HUB_ANSWER
             self._witness.tell(messages.Survey())
 
+    def _ask_roll_call(self) -> None:
+        rows = roll_call_rows(self._plan, self._own_row(), self._meeting.peer.status)
+        self.post(lambda: self._answer_callers(in_parts(rows)))
+
     def _answer_callers(self, parts: list[messages.Rows]) -> None:
         self.carry_out((link, part) for part in parts for link in self._callers)
         self._callers, self._rows_due = [], None
 
-    def _end_process(self, exit_status: int) -> None:
-        self.carry_out([(self._hub, messages.Bye())])
-        # A peer that outlived process 0 would be aborted by JAX, whatever its own status.
+    def _end_process(self) -> None:
+        if not self._is_ending:
+            self._is_ending = True
+            self.carry_out([(self._hub, messages.Bye())])
+            is_retryable = bool(self.first and self.first.retryable)
+            self._errands.add(
+                lambda: this_process.end(retryable=is_retryable, last=self._wait_for_peers)
+            )
+
+    def _wait_for_peers(self) -> None:
+        """A peer that outlived process 0 would be aborted by JAX, whatever its own status."""
         if (server := self._meeting.server) is not None:
             patience = Deadline(timing.LAST_TO_GO)
             while len(server.links) > 1 and not patience.expired():
                 patience.sleep(0.01)
-        ending.exit_now(exit_status)
+
+
+def _main_location() -> str:
+    return location(places_of(sys._current_frames().get(threading.main_thread().ident or 0)))

@@ -11,6 +11,7 @@ from tpucluster._watch.messages import Failure, Row
 
 FIRST = "This is the job's first failure."
 CONSEQUENCE = "This followed the first failure, and is probably a consequence."
+UNORDERED = "It is not known whether another failure came first."
 
 _MOST_GROUPS = 8
 _MOST_NAMED = 8
@@ -27,23 +28,46 @@ _STATES = {
 _ORDINARY = (messages.WAITING, messages.UNKNOWN, messages.RUNNING, messages.STARTING_BACKEND)
 
 
+def lost(rank: int, host: str, pid: int, silence: int) -> Failure:
+    """It carries its fix, which a host of an earlier release then logs too."""
+    fix = "Read that host's log, and look in `sudo dmesg` there for a crash or a lack of memory."
+    if silence:
+        fix = "Check that its host is up, and read its log and `sudo dmesg` there."
+    return Failure(messages.LOST, rank, host, pid, fix=fix, retryable=True, waited=silence)
+
+
 def problem_of(failure: Failure, names: RankNames) -> Problem:
     who = names.label(failure.rank, failure.host)
     error = f"{failure.error}: {failure.message}" if failure.message else failure.error
     where = f", at {failure.location}" if failure.location else ""
-    fix = failure.fix or "That process's own log has the traceback."
     if failure.kind == messages.LOST:
-        who = names.label(failure.rank, failure.host, failure.pid)
-        cause = f"lost contact with {who}: it was killed, preempted or cut off."
-        fix = "Look at that host for a preemption or an out-of-memory kill, and start again."
+        seen = "its connection closed, as after a crash, a kill or an abrupt exit"
+        if failure.waited:
+            seen = f"it was silent for {failure.waited} s, as when a host is frozen or cut off"
+        cause = f"lost contact with {names.label(failure.rank, failure.host, failure.pid)}: {seen}."
     elif failure.kind == messages.BACKEND:
         cause = f"{who} could not start its TPU backend: {error}{where}."
     elif failure.kind == messages.CONNECT:
         cause = f"{who} failed in JAX's connect: {error}{where}."
+    elif failure.waited:
+        cause = f"{who} raised {error}{where}, and has waited in shutdown() for {failure.waited} s."
+    elif failure.error == "SystemExit" and failure.message.isdecimal():
+        cause = f"{who} exited with status {failure.message}{where}."
+    elif failure.error == "SystemExit":
+        cause = f"{who} exited with the message {failure.message!r}{where}."
     else:
         cause = f"{who} raised {error}{where}."
     earlier = [f"By then {names.label(rank)} had finished." for rank in failure.after]
+    fix = failure.fix or "That process's own log has the traceback."
     return Problem(cause, *earlier, fix=fix, retryable=failure.retryable)
+
+
+def held(failure: Failure, names: RankNames) -> str:
+    error = f"{failure.error}: {failure.message}" if failure.message else failure.error
+    return (
+        f"{names.label(failure.rank, failure.host)} is waiting for the rest in shutdown(), which "
+        f"it called while handling {error}, from {failure.location}. That may yet be caught."
+    )
 
 
 def describe_rows(rows: Sequence[Row]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _TAIL_LINES = 20
+_KILL_SEEN_LATE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +67,14 @@ class PodResult:
 def first_to_fail(hosts: tuple[HostResult, ...]) -> HostResult | None:
     """One that never connected counts before those that were left waiting for it."""
     never = [host for host in hosts if host.called_at is None and host.failed_at is None]
-    failed = sorted(
-        (host for host in hosts if host.failed_at), key=lambda host: host.failed_at or 0
-    )
+    failed = sorted((host for host in hosts if host.failed_at), key=_moment_of_failure)
     finished = [host for host in never if host.returncode == 0]
     return next(iter([*finished, *failed, *never, *filter(trouble_of, hosts)]), None)
+
+
+def _moment_of_failure(host: HostResult) -> float:
+    """A kill is seen from outside, and so later than the exceptions that it causes."""
+    return (host.failed_at or 0) - _KILL_SEEN_LATE * (host.returncode == -signal.SIGKILL)
 
 
 def trouble_of(host: HostResult) -> str:

@@ -57,7 +57,7 @@ class _RetryCounter(logging.Filter):
         return record.levelno >= logging.getLogger().getEffectiveLevel()
 
 
-def main() -> int:
+def main() -> None:
     parent, job = _Parent(int(sys.argv[1])), json.loads(sys.argv[2])
     # A test runner in the background hands down an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -73,29 +73,31 @@ def main() -> int:
     fit_jax_when_imported()
     after_import("jax", prepare)
     if job["command"]:
-        return _run_program(parent, job["command"])
-    parent.report(total=_connect_and_sum(job["arguments"], job["timeout"]))
-    time.sleep(job["lifetime"])
-    return 0
+        _run_program(parent, job["command"])
+    else:
+        parent.report(total=_connect_and_sum(job["arguments"], job["timeout"]))
+        time.sleep(job["lifetime"])
 
 
-def _run_program(parent: _Parent, command: list[str]) -> int:
+def _run_program(parent: _Parent, command: list[str]) -> None:
     """A failure is reported at once, since the exit that follows may hang in JAX's barrier."""
     try:
-        status = run_like_python(command)
-    except SystemExit as leaving:
-        if leaving.code and os.getpid() == parent.pid_of_host:
-            status = leaving.code % 256 if isinstance(leaving.code, int) else 1
-            parent.report(status=status, failed_at=time.monotonic(), traceback=_last_traceback())
+        run_like_python(command)
+    except (Exception, SystemExit) as error:
+        code = error.code if isinstance(error, SystemExit) else 1
+        status = code % 256 if isinstance(code, int) else int(code is not None)
+        if status and os.getpid() == parent.pid_of_host:
+            parent.report(status=status, failed_at=time.monotonic(), traceback=_traceback(error))
         raise
-    if status and os.getpid() == parent.pid_of_host:
-        parent.report(status=status, failed_at=time.monotonic(), traceback=_last_traceback())
-    return status
 
 
-def _last_traceback() -> str | None:
-    error = getattr(sys, "last_value", None)
-    return "".join(traceback.format_exception(error)) if error else None
+def _traceback(error: BaseException) -> str | None:
+    if isinstance(error, SystemExit):
+        return None
+    trace = error.__traceback__
+    for _ in (_run_program, run_like_python):
+        trace = trace and trace.tb_next
+    return "".join(traceback.format_exception(type(error), error, trace))
 
 
 def _observe_initialize(parent: _Parent, timeout: int) -> None:
@@ -147,4 +149,4 @@ def _connect_and_sum(arguments: dict[str, Any], timeout: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from tpucluster import HostsMissingError
+from tpucluster._exit import report
 from tpucluster._machine import paths
 from tpucluster._settings import Settings
-from tpucluster._watch import report
 
 ERROR = HostsMissingError("cause", "detail", fix="fix", missing_ranks=(3,), missing_hosts=("vm",))
 IN_KUBERNETES = Settings({"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
@@ -30,6 +30,8 @@ def test_the_stored_format(tmp_path):
         "ranks": [3],
         "hosts": ["vm"],
         "phase": "bring-up",
+        "run_id": None,
+        "status": None,
     }
     assert os.listdir(tmp_path) == ["report"]
 

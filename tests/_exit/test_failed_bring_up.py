@@ -30,10 +30,11 @@ def test_the_status_and_the_report(ending, env, status, tmp_path):
     with Pod(2, environment="gke", env={"TPUCLUSTER_TIMEOUT": "1", **asked}) as pod:
         result = python(END, ending, env=pod.environ(0))
     assert result.returncode == status, result.stderr
-    assert "exit handler ran" in result.stdout or ending == "replaced_hook"
+    assert "exit handler ran" in result.stdout
     assert report.exists() == bool(status)
     if status == 42:
         written = json.loads(report.read_text())
+        assert written["status"] == 42
         assert (written["ranks"], written["hosts"], written["phase"]) == (
             [1],
             ["127.0.1.2"],

@@ -11,18 +11,14 @@ from typing import Annotated
 
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine import paths
-from tpucluster._rollcall.messages import HostName
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings
 from tpucluster._values.log import say
 from tpucluster._values.text import printable, quoted
-from tpucluster._watch import messages, wording
 
 BRING_UP = "bring-up"
 BACKEND = "backend"
 RUNNING = "running"
 
-_PHASES = {messages.CONNECT: BRING_UP, messages.BACKEND: BACKEND}
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
 
 _written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
@@ -38,14 +34,22 @@ class Report:
     fix: Annotated[str, 4000]
     retryable: bool
     ranks: tuple[int, ...]
-    hosts: tuple[HostName, ...]
+    hosts: tuple[Annotated[str, 255], ...]
     phase: str
     time: str = dataclasses.field(
         default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     )
+    run_id: Annotated[str, 255] | None = None
+    status: int | None = None  # With which the failed process exits, if that is known.
 
     @classmethod
-    def of_error(cls, error: BaseException, phase: str, problem: Problem | None = None) -> "Report":
+    def of_error(
+        cls,
+        error: BaseException,
+        phase: str,
+        problem: Problem | None = None,
+        status: int | None = None,
+    ) -> "Report":
         problem = problem or Problem.of(error)
         facts = vars(error) if isinstance(error, TpuClusterError) else {}
         return cls(
@@ -56,20 +60,11 @@ class Report:
             ranks=facts.get("missing_ranks") or facts.get("ranks") or (),
             hosts=facts.get("missing_hosts") or facts.get("hosts") or (),
             phase=phase,
+            status=status,
         )
 
-    @classmethod
-    def of_failure(cls, failure: messages.Failure, names: RankNames) -> "Report":
-        problem = wording.problem_of(failure, names)
-        return cls(
-            error=failure.error or "LostContact",
-            message=problem.message,
-            fix=problem.fix,
-            retryable=problem.retryable,
-            ranks=(failure.rank,),
-            hosts=tuple(filter(None, [names.host(failure.rank) or failure.host])),
-            phase=_PHASES.get(failure.kind, RUNNING),
-        )
+    def of_launch(self, settings: Settings) -> "Report":
+        return dataclasses.replace(self, run_id=settings.text("TPUCLUSTER_RUN_ID") or None)
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -81,6 +76,7 @@ def is_wanted(settings: Settings) -> bool:
 
 def publish(report: Report, settings: Settings) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
+    report = report.of_launch(settings)
     if name := settings.text("TPUCLUSTER_REPORT"):
         try:
             _replace(Path(settings.path("TPUCLUSTER_REPORT")), f"{report.to_json()}\n".encode())

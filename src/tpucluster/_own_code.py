@@ -1,0 +1,134 @@
+"""Which frames are the user's own code, and where in it a thread or an exception is.
+
+Own code is everything but the standard library, JAX, tpucluster and the libraries listed here, so
+that a training package counts whether or not it is installed. A framework that may run the whole
+training loop is left off the list on purpose: its work must not pass for a stall.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from tpucluster._values.text import fitted
+
+LONGEST_PATH = 88  # With its line, a location then fits the 100 characters that hosts accept.
+JAX_PACKAGES = ("jax", "jaxlib", "jax_plugins", "libtpu")
+
+_LIBRARY_NAMES = """
+    absl aiohttp anyio array_record beartype botocore chex click cloudpickle clu coverage datasets
+    debugpy einops equinox etils filelock fire flax fsspec gcsfs gin google grain grpc h5py haiku
+    httpcore httpx huggingface_hub hydra jaxtyping ml_collections ml_goodput_measurement mlflow
+    nest_asyncio numpy omegaconf opentelemetry optax orbax pandas pluggy psutil pyarrow pytest
+    _pytest ray requests rich scipy sentry_sdk sklearn tenacity tensorboard tensorboardX tensorflow
+    tensorflow_datasets tensorstore torch tqdm typeguard typer tyro urllib3 uvloop wandb yaml zmq
+"""
+_LIBRARIES = frozenset(_LIBRARY_NAMES.split())
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
+_STANDARD_FOLDERS = (f"{os.path.dirname(os.__file__)}/", f"{sysconfig.get_path('scripts')}/")
+
+_callers: set[str] = set()  # The packages through which initialize() was called.
+
+
+class Place(NamedTuple):
+    """A frame at one moment. Unlike the frame, it keeps no locals alive."""
+
+    namespace: dict[str, Any]
+    code: CodeType
+    line: int | None
+
+    @property
+    def module(self) -> str:
+        spec = self.namespace.get("__spec__")  # It has the real name of a module run with -m.
+        return str(getattr(spec, "name", None) or self.namespace.get("__name__"))
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is Python's, a console script's or ours, and so tells a user nothing."""
+        return _is_standard(self.code.co_filename, self.package)
+
+    @property
+    def is_own(self) -> bool:
+        return _is_own(self.code.co_filename, self.package)
+
+    @property
+    def path(self) -> str:
+        """From its top package down, so that data/utils.py is not model/utils.py."""
+        parts = self.code.co_filename.split("/")
+        depth = self.module.count(".") + 1 + (parts[-1] == "__init__.py")
+        return fitted("/".join(parts[-depth:])[-LONGEST_PATH:], LONGEST_PATH)
+
+
+def place_of(frame: FrameType) -> Place:
+    return Place(frame.f_globals, frame.f_code, frame.f_lineno)
+
+
+def places_of(frame: FrameType | None) -> list[Place]:
+    """That frame and its callers, innermost first."""
+    return [place_of(each) for each, _ in traceback.walk_stack(frame)] if frame else []
+
+
+def places_passed_by(error: BaseException) -> list[Place]:
+    """Innermost first."""
+    steps = traceback.walk_tb(error.__traceback__)
+    return [Place(frame.f_globals, frame.f_code, line) for frame, line in steps][::-1]
+
+
+def location(places: Iterable[Place]) -> str:
+    """``file:line`` of the innermost place that is most surely the user's."""
+    place = min(places, key=_distance_from_user, default=None)
+    return f"{place.path}:{place.line or 0}" if place else ""
+
+
+def caller_location() -> str:
+    return location(places_of(sys._getframe(1)))
+
+
+def note_callers() -> None:
+    """Whatever calls ``initialize()`` is the program, wherever it was installed from."""
+    _callers.update(place.package for place in places_of(sys._getframe(1)))
+
+
+def _distance_from_user(place: Place) -> int:
+    if not place.is_own:
+        return 2 + place.is_standard
+    installed = _INSTALLED.match(place.code.co_filename)
+    is_unsure = installed is not None and place.package not in _callers
+    return int(installed is not None and is_unsure and place.package in _from_index(installed[1]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_standard(file: str, package: str) -> bool:
+    if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
+        return package != "__main__"
+    is_pythons = file.startswith(_STANDARD_FOLDERS) and not _INSTALLED.match(file)
+    return is_pythons or package == "tpucluster"
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_own(file: str, package: str) -> bool:
+    is_library = package in JAX_PACKAGES or (package in _LIBRARIES and _INSTALLED.match(file))
+    return not is_library and not _is_standard(file, package)
+
+
+@functools.cache
+def _from_index(folder: str) -> set[str]:
+    """The packages there that were installed by name, and not from a path or a URL."""
+    names = set()
+    for record in Path(folder).glob("*.dist-info"):
+        with contextlib.suppress(OSError, ValueError):
+            if not (record / "direct_url.json").exists():
+                names.add(record.name.partition("-")[0].lower())
+                names.update((record / "top_level.txt").read_text().split())
+    return names
