@@ -11,7 +11,7 @@ from tpucluster._errors import Problem
 from tpucluster._exit import report
 from tpucluster._exit.act import this_process
 from tpucluster._own_code import caller_location
-from tpucluster._rollcall.early_failure import tell_of_early_failure
+from tpucluster._rollcall.early_failure import tell_of_early_failure, trouble_of
 from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.listener import reserve_free_port
 from tpucluster._rollcall.messages import JOB
@@ -64,6 +64,8 @@ class Membership:
 
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Every failure of a bring-up of ours comes through here."""
+        if self._meeting is not None:
+            self._meeting.tell_waiting_peers(trouble_of(error, 0, JOB, self._settings))
         if self._watcher is not None:
             where = caller_location()
             self._watcher.report_failure(messages.CONNECT, error, Problem.of(error), where)

@@ -17,6 +17,7 @@ from tpucluster._rollcall.channel import Dialler
 from tpucluster._rollcall.listener import listen
 from tpucluster._rollcall.messages import FAILED, LONGEST_TEXT, Note, Trouble
 from tpucluster._rollcall.plan import own_token, run_id
+from tpucluster._settings import Settings
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import fitted
@@ -37,15 +38,18 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
     )
 
 
+def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
+    problem = Problem.of(error)
+    problem.cause = f"{type(error).__name__}: {problem.cause}"
+    return Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run_id(settings))
+
+
 def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
     deadline = Deadline(_SECONDS)
     address, rank, count = after_a_failure(resolver, _SECONDS / 2)
     if address is None or isinstance(address, GrpcTarget) or count == 1:
         return
-    problem = Problem.of(error)
-    problem.cause = f"{type(error).__name__}: {problem.cause}"
-    run = run_id(resolver.settings)
-    line = wire.encode(Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run))
+    line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
     with contextlib.suppress(OSError, TpuClusterError):
         if rank == 0:
             bind = resolver.explicit.bind_address(address.port)

@@ -19,7 +19,7 @@ from tpucluster._net.file_limit import make_room_for
 from tpucluster._rollcall import explain, timing
 from tpucluster._rollcall.channel import Kept, attend
 from tpucluster._rollcall.listener import take_port
-from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut
+from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut, Trouble
 from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Phase, Roster
@@ -81,6 +81,10 @@ class Meeting:
         """JAX's service is up, whether or not the server's thread has seen that yet."""
         if self.server is not None and self.server.roster.phase is Phase.HANDING_OVER:
             self.server.post(self.server.roster.service_started)
+
+    def tell_waiting_peers(self, trouble: Trouble) -> None:
+        if (server := self.server) is not None:
+            server.post(lambda: server.roster.own_failure(trouble))
 
     def take_connection(self) -> Kept | None:
         """The connection to process 0, if it was kept for the watch. The taker closes it."""

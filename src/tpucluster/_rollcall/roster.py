@@ -89,6 +89,15 @@ class Roster:
         if self.phase is Phase.HANDING_OVER and self.verdict is not None:
             self.conclude(self.verdict)
 
+    def own_failure(self, trouble: messages.Trouble) -> None:
+        """Process 0 has failed on its way into JAX, so the peers that wait are told why."""
+        if self.phase is Phase.HANDING_OVER:
+            self.outbox += [(link, trouble) for link in self.links]
+            self.kept.clear()
+            self.conclude(
+                messages.TimedOut(messages.Absent(((0, 0),), 1, notes=(trouble.note,), noted=1))
+            )
+
     def give_way(self, conflict: messages.Conflict, launch_end: float) -> None:
         """End for a newer launch. Ours is told why; whoever started after its end dials again."""
         self.phase, self.verdict = Phase.CLOSED, conflict
