@@ -22,6 +22,7 @@ from tpucluster._rollcall import copies, timing
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.log import log
 
 _RETRY = 0.02
 _MOST_CLAIMS = 16  # In one turn.
@@ -91,7 +92,7 @@ class RankGuard:
                 return claim.hello
         return None
 
-    def obstacle(self, youngest_age: float) -> Problem | None:
+    def obstacle(self, youngest_age: float, seconds_left: float) -> Problem | None:
         """Why this process must not confirm yet, to a roll call with a member of that age."""
         if not self.take():
             return self.rank_is_held()
@@ -100,16 +101,25 @@ class RankGuard:
         copy = copies.younger_copy(self._launch_end, self._plan.coordinator.port or 0)
         if copy is None:
             return None
-        # Any other may be an idle worker, or another use of the script, and never claim the rank.
+        # Any other is more likely an idle worker, or another use of the script.
         is_relaunch = copy.has_same_arguments and copy.started > self._began
-        self._patience = self._patience or Deadline(timing.doubtful_copy(self._plan.seconds))
-        if not is_relaunch and self._patience.expired():
-            return None
-        return Problem(
-            f"it may be left over from an earlier launch, since pid {copy.pid} has started the "
-            "same program on its host and has not called initialize() yet.",
-            fix=f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
+        seconds = timing.hold_for_copy(seconds_left, is_relaunch=is_relaunch)
+        self._patience = self._patience or Deadline(seconds)
+        seen = (
+            f"pid {copy.pid} has started the same program on its host and has not called "
+            "initialize()"
         )
+        if not self._patience.expired():
+            return Problem(
+                f"it may be left over from an earlier launch, since {seen} yet.",
+                fix=f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
+            )
+        log.warning(
+            "tpucluster: this process is going on, although %s. If that is a newer launch, this "
+            "job mixes the two. Set TPUCLUSTER_RUN_ID to rule that out, and the wait with it.",
+            seen,
+        )
+        return None
 
     def rank_is_held(self) -> Problem:
         if not self.holder_pid:

@@ -71,7 +71,9 @@ class JobMeeting(Meeting):
     def answer_final_ping(self, youngest_age: float) -> None:
         if not self._next_check.expired():
             return
-        obstacle = self.guard.obstacle(youngest_age + time.monotonic() - self.peer.final_ping_at)
+        now = time.monotonic()
+        youngest_age += now - self.peer.final_ping_at
+        obstacle = self.guard.obstacle(youngest_age, self.peer.seconds_left(now))
         self._give_way_to_a_newer_launch()  # A copy that has just claimed the rank is no obstacle.
         if obstacle is None:
             self.peer.confirm()

@@ -100,6 +100,7 @@ class Ping:
     absent: Absent
     is_last: bool = False  # Everyone is there, and the release follows the pongs.
     youngest: int = 0  # The age of the job's youngest process, in milliseconds.
+    left: int | None = None  # The milliseconds until process 0's time is up.
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,6 +61,12 @@ class Peer:
     def is_connected(self) -> bool:
         return self.phase not in (Phase.DIALLING, Phase.DONE)
 
+    def seconds_left(self, now: float) -> float:
+        """Until its own time is up, or process 0's as the final ping gave it."""
+        left = self.final_ping.left if self.final_ping else None
+        end = self.deadline if left is None else self.final_ping_at + left / 1000
+        return max(0.0, min(end, self.deadline) - now)
+
     def connected(self, now: float) -> None:
         self.phase, self._held_for = Phase.GREETING, None
         self.outbox = [replace(self._hello, age=self._hello.age + int((now - self._start) * 1000))]

@@ -244,7 +244,8 @@ class Roster:
         self._pings += 1
         is_last = self.phase is Phase.CONFIRMING
         youngest = max(0, int((now - self.table.youngest_born) * 1000))
-        ping = messages.Ping(self._pings, self.absent(now, _RANGES_IN_PING), is_last, youngest)
+        absent, left = self.absent(now, _RANGES_IN_PING), max(0, int((self._deadline - now) * 1000))
+        ping = messages.Ping(self._pings, absent, is_last, youngest, left)
         for member in members:
             member.awaited_pong = ping.number
             self._asked.setdefault(member.hello.rank, now)

@@ -25,9 +25,9 @@ RECHECK = 0.2
 START_TIME_ERROR = 0.02
 
 
-def doubtful_copy(timeout: float) -> float:
-    """How long to wait for a copy of this program that may not be a relaunch at all."""
-    return min(60.0, timeout / 2)
+def hold_for_copy(left: float, *, is_relaunch: bool) -> float:
+    """How long to wait for a copy of this program, which may never connect, with ``left`` to go."""
+    return max(left - 5, left / 2) if is_relaunch else min(60.0, left / 2)
 
 
 def heartbeat(count: int) -> float:
