@@ -88,6 +88,12 @@ class _Loader:
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
+    def __reduce_ex__(self, protocol: object) -> "Any":
+        """A spec may be pickled or copied, and then has the real loader."""
+        import copy
+
+        return copy.copy, (self._loader,)
+
     def exec_module(self, module: "Any") -> None:
         # A loader wrapped by an earlier hook unwraps itself in turn, so callbacks run in order.
         module.__loader__ = module.__spec__.loader = self._loader

@@ -24,6 +24,7 @@ from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.log import log
+from tpucluster._values.threads import why_no_threads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,9 @@ def bring_up(call: Call) -> Membership:
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 plan = membership.on_free_port(plan)
             holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
+            if holds_roll_call and (reason := why_no_threads()):
+                holds_roll_call = False
+                log.warning("tpucluster: there is no roll call and no watch, because %s.", reason)
             for problem in preflight.warnings_before(
                 plan, settings, holds_roll_call=holds_roll_call
             ):

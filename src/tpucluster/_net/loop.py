@@ -50,6 +50,7 @@ class SocketLoop(abc.ABC):
         self._is_running = True
         self._accept_again: float | None = None
         with sockets.no_fork:
+            sockets.fill_standard_descriptors()
             self._selector = sockets.track(selectors.DefaultSelector())
             self._wake_reader, self._wake_writer = map(sockets.track, socket.socketpair())
         self._wake_writer.setblocking(False)

@@ -24,8 +24,17 @@ def track(closable: T) -> T:
     return closable
 
 
+def fill_standard_descriptors() -> None:
+    """If one is closed a socket would take its place, and whatever is printed would go there."""
+    with contextlib.suppress(OSError):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
+
+
 def new(family: socket.AddressFamily) -> socket.socket:
     with no_fork:
+        fill_standard_descriptors()
         return track(socket.socket(family, socket.SOCK_STREAM))
 
 

@@ -1,6 +1,7 @@
 """Work that may block, on daemon threads that can be left behind."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -60,3 +61,16 @@ def attempt(action: Callable[[], object], seconds: float) -> bool:
         call_within(seconds, action)
         return True
     return False
+
+
+def why_no_threads() -> str:
+    """Why this process cannot serve sockets from a thread of its own, if it cannot."""
+    for name in ("socket.socket", "select.select", "_thread.start_new_thread"):
+        module, _, function = name.partition(".")
+        home = getattr(getattr(sys.modules.get(module), function, None), "__module__", "") or ""
+        if (library := home.partition(".")[0]) in ("gevent", "eventlet"):
+            return f"{library} has patched {module}"
+    if (thread := start_daemon("probe", lambda: None)) is None:
+        return "Python will not start a thread now"
+    thread.join()
+    return ""
