@@ -57,6 +57,7 @@ def test_simulate_refuses_bad_options(words):
             ["raise"],
             "[host 0] tpucluster: worker 1 (127.0.1.2) raised ValueError: bad shard 3, at train.py",
         ),
+        (["exit"], "[host 0] tpucluster: worker 1 (127.0.1.2) exited with status 37, at train.py"),
         (["kill"], "[host 0] tpucluster: lost contact with worker 1"),
         (["stall"], "; worker 1 (127.0.1.2) at train.py"),
         (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),

@@ -62,7 +62,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
-        "of the running job: raise, kill, stall or backend; or none",
+        "of the running job: raise, exit, kill, stall or backend; or none",
     )
     _add_seconds(
         parser,

@@ -14,6 +14,7 @@ from tpucluster.testing._host import has_ended
 
 JOB_FAULTS = {
     "raise": "raises an exception",
+    "exit": "calls sys.exit(37)",
     "kill": "is killed",
     "stall": "never reaches the next collective",
     "backend": "cannot start its TPU backend (a function stands in for libtpu)",

@@ -1,4 +1,4 @@
-"""The training script of `simulate --fault raise`, `kill`, `stall` and `backend`.
+"""The training script of `simulate --fault raise`, `exit`, `kill`, `stall` and `backend`.
 
 It is copied out of the package first, so that its lines count as the user's own. Its arguments are
 the mishap and the rank that meets it.
@@ -42,6 +42,8 @@ def load_batch(mishap: str) -> None:
     print(GO)
     if mishap == "raise":
         raise ValueError("bad shard 3")
+    if mishap == "exit":
+        sys.exit(37)
     if mishap == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     threading.Event().wait()
