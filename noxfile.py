@@ -24,6 +24,7 @@ PYTHON_FOR = {
 SOURCES = ["wheel", "git", "editable", "target"]
 QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
 TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
+TEST_TOOLS += ["click", "eventlet", "gevent", "hydra-core"]  # What users' scripts run under.
 PYTEST = ["pytest", "-q", "-n", "4"]  # More workers than cores: most tests wait.
 
 if shutil.which("pyenv"):

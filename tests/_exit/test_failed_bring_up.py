@@ -72,13 +72,3 @@ def test_another_hosts_bad_setting_makes_the_wait_for_it_final():
         results = finish(*hosts)
     outcomes = [(result.error_type, result.returncode) for result in results]
     assert outcomes == [("HostsMissingError", 1), ("ConfigurationError", 1)]
-
-
-def test_an_exception_at_a_prompt_is_no_failure():
-    typed = "import jax; jax.distributed.initialize()\n1 / 0\n"
-    with Pod(
-        1, environment="gke", env={"TPUCLUSTER_ENABLE": "1", "TPUCLUSTER_EXIT_AFTER": "0"}
-    ) as pod:
-        result = python("-i", input=typed, env=pod.environ(0))
-    assert (result.returncode, "ZeroDivisionError" in result.stderr) == (0, True)
-    assert "tpucluster: " not in result.stderr

@@ -3,10 +3,9 @@
 import json
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from children import PROGRAMS, command, python, wait_until
+from children import PROGRAMS, command, wait_until
 from hosts import ready, release, wait_for_text
 
 from tpucluster._values.versions import installed_version, numbers
@@ -97,11 +96,6 @@ def test_exit_after_ends_every_process_with_status_1(culprit):
     assert "unflushed output" in results[culprit].output
 
 
-def test_the_grace_is_cut_short_once_nobody_is_working():
-    with Pod(2, env={"TPUCLUSTER_EXIT_AFTER": "1000"}) as pod:
-        assert [host.wait().returncode for host in run(pod, "all_raise", 0)] == [1, 1]
-
-
 @pytest.mark.skipif(numbers(installed_version("jax")) < (0, 8), reason="no recoverability")
 def test_exit_after_does_nothing_to_a_recoverable_job():
     with Pod(2, env={"TPUCLUSTER_EXIT_AFTER": "0", "JAX_ENABLE_RECOVERABILITY": "1"}) as pod:
@@ -116,32 +110,6 @@ def test_a_healthy_job_is_silent_through_shutdown_and_a_second_start():
     with Pod(2, env={"TPUCLUSTER_EXIT_AFTER": "0"}) as pod:
         results = [host.wait() for host in run(pod, "is_healthy", 1)]
     assert [(result.returncode, lines_of(result)) for result in results] == [(0, [])] * 2, results
-
-
-def run_in_children(pod, method, culprit):
-    def launch(host):
-        env = {**pod.environ(host), "TPUCLUSTER_ENABLE": "1", "TPUCLUSTER_EXIT_AFTER": "0.5"}
-        return python(PROGRAMS / "job_in_a_child.py", method, culprit, env=env)
-
-    with ThreadPoolExecutor(pod.size) as pool:
-        return list(pool.map(launch, range(pod.size)))
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_healthy_job_of_multiprocessing_children_is_silent(method):
-    with Pod(2, environment="gke") as pod:
-        results = run_in_children(pod, method, "nobody")
-    assert [(r.returncode, "tpucluster" in r.stderr) for r in results] == [(0, False)] * 2, results
-
-
-@pytest.mark.parametrize(("method", "culprit"), [("fork", 0), ("spawn", 1)])
-def test_an_exception_that_multiprocessing_catches_is_named(method, culprit):
-    with Pod(2, environment="gke") as pod:
-        results = run_in_children(pod, method, culprit)
-    for result in results:
-        assert result.returncode == 1, result.stderr
-        assert "raised ValueError: bad shard 3, at job_in_a_child.py:" in result.stderr
-    assert "Traceback" in results[culprit].stderr
 
 
 def test_an_early_finish_is_told_once_on_every_host():

@@ -64,11 +64,6 @@ def raises_while_the_rest_hold_loggings_lock():
     work_for_ever()
 
 
-def all_raise():
-    start()
-    load_shard()
-
-
 def is_killed():
     if start():
         if os.fork() == 0:

@@ -1,0 +1,86 @@
+"""As much of JAX as install() and a job's ending touch. It imports in no time.
+
+Its barriers are files in the folder that LIGHT_JAX_FOLDER names. It never aborts a process.
+"""
+
+import atexit
+import os
+import sys
+import time
+import types
+from pathlib import Path
+
+__version__ = "0.12.1"
+__path__ = []
+config = types.SimpleNamespace()
+
+
+def module(name, **names):
+    made = sys.modules[name] = types.ModuleType(name)
+    vars(made).update(names, __path__=[])
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, made)
+
+
+class TpuCluster:
+    __module__ = "jax._src.clusters.cloud_tpu_cluster"
+
+
+class ClusterEnv:
+    _cluster_types = [TpuCluster]  # noqa: RUF012
+
+
+class State:
+    client = service = None
+    barriers = 0
+
+    def initialize(
+        self,
+        coordinator_address=None,
+        num_processes=None,
+        process_id=None,
+        initialization_timeout=300,
+        coordinator_bind_address=None,
+        heartbeat_timeout_seconds=100,
+        shutdown_timeout_seconds=300,
+    ):
+        self.process_id, self.num_processes = process_id, num_processes
+        self.service = self.client = self
+        self.wait_at_barrier("connect", 0)
+
+    def shutdown(self):
+        if self.client:
+            self.wait_at_barrier("shutdown", 0)
+        self.client = self.service = None
+
+    def wait_at_barrier(self, name, milliseconds):
+        self.barriers += 1
+        folder = Path(os.environ["LIGHT_JAX_FOLDER"], f"{name}-{self.barriers}")
+        folder.mkdir(exist_ok=True)
+        (folder / str(self.process_id)).touch()
+        end = time.monotonic() + 120
+        while len(os.listdir(folder)) < self.num_processes:
+            assert time.monotonic() < end
+            time.sleep(0.05)
+
+
+state = State()
+
+
+def initialize(*args, **kwargs):
+    state.initialize(*args, **kwargs)
+
+
+def shutdown():
+    state.shutdown()
+
+
+module("jax._src")
+module("jax._src.xla_bridge")
+module("jax._src.clusters", ClusterEnv=ClusterEnv)
+module("jax._src.distributed", State=State, global_state=state, initialize=initialize)
+module("jax.distributed", initialize=initialize, shutdown=shutdown)
+module("jaxlib")
+module("jaxlib.version", __version__=__version__)
+atexit.register(shutdown)

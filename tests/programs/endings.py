@@ -1,0 +1,278 @@
+"""Ways to end. The argument names one, which is process 1's unless it is every process's."""
+
+import asyncio
+import builtins
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import sys
+import threading
+import time
+
+import jax
+from jax._src.distributed import global_state as state
+
+from tpucluster._watch import timing
+
+timing.HELD, timing.HELD_FOR_GOOD = 0.3, 3
+
+
+def start():
+    """Returns only in process 1. The others work, or with OTHERS_FINISH, finish."""
+    connect()
+    if state.process_id != 1 and "OTHERS_FINISH" in os.environ:
+        sys.exit()
+    if state.process_id != 1:
+        time.sleep(100)
+
+
+def connect():
+    jax.distributed.initialize()
+    state.client.wait_at_barrier("started", 60_000)
+
+
+def fail():
+    raise ValueError("bad shard")
+
+
+def leave(status):
+    sys.exit(status)  # The exit.
+
+
+def raises():
+    start()
+    fail()
+
+
+def exits():
+    start()
+    leave(37)
+
+
+def exits_with_text():
+    start()
+    leave("bad config")
+
+
+def exits_with_the_retry_status():
+    start()
+    leave(42)
+
+
+def exits_with_256():
+    start()
+    leave(256)
+
+
+def raises_system_exit():
+    start()
+    raise SystemExit("bad config")
+
+
+def returns_a_status():
+    start()
+    return 3
+
+
+def is_interrupted():
+    start()
+    raise KeyboardInterrupt
+
+
+def exits_in_a_handler():
+    start()
+    try:
+        fail()
+    except ValueError:
+        leave(2)
+
+
+def exits_through_with():
+    start()
+    with contextlib.contextmanager(lambda: (yield))():
+        leave(37)
+
+
+def exits_in_a_generator():
+    start()
+    list(leave(37) for _ in range(1))  # noqa: C400
+
+
+def exits_in_a_coroutine():
+    async def work():
+        leave(37)
+
+    start()
+    asyncio.run(work())
+
+
+def raises_a_group():
+    start()
+    try:
+        fail()
+    except ValueError as error:
+        raise builtins.ExceptionGroup("tasks", [error]) from None
+
+
+def raises_into_a_hook_that_exits_abruptly():
+    sys.excepthook = lambda *_: os._exit(9)
+    raises()
+
+
+def raises_into_a_slow_hook():
+    start()
+    sys.excepthook = lambda _, error, __: time.sleep(1.5) or print("own hook:", error)
+    fail()
+
+
+def raises_without_a_free_tool_id():
+    for tool in range(6):
+        sys.monitoring.use_tool_id(tool, "another")
+    raises()
+
+
+def exits_abruptly():
+    start()
+    os._exit(0)
+
+
+def crashes():
+    start()
+    ctypes.string_at(0)
+
+
+def catches_its_exit():
+    start()
+    with contextlib.suppress(SystemExit):
+        leave(37)
+
+
+def keeps_its_caught_exit():
+    start()
+    try:
+        leave(37)
+    except SystemExit as error:
+        builtins.kept = error
+
+
+def logs_through_the_hook():
+    start()
+    try:
+        fail()
+    except ValueError:
+        sys.excepthook(*sys.exc_info())
+
+
+def fails_in_threads():
+    start()
+    for thread in (threading.Thread(target=fail), threading.Thread(target=leave, args=[37])):
+        thread.start()
+        thread.join()
+
+
+def fails_in_a_loaders_child():
+    start()
+    for target, args in ((fail, ()), (leave, [37])):
+        child = multiprocessing.get_context("fork").Process(target=target, args=args)
+        child.start()
+        child.join(60)
+
+
+@contextlib.contextmanager
+def connected():
+    connect()
+    try:
+        yield
+    finally:
+        jax.distributed.shutdown()
+
+
+def retries():
+    for attempt in range(2):
+        with contextlib.suppress(ValueError), connected():
+            if attempt == 0:
+                fail() if state.process_id == 1 else time.sleep(1.2)
+
+
+def raises_through_shutdown():
+    sys.excepthook = lambda _, error, __: print("own hook:", error)
+    with connected():
+        fail() if state.process_id == 1 else time.sleep(100)
+
+
+def all_raise_through_shutdown():
+    with connected():
+        fail()
+
+
+def all_raise_while_one_saves():
+    connect()
+    if state.process_id == 1:
+        threading.Thread(target=lambda: time.sleep(2) or print("saved")).start()
+    fail()
+
+
+def gives_up_with_3():
+    try:
+        start()
+    except Exception:
+        leave(3)
+
+
+def cannot_serve():
+    def refuse(self, name, value):
+        fail() if name == "service" and value is not None else object.__setattr__(self, name, value)
+
+    type(state).__setattr__ = refuse
+    start()
+
+
+def fail_while_process_0_holds_the_gil():
+    connect()
+    if state.process_id == 0:
+        ctypes.PyDLL(None).sleep(4)
+        time.sleep(100)
+    time.sleep(state.process_id * 1.5 - 0.5)
+    fail() if state.process_id == 1 else os._exit(1)
+
+
+def in_a_child(method, name):
+    child = multiprocessing.get_context(method).Process(target=globals()[name])
+    child.start()
+    child.join(90)
+    child.kill()
+    os._exit(child.exitcode)
+
+
+def under_hydra(name):
+    import hydra
+
+    del sys.argv[1:]
+    hydra.main(version_base=None)(lambda _: globals()[name]())()
+
+
+def under_click(name):
+    import click
+
+    def command():
+        try:
+            globals()[name]()
+        except ValueError as error:
+            raise click.ClickException(str(error)) from error
+
+    click.command()(command)([])
+
+
+def test_that_fails():
+    """For pytest, which catches the exception and exits with 1."""
+    raises()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "through_finally":
+        try:
+            exits()
+        finally:
+            print("cleaned up")
+    sys.exit(globals()[sys.argv[1]](*sys.argv[2:]))  # The last line.
