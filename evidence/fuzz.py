@@ -23,11 +23,13 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._values.address import parse_address
     from tpucluster._watch import messages as w
     from tpucluster._watch.hub import Hub
+    from tpucluster._watch.timing import Limits
     from tpucluster._watch.witness import Witness
 
 OWN = m.Hello(0, 4, "own")
 GIVEN = {"coordinator_address": "a:1", "num_processes": 4, "process_id": 0}
 PLAN = make_plan(Resolver(Settings({}), GIVEN), 10)
+LIMITS = Limits(exit_after=5, stall_warn=2, stall_exit=3, heartbeat=4)
 OFFLINE = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1", "JAX_COORDINATOR_PORT": "1"}
 VARIABLES = [
     "TPU_WORKER_HOSTNAMES",
@@ -98,12 +100,12 @@ def decoder(data):
 
 def watch(data):
     hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
-    hub = Hub(PLAN.names, hellos, {rank: rank for rank in hellos}, 1)
-    witness = Witness(PLAN.names, 4, 5)
+    hub = Hub(PLAN.names, hellos, {rank: rank for rank in hellos}, LIMITS, 1)
+    witness = Witness(PLAN.names, hellos[1], LIMITS)
     witness.released(1)
     for now, chunk in enumerate(data.split(b"|"), start=1):
         try:
-            received = wire.Decoder(w.TYPES, wire.MAX_PEER_LINE).feed(chunk)
+            received = wire.Decoder(w.TYPES, w.MAX_LINE).feed(chunk)
         except wire.ProtocolError:
             received = []
             hub.closed(now % 4, now)
@@ -112,12 +114,13 @@ def watch(data):
             if now % 4 in hub.links:
                 hub.received(now % 4, message, now)
         hub.advance(now)
-    for _, message in hub.outbox:
+        witness.advance(now)
+    for _, message in [*hub.outbox, *((0, part) for _, parts in hub.replies for part in parts)]:
         if message is not None:
             witness.received(
                 *wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(wire.encode(message)), 99
             )
-    assert all(line.isprintable() for line in witness.lines)
+    assert all(line.replace("\n  ", "").isprintable() for line in witness.lines)
 
 
 def command_line(data):
@@ -129,6 +132,11 @@ def command_line(data):
 TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note("failed", (1,), "a", 1, "{x}", "y")
+FAILURE = w.Failure("raised", 1, error="SystemExit", message="3", status=3, waited=1)
+STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
+HERE = w.Here(
+    1, "running", "a.py:1", snapshot=w.Snapshot((STACK,) * 2, (w.DeadThread("t", "E", "a"),))
+)
 SEEDS = [
     [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],
     [b"ACCELERATOR_TYPE: 'v4-8'\nMEGASCALE_NUM_SLICES: \"2\"\n# x\n  y'"],
@@ -156,6 +164,8 @@ SEEDS = [
         b"|".join(
             map(wire.encode, [w.Survey(), w.Stuck(), w.Here(1, "running", "a.py:1"), w.EndJob()])
         ),
+        b"|".join(map(wire.encode, [*[w.Still(9000)] * 4, *[HERE] * 4, w.Moved(), w.Idle()])),
+        b"|".join(map(wire.encode, [w.Held(FAILURE), w.Suspect(1, FAILURE), w.Stalled(FAILURE)])),
         wire.encode(w.Rows((w.Row(1, "a", "lost"),), True)) + wire.encode(w.Remark("x")),
     ],
     [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],

@@ -17,6 +17,7 @@ from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
+from tpucluster._watch.timing import Limits
 from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
@@ -39,7 +40,7 @@ def process_0(port, count):
     )
     show()
     Membership(Settings({}), lambda: True).join(
-        plan, Settings({}), is_repeat=False, may_rejoin=False
+        plan, Settings({}), Limits(), is_repeat=False, may_rejoin=False
     )
     for _ in sys.stdin:
         show()

@@ -93,7 +93,7 @@ class Settings:
 
     def check(self) -> None:
         """Raise now for a malformed variable that would be read only when something fails."""
-        _ = self.watch, self.exit_after, self.retry_status
+        _ = self.watch, self.exit_after, self.retry_status, self.stall_warn, self.stall_exit
 
     @property
     def watch(self) -> bool:
@@ -106,6 +106,22 @@ class Settings:
         return min(
             self.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True), LONGEST_WAIT
         )
+
+    @property
+    def stall_warn(self) -> float | None:
+        return self._seconds_or_off("TPUCLUSTER_STALL_WARN", 300)
+
+    @property
+    def stall_exit(self) -> float | None:
+        return self._seconds_or_off("TPUCLUSTER_STALL_EXIT", None)
+
+    def _seconds_or_off(self, name: str, default: float | None) -> float | None:
+        if (text := self.first(name)) is None:
+            return default
+        if text.value.lower() in _FALSE:
+            return None
+        fix = "Set it to a number of seconds, such as 600, or to off."
+        return min(convert(text, parse_seconds, fix).value, LONGEST_WAIT)
 
     @property
     def retry_status(self) -> int | None:

@@ -1,68 +1,16 @@
 """The hub and the witnesses together, with a made-up clock and no sockets."""
 
-from problems import plan_for
+import pytest
+from made_up_job import Job
 
-from tpucluster._rollcall.messages import Hello
-from tpucluster._watch import messages, timing, wording
-from tpucluster._watch.hub import Hub
-from tpucluster._watch.messages import Failure, Here, Row, Where
-from tpucluster._watch.witness import Witness
-
-
-class Job:
-    """Links are ranks."""
-
-    def __init__(self, count, exit_after=None, not_watching=()):
-        names = plan_for(0, count).names
-        hellos = {
-            rank: Hello(
-                rank, count, "t", pid=100 + rank, listed=f"vm{rank}", watch=rank not in not_watching
-            )
-            for rank in range(count)
-        }
-        self.now, self.frozen = 1, set()
-        self.hosts = {
-            rank: Witness(names, count, exit_after) for rank in hellos if hellos[rank].watch
-        }
-        self.hub = Hub(names, hellos, {rank: rank for rank in self.hosts}, self.now)
-        self.rows = []
-        for witness in self.hosts.values():
-            witness.released(100)
-
-    def fail(self, rank, kind=messages.RAISED):
-        self.hosts[rank].failed(
-            Failure(kind, rank, error="ValueError", location="a.py:1"), self.now
-        )
-
-    def kill(self, rank):
-        del self.hosts[rank]
-        self.hub.closed(rank, self.now)
-
-    def wait(self, seconds):
-        for _ in range(3):
-            for rank, witness in self.hosts.items():
-                witness.advance(self.now)
-                while witness.outbox:
-                    self.hub.received(rank, witness.outbox.pop(0), self.now)
-            self.hub.advance(self.now)
-            outbox, self.hub.outbox = self.hub.outbox, []
-            for rank, message in outbox:
-                if isinstance(message, messages.Rows):
-                    self.rows += message.rows
-                elif isinstance(message, Where) and rank not in self.frozen:
-                    self.hosts[rank].tell(Here(message.number, messages.RUNNING, "a.py:2"))
-                else:
-                    self.hosts[rank].received(message, self.now)
-        if seconds > 0:
-            step = min(seconds, 0.5 if seconds < 5 else seconds - 4)
-            self.now += step
-            self.wait(seconds - step)
+from tpucluster._watch import messages, pictures, timing, wording
+from tpucluster._watch.messages import Failure, Row
 
 
 def test_a_healthy_job_sets_no_timer_and_ends_in_silence():
     job = Job(3, exit_after=0, not_watching=[2])
     job.wait(1000)
-    assert job.hub.next_due is None
+    assert (job.hub.next_due, job.sent) == (None, {})
     for witness in job.hosts.values():
         witness.tell(messages.Finished())
     job.wait(1)
@@ -125,7 +73,7 @@ def test_only_a_close_without_a_goodbye_is_lost_contact():
     job = Job(3)
     job.hosts[1].received(messages.Bye(), 1)
     for rank in (1, 2):
-        job.hosts[rank].closed()
+        job.hosts[rank].closed(1)
     assert job.hosts[1].lines == []
     assert job.hosts[2].lines[0].startswith("lost contact with process 0 (127.0.0.1, pid 100)")
 
@@ -136,7 +84,7 @@ def test_a_survey_tells_the_frozen_from_the_unwatched():
     job.hosts[5].tell(messages.Survey())
     job.wait(2)
     assert [row.rank for row in job.rows] == list(range(250))
-    assert wording.describe_rows(job.rows) == (
+    assert pictures.in_a_line(job.rows) == (
         "248 processes at a.py:2; process 1 (vm1) not answering; process 2 (vm2) not watched"
     )
 
@@ -146,7 +94,7 @@ def test_a_thousand_places_stay_one_short_line():
         Row(rank, f"worker {rank}", messages.RUNNING, location=f"a.py:{rank}")
         for rank in range(1000)
     ]
-    assert wording.describe_rows(rows).endswith("; 991 processes elsewhere")
+    assert pictures.in_a_line(rows).endswith("; 991 processes elsewhere")
 
 
 def test_a_process_that_has_left_is_not_said_to_be_waiting():
@@ -162,3 +110,65 @@ def test_process_0_never_reports_having_lost_itself():
     job.kill(0)
     job.wait(1)
     assert job.hosts[1].lines == []
+
+
+def test_an_exception_that_process_0_reads_late_is_not_put_behind_a_kill():
+    job = Job(3)
+    job.frozen.add(0)
+    job.fail(1)
+    job.wait(3)
+    job.frozen.clear()
+    job.wait(0)
+    job.kill(2)
+    job.wait(1)
+    first, second = job.hosts[0].lines
+    assert first == f"process 1 (vm1) raised ValueError, at a.py:1. {wording.UNORDERED}"
+    assert "lost contact with process 2" in second
+    assert wording.FIRST not in str([each.lines for each in job.hosts.values()])
+
+
+@pytest.mark.parametrize(("grace", "seconds"), [(0, 30), (100, 100)])
+def test_an_exception_in_shutdown_is_a_remark_and_only_much_later_a_failure(grace, seconds):
+    job = Job(2, exit_after=grace)
+    in_hand = Failure(messages.RAISED, 1, error="ValueError", location="a.py:1")
+    job.hosts[1].shutting_down(in_hand, job.now, is_idle=True)
+    job.wait(4.9)
+    assert job.hosts[0].lines == []
+    job.wait(seconds - 5)
+    assert (len(job.hosts[0].lines), job.hosts[0].first) == (1, None)
+    job.wait(1)
+    assert job.hosts[0].first.rank == 1
+    assert job.hosts[0].ends_at <= job.now
+
+
+def test_the_grace_is_cut_short_only_when_all_are_idle():
+    job = Job(2, exit_after=600)
+    for rank in (0, 1):
+        job.fail(rank)
+    job.hosts[0].shutting_down(None, job.now, is_idle=True)
+    job.hosts[1].shutting_down(None, job.now, is_idle=False)
+    job.wait(100)
+    assert job.hosts[0].ends_at > 600
+    job.hosts[1].shutting_down(None, job.now, is_idle=True)
+    job.wait(1)
+    assert job.hosts[0].ends_at <= job.now
+
+
+@pytest.mark.parametrize(("seconds", "first"), [(100, 2), (300, 1)])
+def test_an_abort_by_jaxs_exit_barrier_is_not_taken_for_the_cause(seconds, first):
+    job = Job(3)
+    job.hosts[1].shutting_down(None, job.now, is_idle=True)
+    job.wait(seconds)
+    job.kill(2)
+    job.wait(1)
+    assert job.hosts[0].first.rank == first
+
+
+def test_status_on_every_host_at_once_costs_one_survey_and_short_answers():
+    job = Job(2048)
+    for half in (range(1024), range(1024, 2048)):
+        for rank in half:
+            job.hosts[rank].tell(messages.Survey(is_brief=True))
+        job.wait(0.5)
+    assert (job.sent["Where"], job.sent["Rows"], len(job.rows)) == (2048, 2048, 8 * 2048)
+    assert pictures.in_a_line(job.rows[:8]) == "2048 processes at a.py:2"

@@ -131,8 +131,11 @@ def test_status_shows_the_odd_one_and_the_frozen_one():
             wait_for_text(host, "started")
         collective = place("work_for_ever() if start() else process_allgather")
         wait_until(lambda: status_of(pod)["processes"][2]["location"] == SLEEPING)
-        odd = f"2 processes at {collective}; worker 2 (127.0.1.3) at {SLEEPING}\n"
-        assert odd in command("status").stdout
+        text = command("status").stdout.partition(f":{pod.port}, 3 processes:\n")[2]
+        assert text.splitlines()[:2] == [
+            f"  2 processes: {collective} in stalls, waiting in JAX",
+            f"  worker 2 (127.0.1.3): {collective} in stalls > {SLEEPING} in work_for_ever",
+        ]
         os.kill(hosts[1].pid, signal.SIGSTOP)
         assert status_of(pod)["processes"][1] == {
             "rank": 1,
@@ -140,6 +143,8 @@ def test_status_shows_the_odd_one_and_the_frozen_one():
             "pid": hosts[1].pid,
             "state": "no-answer",
             "location": None,
+            "stacks": [],
+            "dead_threads": [],
         }
         os.kill(hosts[0].pid, signal.SIGSTOP)
         states = [process["state"] for process in status_of(pod)["processes"]]

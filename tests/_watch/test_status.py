@@ -8,6 +8,7 @@ from tpucluster._net import local_names
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
 from tpucluster._watch import status
+from tpucluster._watch.timing import Limits
 from tpucluster._watch.watcher import Watcher
 
 
@@ -24,7 +25,7 @@ def test_only_the_jobs_own_user_and_root_are_answered(monkeypatch, caller, is_an
     plan = plan_for(0, 1, token=os.urandom(4).hex())
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(local_names, "other_end", lambda _: local_names.Caller(1, caller))
-    watcher = Watcher(Meeting(plan), Settings({}))
+    watcher = Watcher(Meeting(plan), Settings({}), Limits())
     watcher.start()
     watcher.released()
     with local_names.connect(status.name_for(plan)) as connection:
@@ -34,7 +35,7 @@ def test_only_the_jobs_own_user_and_root_are_answered(monkeypatch, caller, is_an
 
 
 def test_a_fault_in_the_watch_is_logged_once_and_goes_no_further(monkeypatch, caplog):
-    watcher = Watcher(Meeting(plan_for(0, 1, token=os.urandom(4).hex())), Settings({}))
+    watcher = Watcher(Meeting(plan_for(0, 1, token=os.urandom(4).hex())), Settings({}), Limits())
     watcher.start()
     for _ in range(2):
         watcher.post(lambda: 1 / 0)

@@ -7,16 +7,17 @@ import sys
 from typing import Any
 
 from tpucluster._values.text import counted
+from tpucluster._watch import pictures
+from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
-from tpucluster._watch.wording import describe_rows
 
 
 def main(options: argparse.Namespace) -> int:
-    answers = ask_local_jobs()
+    answers = ask_local_jobs(is_brief=not options.json)
     if options.json:
         print(json.dumps({"jobs": [_as_json(answer) for answer in answers]}))
     else:
-        sys.stdout.write("".join(map(_as_text, answers)))
+        sys.stdout.write("".join(map(as_text, answers)))
     if not answers:
         print(
             "tpucluster: no job is running on this host, or none that you may ask. A job answers "
@@ -26,14 +27,29 @@ def main(options: argparse.Namespace) -> int:
     return int(not answers)
 
 
-def _as_text(answer: Answer) -> str:
-    size = f", {counted(len(answer.rows), 'process')}" if answer.is_complete else ""
-    lines = [f"Job at {answer.job.coordinator_address}{size}:", describe_rows(answer.rows)]
+def as_text(answer: Answer) -> str:
+    size = f", {counted(pictures.size(answer.rows), 'process')}" if answer.is_complete else ""
+    lines = [f"Job at {answer.job.coordinator_address}{size}:"]
+    lines += pictures.in_lines(answer.rows, answer.snapshots)
     lines += [f"First failure: {first.message}" for first in answer.job.failures]
     return "\n  ".join(lines) + "\n"
 
 
+def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
+    stacks = [
+        {
+            "thread": each.thread,
+            "frames": [*map(dataclasses.asdict, each.frames)],
+            "doing": each.doing or None,
+        }
+        for each in snapshot.stacks
+    ]
+    return {"stacks": stacks, "dead_threads": [*map(dataclasses.asdict, snapshot.dead_threads)]}
+
+
 def _as_json(answer: Answer) -> dict[str, Any]:
+    threads = {number: _threads_as_json(each) for number, each in answer.snapshots.items()}
+    unseen = _threads_as_json(Snapshot())
     return {
         "coordinator_address": answer.job.coordinator_address,
         "first_failure": next(map(dataclasses.asdict, answer.job.failures), None),
@@ -44,6 +60,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
                 "pid": row.pid or None,
                 "state": row.state,
                 "location": row.location or None,
+                **threads.get(row.snapshot, unseen),
             }
             for row in answer.rows
         ],

@@ -85,8 +85,9 @@ def bring_up(call: Call) -> Membership:
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
+                limits = preflight.limits_of(settings, arguments)
                 membership.join(
-                    plan, settings, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
+                    plan, settings, limits, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
                 )
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:

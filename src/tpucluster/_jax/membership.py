@@ -19,6 +19,7 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._watch import messages
 from tpucluster._watch.hub_server import HubServer
+from tpucluster._watch.timing import Limits
 from tpucluster._watch.watcher import Watcher
 
 
@@ -37,12 +38,14 @@ class Membership:
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
         return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)
 
-    def join(self, plan: Plan, settings: Settings, *, is_repeat: bool, may_rejoin: bool) -> None:
+    def join(
+        self, plan: Plan, settings: Settings, limits: Limits, *, is_repeat: bool, may_rejoin: bool
+    ) -> None:
         """Return when JAX may connect, with the watch running; or raise."""
         meeting = self._meeting = JobMeeting(plan, self._service_is_up)
-        meeting.make_server = functools.partial(HubServer, names=plan.names)
+        meeting.make_server = functools.partial(HubServer, names=plan.names, limits=limits)
         self._parts.callback(meeting.close)
-        watcher = Watcher(meeting, settings) if settings.watch else None
+        watcher = Watcher(meeting, settings, limits) if settings.watch else None
         if watcher is not None:
             watcher.start()
             self._parts.callback(this_process.watch_ended, watcher)

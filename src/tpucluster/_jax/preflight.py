@@ -18,6 +18,7 @@ from tpucluster._values.address import Address
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.log import log
 from tpucluster._values.text import printable, quoted
+from tpucluster._watch.timing import Limits
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
 
@@ -43,8 +44,26 @@ def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
     if settings.exit_after is not None and (is_recoverable or not settings.watch):
         reason = "under jax_enable_recoverability" if is_recoverable else "without the watch"
         log.warning("tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason)
-        return settings.without("TPUCLUSTER_EXIT_AFTER")
+        settings = settings.without("TPUCLUSTER_EXIT_AFTER")
+    if settings.stall_exit is not None and not settings.watch:
+        log.warning("tpucluster: TPUCLUSTER_STALL_EXIT does nothing without the watch.")
     return settings
+
+
+def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
+    def given(name: str, default: float) -> float:
+        value = float(arguments.get(name) or 0)
+        return min(value, LONGEST_WAIT) if value > 0 else default
+
+    # An older JAX has an interval and a number of heartbeats in place of their time-out.
+    beats = given("service_heartbeat_interval_seconds", 10) * given(
+        "service_max_missing_heartbeats", 10
+    )
+    heartbeat, barrier = (
+        given("heartbeat_timeout_seconds", beats),
+        given("shutdown_timeout_seconds", 300),
+    )
+    return Limits(settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:

@@ -9,11 +9,12 @@ import abc
 import collections
 import contextlib
 import errno
+import itertools
 import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tpucluster._net import sockets, wire
@@ -23,6 +24,8 @@ _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
 _MAX_UNIDENTIFIED = 1024
 _MAX_UNSENT = 16 << 20
+_LINES_PER_TURN = 256
+_MAX_WAITING_LINES = 20_000
 _OUT_OF_FILES_PAUSE = 0.05
 _STOP_SECONDS = 10.0
 
@@ -47,6 +50,7 @@ class SocketLoop(abc.ABC):
         self._listeners = list(listeners)
         self._unidentified: dict[Link, None] = {}
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
+        self._long_answers: dict[Link, collections.deque[bytes]] = {}
         self._is_running = True
         self._accept_again: float | None = None
         with sockets.no_fork:
@@ -124,6 +128,23 @@ class SocketLoop(abc.ABC):
                 last, data = message, wire.encode(message)
             self.send(link, data)
 
+    def send_when_free(self, link: Link, lines: Sequence[bytes]) -> None:
+        """For a long answer, which whatever ``send`` is given overtakes between its lines."""
+        waiting = self._long_answers.setdefault(link, collections.deque())
+        if len(waiting) < _MAX_WAITING_LINES:
+            waiting.extend(lines)
+
+    def _send_some_long_answers(self) -> bool:
+        """Returns whether more could go at once."""
+        free = (link for link in self._long_answers if not link.unsent)
+        links = list(itertools.islice(free, _LINES_PER_TURN))
+        for link in links:
+            line = self._long_answers[link].popleft()
+            if not self._long_answers[link]:
+                del self._long_answers[link]
+            self.send(link, line)
+        return bool(links)
+
     def send(self, link: Link, data: bytes) -> None:
         was_waiting, link.unsent = bool(link.unsent), link.unsent + data
         try:
@@ -142,6 +163,7 @@ class SocketLoop(abc.ABC):
     def close(self, link: Link) -> None:
         if self.links.pop(link, None) is not None:
             self.identify(link)
+            self._long_answers.pop(link, None)
             self._selector.unregister(link.socket)
             link.socket.close()
             self.closed(link)
@@ -153,6 +175,8 @@ class SocketLoop(abc.ABC):
                 while self._is_running:
                     self._read_events(seconds)
                     seconds = self.after_events()
+                    if self._send_some_long_answers():
+                        seconds = 0
             except Exception:
                 self.ended(broke_down=True)
                 raise

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_LONGEST_SILENCE = 1_000_000  # The option is milliseconds in a C int.
+
 no_fork = threading.RLock()
 _tracked: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -60,10 +62,12 @@ def keep_alive(connection: socket.socket, seconds: int) -> None:
     with contextlib.suppress(OSError, AttributeError):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, seconds // 2)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, seconds // 10)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 5)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, seconds * 1000)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, min(seconds // 2, 30))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, min(seconds // 10, 10))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 127)
+        connection.setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(seconds, _LONGEST_SILENCE) * 1000
+        )
 
 
 def _close_in_child() -> None:

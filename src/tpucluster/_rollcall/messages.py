@@ -92,6 +92,7 @@ class Welcome:
     libtpu: str = ""
     run: str = ""
     pid: int = 0
+    knows_stalls: bool = False  # Its hub answers a process that stands still.
 
 
 @dataclass(frozen=True, slots=True)

@@ -186,7 +186,7 @@ class Roster:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.run, own.pid)))
+        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.run, own.pid, True)))
         if holder is None:
             table.take(newcomer)
         else:

@@ -1,34 +1,26 @@
 """Process 0's side of the watch, as a state machine without I/O.
 
-Every watching process, process 0 included, has one link to the hub. The hub puts failures in one
-order and tells everyone, so all hosts name the same first one. It asks where everyone is only when
-somebody wants to know, and so a healthy job costs it nothing.
+Every watching process, process 0 included, has one link to the hub. The hub passes failures on, and
+asks where everyone is only when somebody wants to know or has said that it stands still. So a
+working job costs it nothing.
 
-After each call the shell takes ``outbox``, as with the roster.
+After each call the shell takes ``outbox``, as with the roster, and the less urgent ``replies``.
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._values.text import fitted
 from tpucluster._watch import messages, timing, wording
-from tpucluster._watch.messages import Failure, Here, Row
+from tpucluster._watch.failures import Failures
+from tpucluster._watch.messages import Failure, Row
+from tpucluster._watch.stalls import Stalls
+from tpucluster._watch.surveys import Result, Survey
 
-_MOST_CONSEQUENCES = 3  # Those after are only counted.
-
-
-@dataclass
-class _Survey:
-    """One round of asking, and everyone who is waiting for its result."""
-
-    number: int
-    awaited: set[int]
-    answers: dict[int, Here] = field(default_factory=dict)
-    askers: set[Hashable] = field(default_factory=set)
-    is_for_backend: bool = False
-    is_for_finish: bool = False
+_MOST_HELD = 3  # That are remarked on.
+_NEARLY = 0.9  # Of one of JAX's time-outs, whose start the hub knows only roughly.
 
 
 class Hub:
@@ -37,100 +29,130 @@ class Hub:
         names: RankNames,
         hellos: Mapping[int, Hello],
         links: Mapping[Hashable, int],
+        limits: timing.Limits,
         now: float,
     ) -> None:
-        self.outbox: list[tuple[Hashable, messages.Message | None]] = []
+        self.outbox: list[tuple[Hashable, messages.Message]] = []
+        self.replies: list[tuple[Hashable, tuple[messages.Message, ...]]] = []
         self.links = dict(links)
-        self._names, self._hellos = names, hellos
+        self._names, self._hellos, self._limits = names, hellos, limits
         self._states = {rank: messages.RUNNING for rank, hello in hellos.items() if hello.watch}
         self._working = set(self._states)  # Those that may have work to lose.
         self._leaving: set[int] = set()
-        self._overdue: set[int] = set()
         self._held: set[int] = set()
-        self._failures: dict[int, Failure] = {}
-        self._unsettled: list[Failure] = []
-        self._told = self._counted = 0  # Failures, each with its own line or in a count.
+        self._failures, self._timers = Failures(), timing.Timers()
+        self._stalls = Stalls(names, len(hellos), limits, self._tell_all, self._lost)
         self._first_finish: tuple[int, float] | None = None
-        self._has_raised = self._is_grace_over = self._has_explained_backend = False
-        self._last_end: messages.EndJob | None = None  # The last that was sent.
-        self._survey: _Survey | None = None
+        self._has_raised = self._is_grace_over = self._has_counted = False
+        self._has_explained_backend = False
+        self._last_end: messages.EndJob | None = None
+        self._survey: Survey | None = None
+        self._result: Result | None = None  # Of the last one, while it is fresh.
         self._surveys = 0
-        self._timers = timing.Timers()
         for rank in sorted(self._working - set(links.values())):
             self._lose(rank, now)  # It went between its release and now.
 
     @property
     def next_due(self) -> float | None:
-        return self._timers.next_due
-
-    @property
-    def _is_running(self) -> bool:
-        return messages.RUNNING in self._states.values()
+        dues = (self._timers.next_due, self._stalls.timers.next_due)
+        return min((due for due in dues if due is not None), default=None)
 
     def received(self, link: Hashable, message: messages.Message, now: float) -> None:
         rank = self.links[link]
-        if isinstance(message, Failure) and message.kind != messages.LOST:
-            self._fail(replace(message, rank=rank, host=self._host(rank)), now)
-        elif isinstance(message, messages.Overdue):
-            self._overdue.add(rank)
-        elif isinstance(message, messages.Held):
-            self._remark_on_held(replace(message.failure, rank=rank, host=self._host(rank)))
-        elif isinstance(message, messages.Finished):
-            self._finish(rank, now)
-        elif isinstance(message, messages.Idle):
-            self._stop_working(rank)
-        elif isinstance(message, messages.Bye):
-            self._let_go(rank)
-        elif isinstance(message, messages.Survey):
-            self._ask(now).askers.add(link)
-        elif isinstance(message, messages.Stuck) and not self._has_explained_backend:
-            self._has_explained_backend = self._ask(now).is_for_backend = True
-        elif isinstance(message, Here) and self._survey and message.number == self._survey.number:
-            self._survey.answers[rank] = message
-            self._survey.awaited.discard(rank)
+        self._stalls.heard(rank)
+        match message:
+            case Failure() if message.kind in (messages.RAISED, messages.BACKEND, messages.CONNECT):
+                self._fail(replace(message, rank=rank, host=self._host(rank)), now)
+            case messages.Overdue():
+                self._failures.overdue.add(rank)
+            case messages.Held(failure):
+                self._remark_on_held(replace(failure, rank=rank, host=self._host(rank)))
+            case messages.Finished():
+                self._finish(rank, now)
+            case messages.Idle():
+                self._stalls.is_idle(rank, now)
+                self._stop_working(rank)
+            case messages.Bye():
+                self._let_go(rank)
+            case messages.Still(milliseconds):
+                self.outbox.append((link, messages.Noted()))
+                if self._states.get(rank) != messages.FINISHED:  # That has a remark of its own.
+                    self._stalls.stands_still(rank, now - milliseconds / 1000)
+            case messages.Moved():
+                self._stalls.moved(rank)
+            case messages.Survey(is_brief) if self._result is not None:
+                self._reply(link, self._result, is_brief=is_brief)
+            case messages.Survey(is_brief):
+                self._ask(now).askers.add((link, is_brief))
+            case messages.Stuck() if not self._has_explained_backend:
+                self._has_explained_backend = True
+                self._ask(now).purposes.add("backend")
+            case messages.Here() if self._survey and message.number == self._survey.number:
+                self._survey.add(rank, message)
 
-    def closed(self, link: Hashable, now: float, silence: int = 0) -> None:
-        """``silence`` is the seconds after which the link timed out, if it did."""
+    def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
         if (rank := self.links.pop(link, None)) is None:
             return
         if self._survey is not None:
             self._survey.awaited.discard(rank)
-        if rank != 0 and rank not in self._leaving and self._is_running:  # The hub is process 0.
-            self._lose(rank, now, silence)
+        self._stalls.closed(rank)
+        is_running = rank not in self._leaving and messages.RUNNING in self._states.values()
+        if rank != 0 and is_running:  # The hub is process 0.
+            self._lose(rank, now, self._limits.host_gone * timed_out)
         self._stop_working(rank)
 
     def advance(self, now: float) -> None:
-        if self._timers.is_due("settle", now):
+        is_due = self._timers.is_due
+        if is_due("settle", now) or (is_due("end", now) and not self._failures.unsettled):
             self.flush(now)
-        if self._timers.is_due("end", now) and not self._unsettled:
-            self.flush(now)
-        if self._timers.is_due("count", now):
-            self._counted = len(self._failures)
-            self._tell_all(messages.Remark(wording.more_failures(self._counted - 1)))
-        if self._timers.is_due("finish", now) and self._is_running and not self._failures:
-            self._ask(now).is_for_finish = True
-        if self._survey is not None and (
-            self._timers.is_due("survey", now) or not self._survey.awaited
-        ):
+        if is_due("count", now):
+            self._has_counted = True
+            self._remark(wording.more_failures(len(self._failures.by_rank) - 1))
+        if is_due("finish", now) and not self._failures.by_rank:
+            self._ask(now).purposes.add("finish")
+        if is_due("stale", now):
+            self._result = None
+        for purpose in self._stalls.advance(self.links.values(), now):
+            self._ask(now).purposes.add(purpose)
+        if self._survey is not None and (is_due("survey", now) or not self._survey.awaited):
             self._timers.cancel("survey")
             survey, self._survey = self._survey, None
             self._conclude(survey, now)
 
-    def _host(self, rank: int) -> str:
-        hello = self._hellos[rank]
-        return self._names.host(rank) or hello.listed or hello.address or hello.host
+    def flush(self, now: float) -> None:
+        """Announce the failures that have come in."""
+        for failure in self._failures.settle():
+            self._tell_all(failure)
+        if self._failures.has_untold:  # Ever more rarely, as a large pod falls over.
+            self._timers.start(
+                "count", now + (timing.RECOUNT if self._has_counted else timing.COUNT)
+            )
+        is_over = not self._working and len(self._states) == len(self._hellos)
+        end = messages.EndJob(is_over or self._is_grace_over)
+        if self._has_raised and self._last_end != end:
+            self._last_end = end
+            self._tell_all(end)
 
     def _finish(self, rank: int, now: float) -> None:
         if self._states.get(rank) == messages.RUNNING:
             self._states[rank] = messages.FINISHED
+            self._stalls.moved(rank)
             if self._first_finish is None:
                 self._first_finish = (rank, now)
-                self._timers.start("finish", now + timing.EARLY_FINISH)
+                self._timers.start(
+                    "finish", now + min(timing.EARLY_FINISH, self._limits.barrier / 2)
+                )
 
     def _remark_on_held(self, failure: Failure) -> None:
-        if len(self._held) < _MOST_CONSEQUENCES and failure.rank not in self._held:
+        if len(self._held) < _MOST_HELD and failure.rank not in self._held:
             self._held.add(failure.rank)
-            self._tell_all(messages.Remark(wording.held(failure, self._names)))
+            self._remark(wording.held(failure, self._names))
+            self._tell_of_barrier(replace(failure, kind=messages.RAISED), timing.HELD)
+
+    def _tell_of_barrier(self, failure: Failure, waited: float) -> None:
+        seconds = max(0, int(_NEARLY * self._limits.barrier - waited))
+        failure = replace(failure, waited=int(waited) or 1, status=None)
+        self._tell_all(messages.Suspect(failure.rank, failure, seconds))
 
     def _let_go(self, rank: int) -> None:
         self._leaving.add(rank)
@@ -141,92 +163,74 @@ class Hub:
         self._stop_working(rank)
 
     def _lose(self, rank: int, now: float, silence: int = 0) -> None:
-        self._fail(wording.lost(rank, self._host(rank), self._hellos[rank].pid, silence), now)
+        self._fail(self._lost(rank, silence), now)
         self._stop_working(rank)
 
+    def _lost(self, rank: int, silence: int) -> Failure:
+        return wording.lost(rank, self._host(rank), self._hellos[rank].pid, silence)
+
     def _fail(self, failure: Failure, now: float) -> None:
-        rank = failure.rank
-        if rank not in self._failures:
+        rank, known = failure.rank, self._failures.by_rank
+        if rank not in known:
             self._states[rank] = messages.LOST if failure.kind == messages.LOST else messages.FAILED
-            finished = self._first_finish[:1] if self._first_finish and not self._failures else ()
-            self._failures[rank] = failure
-            self._unsettled.append(replace(failure, after=tuple(set(finished) - {rank})))
-            self._timers.start("settle", now + timing.SETTLE)
-        if failure.kind == messages.RAISED:
-            self._has_raised = True
-            self._is_grace_over |= failure.waited > 0
-            self._timers.start("settle", now + timing.SETTLE)
+            finished = self._first_finish[:1] if self._first_finish and not known else ()
+            self._failures.add(replace(failure, after=tuple(set(finished) - {rank})))
+        self._has_raised |= failure.kind == messages.RAISED
+        self._is_grace_over |= failure.kind == messages.RAISED and failure.waited > 0
+        self._result = None
+        self._timers.start("settle", now + timing.SETTLE)
 
     def _stop_working(self, rank: int) -> None:
         self._working.discard(rank)
         if not self._working and self._has_raised:
             self._timers.start("end", 0)
 
-    def flush(self, now: float) -> None:
-        """Announce the failures that have come in."""
-        for failure in self._in_order():
-            if self._told <= _MOST_CONSEQUENCES:
-                self._told += 1
-                self._tell_all(failure)
-            else:
-                # Ever more rarely, as a large pod falls over.
-                self._timers.start(
-                    "count", now + (timing.RECOUNT if self._counted else timing.COUNT)
-                )
-        self._unsettled.clear()
-        is_over = not self._working and len(self._states) == len(self._hellos)
-        if self._has_raised and self._last_end != (
-            end_job := messages.EndJob(is_over or self._is_grace_over)
-        ):
-            self._last_end = end_job
-            self._tell_all(end_job)
+    def _ask(self, now: float) -> Survey:
+        if self._survey is None:
+            self._surveys += 1
+            self._survey = Survey(self._surveys, set(self.links.values()))
+            self._timers.start("survey", now + timing.survey(len(self._hellos)))
+            self._tell_all(messages.Where(self._surveys, wants_snapshot=True))
+        return self._survey
 
-    def _in_order(self) -> list[Failure]:
-        """A kill makes its neighbours' collectives raise, and their news can overtake its close."""
-        ordered = sorted(self._unsettled, key=lambda each: each.kind != messages.LOST)
-        if ordered[:1] == self._unsettled[:1] or self._unsettled[0].rank not in self._overdue:
-            return ordered
-        # Read late, they may have been any time apart.
-        return [replace(each, is_ordered=False) for each in self._unsettled]
+    def _conclude(self, survey: Survey, now: float) -> None:
+        rows = [self._row(rank, survey) for rank in sorted(self._hellos)]
+        result = self._result = Result(rows, {n: each for each, n in survey.snapshots.items()})
+        self._timers.start("stale", now + timing.reuse(len(rows)))
+        for link, is_brief in survey.askers:
+            self._reply(link, result, is_brief=is_brief)
+        if "backend" in survey.purposes:
+            text = wording.not_at_backend(
+                [row for row in rows if row.rank not in survey.at_backend]
+            )
+            self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK), True))
+        working = [row for row in rows if row.state != messages.FINISHED]
+        if "finish" in survey.purposes and self._first_finish is not None and working:
+            rank, since = self._first_finish
+            who, others = self._names.label(rank, self._host(rank)), len(rows) - len(working) - 1
+            if messages.RUNNING in self._states.values():
+                self._remark(wording.early_finish(who, others, now - since, working))
+            self._tell_of_barrier(Failure(messages.LEFT_EARLY, rank, self._host(rank)), now - since)
+        self._stalls.surveyed(survey.purposes, result, now)
+
+    def _reply(self, link: Hashable, result: Result, *, is_brief: bool) -> None:
+        self.replies.append((link, result.in_brief if is_brief else result.in_full))
+
+    def _row(self, rank: int, survey: Survey) -> Row:
+        known = self._states.get(rank, messages.NOT_WATCHING)
+        state, location, snapshot = survey.answers.get(rank, (messages.NO_ANSWER, "", 0))
+        if known != messages.RUNNING:
+            failure = self._failures.by_rank.get(rank)
+            state, location, snapshot = known, failure.location if failure else "", 0
+        title, pid = self._names.title(rank), self._hellos[rank].pid
+        return Row(rank, title, state, self._host(rank), pid, location, snapshot)
+
+    def _host(self, rank: int) -> str:
+        hello = self._hellos[rank]
+        return self._names.host(rank) or hello.listed or hello.address or hello.host
+
+    def _remark(self, text: str) -> None:
+        self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK)))
 
     def _tell_all(self, message: messages.Message) -> None:
         self.outbox += [(link, message) for link in self.links]
-
-    def _ask(self, now: float) -> _Survey:
-        if self._survey is None:
-            self._surveys += 1
-            self._timers.start("survey", now + timing.survey(len(self._hellos)))
-            self._survey = _Survey(self._surveys, set(self.links.values()))
-            self._tell_all(messages.Where(self._surveys))
-        return self._survey
-
-    def _conclude(self, survey: _Survey, now: float) -> None:
-        rows = [self._row(rank, survey.answers.get(rank)) for rank in sorted(self._hellos)]
-        for link in survey.askers & self.links.keys():
-            self.outbox += [(link, part) for part in in_parts(rows)]
-        if survey.is_for_backend:
-            there = {rank for rank, here in survey.answers.items() if here.has_reached_backend}
-            text = wording.not_at_backend([row for row in rows if row.rank not in there])
-            self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK), True))
-        working = [row for row in rows if row.state != messages.FINISHED]
-        if survey.is_for_finish and self._first_finish is not None and self._is_running:
-            rank, since = self._first_finish
-            who, others = self._names.label(rank, self._host(rank)), len(rows) - len(working) - 1
-            text = wording.early_finish(who, others, now - since, working)
-            self._tell_all(messages.Remark(fitted(text, messages.LONGEST_REMARK)))
-
-    def _row(self, rank: int, here: Here | None) -> Row:
-        state, location = self._states.get(rank, messages.NOT_WATCHING), ""
-        if state == messages.RUNNING:
-            state, location = (here.state, here.location) if here else (messages.NO_ANSWER, "")
-        elif state == messages.FAILED:
-            location = self._failures[rank].location
-        return Row(
-            rank, self._names.title(rank), state, self._host(rank), self._hellos[rank].pid, location
-        )
-
-
-def in_parts(rows: list[Row]) -> list[messages.Rows]:
-    size = messages.ROWS_PER_MESSAGE
-    starts = range(0, len(rows), size)
-    return [messages.Rows(tuple(rows[at : at + size]), at == starts[-1]) for at in starts]

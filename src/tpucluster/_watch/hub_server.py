@@ -22,9 +22,11 @@ class HubServer(Server):
         service_is_up: Callable[[], bool],
         *,
         names: RankNames,
+        limits: timing.Limits,
     ) -> None:
         super().__init__(listeners, roster, service_is_up)
-        self._names = names
+        self._names, self._limits = names, limits
+        self._encoded: dict[int, tuple[object, list[bytes]]] = {}  # The last replies, by identity.
         self._hub: Hub | None = None
 
     def roll_call_ended(self) -> None:
@@ -33,10 +35,12 @@ class HubServer(Server):
             self.finish()
             return
         self.name = "watch"
-        self._hub = Hub(self._names, self.roster.table.attendance, kept, time.monotonic())
+        self._hub = Hub(
+            self._names, self.roster.table.attendance, kept, self._limits, time.monotonic()
+        )
         for link in map(self.links.__getitem__, kept):
-            link.decoder = wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE)
-            sockets.keep_alive(link.socket, timing.HOST_GONE)
+            link.decoder = wire.Decoder(messages.TYPES, messages.MAX_LINE)
+            sockets.keep_alive(link.socket, self._limits.host_gone)
 
     def received(self, link: Link, message: Any) -> None:
         if self._hub is None:
@@ -48,7 +52,7 @@ class HubServer(Server):
         if self._hub is None:
             super().closed(link)
         else:
-            self._hub.closed(link, time.monotonic(), timing.HOST_GONE * link.timed_out)
+            self._hub.closed(link, time.monotonic(), timed_out=link.timed_out)
 
     def after_events(self) -> float | None:
         if (hub := self._hub) is None:
@@ -57,7 +61,18 @@ class HubServer(Server):
         while hub.outbox:
             outbox, hub.outbox = hub.outbox, []
             self.carry_out(outbox)
+        while hub.replies:
+            key, reply = hub.replies.pop()
+            if key in self.links:
+                self.send_when_free(self.links[key], self._encode_once(reply))
         return None if (due := hub.next_due) is None else max(0, due - time.monotonic())
+
+    def _encode_once(self, reply: tuple[messages.Message, ...]) -> list[bytes]:
+        """One reply may go to every process."""
+        if id(reply) not in self._encoded:
+            last = list(self._encoded.items())[-1:]  # Its brief or full twin.
+            self._encoded = {**dict(last), id(reply): (reply, [*map(wire.encode, reply)])}
+        return self._encoded[id(reply)][1]
 
     def ended(self, *, broke_down: bool) -> None:
         super().ended(broke_down=broke_down)

@@ -9,12 +9,22 @@ from tpucluster._rollcall.messages import HostName, Text
 
 ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000
+LONGEST_DETAIL = 1000
+MOST_DETAILS = 48
+MOST_FRAMES = 12
+MOST_THREADS = 8
+MOST_DEAD_THREADS = 3
+MAX_LINE = 32 * 1024  # From a peer.
+
+COMPILING = "compiling"
 
 # The kinds of Failure.
 RAISED = "raised"  # An exception is ending the process. It may be a SystemExit.
 BACKEND = "backend"
 CONNECT = "connect"
 LOST = "lost"
+STALLED = "stalled"  # This and the next come only in messages that earlier releases ignore.
+LEFT_EARLY = "left-early"
 
 # A process's states. They appear in `tpucluster status --json`, and so are public.
 WAITING = "waiting"
@@ -73,8 +83,39 @@ class Stuck:
 
 
 @dataclass(frozen=True, slots=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    thread: str
+    frames: Annotated[tuple[Frame, ...], MOST_FRAMES]  # Outermost first.
+    doing: str = ""  # "waiting in JAX", "compiling", or "in" and a library.
+    is_own: bool = True  # Else it runs no own code, and the frames are a library's.
+
+
+@dataclass(frozen=True, slots=True)
+class DeadThread:
+    thread: str
+    error: Annotated[str, 300]
+    location: str
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Where a process's threads are. The first is its main one."""
+
+    stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
+    dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Where:
     number: int
+    wants_snapshot: bool = False  # An earlier release's hub has no room for one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,11 +124,22 @@ class Here:
     state: str
     location: str
     has_reached_backend: bool = False
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """Where is everyone? It is answered with Rows."""
+    """Where is everyone? It is answered with Shared snapshots, and then Rows."""
+
+    is_brief: bool = False  # Of rows that are alike, a few will do.
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """A snapshot that rows refer to by its number."""
+
+    number: int
+    snapshot: Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +150,15 @@ class Row:
     host: HostName = ""
     pid: int = 0
     location: str = ""
+    snapshot: int = 0  # The number of a Shared, or 0.
+    more: int = 0  # In a brief answer, how many rows like it are left out.
 
 
 @dataclass(frozen=True, slots=True)
 class Rows:
     rows: Annotated[tuple[Row, ...], ROWS_PER_MESSAGE]
     is_last: bool
+    is_brief: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +167,7 @@ class Remark:
 
     text: Annotated[str, LONGEST_REMARK]
     is_about_backend: bool = False
+    details: Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,23 +180,44 @@ class EndJob:
 
 
 @dataclass(frozen=True, slots=True)
+class Still:
+    """This process has run none of its own code for that long. It is answered with Noted."""
+
+    milliseconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Moved:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Stalled:
+    """No process has moved for TPUCLUSTER_STALL_EXIT, so the job ends."""
+
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    """From ``seconds`` on, JAX may abort the job because of this process. None withdraws that."""
+
+    rank: int
+    failure: Failure | None = None
+    seconds: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Bye:
     """The close that follows is no failure."""
 
 
-Message = (
-    Failure
-    | Overdue
-    | Held
-    | Finished
-    | Idle
-    | Stuck
-    | Where
-    | Here
-    | Survey
-    | Rows
-    | Remark
-    | EndJob
-    | Bye
-)
+FromPeer = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
+FromHub = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Suspect
+Message = FromPeer | FromHub | Failure | Bye
 TYPES = by_type(typing.get_args(Message))

@@ -13,6 +13,7 @@ from tpucluster._watch.messages import Failure
 from tpucluster._watch.wording import problem_of
 
 _PHASES = {messages.CONNECT: report.BRING_UP, messages.BACKEND: report.BACKEND}
+_ERRORS = {messages.STALLED: "Stalled", messages.LEFT_EARLY: "FinishedEarly"}
 
 
 def failure_of(
@@ -38,13 +39,14 @@ def ending_of(own: Hello, decision: Decision) -> Failure:
 
 def report_of(failure: Failure, names: RankNames) -> report.Report:
     problem = problem_of(failure, names)
+    has_culprit = failure.kind != messages.STALLED or bool(failure.host)
     return report.Report(
-        error=failure.error or "LostContact",
+        error=failure.error or _ERRORS.get(failure.kind, "LostContact"),
         message=problem.message,
         fix=problem.fix,
         retryable=problem.retryable,
-        ranks=(failure.rank,),
-        hosts=tuple(filter(None, [names.host(failure.rank) or failure.host])),
+        ranks=(failure.rank,) * has_culprit,
+        hosts=tuple(filter(None, [names.host(failure.rank) or failure.host])) * has_culprit,
         phase=_PHASES.get(failure.kind, report.RUNNING),
         status=failure.status,
     )

@@ -18,6 +18,7 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows
+from tpucluster._watch.pictures import size
 
 _PREFIX = "status/"
 _MOST_ASKED = 3  # Of one job's processes.
@@ -33,15 +34,16 @@ class Job:
 class Answer:
     job: Job
     rows: list[Row] = field(default_factory=list)
+    snapshots: dict[int, messages.Snapshot] = field(default_factory=dict)
     is_complete: bool = False
 
     @property
     def fullness(self) -> tuple[bool, int]:
         unseen = (messages.UNKNOWN, messages.NO_ANSWER)
-        return self.is_complete, sum(row.state not in unseen for row in self.rows)
+        return self.is_complete, size(row for row in self.rows if row.state not in unseen)
 
 
-_TYPES = wire.by_type([Job, Rows])
+_TYPES = wire.by_type([Job, messages.Shared, Rows])
 
 
 def name_for(plan: Plan) -> str:
@@ -50,7 +52,7 @@ def name_for(plan: Plan) -> str:
     return f"{_PREFIX}{job}/{plan.hello.rank}/{plan.hello.token[:8]}/{address[:50]}"
 
 
-def ask_local_jobs() -> list[Answer]:
+def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
     """One answer for each job that has a process of this user's here; for root, of anyone's."""
     deadline = Deadline(timing.STATUS)
     answers: dict[str, list[Answer]] = {}
@@ -66,6 +68,8 @@ def ask_local_jobs() -> list[Answer]:
                 continue
             process = local_names.other_end(stack.enter_context(connection))
             if process.would_trust_us:
+                with contextlib.suppress(OSError):
+                    connection.send(wire.encode(messages.Survey(is_brief)))
                 rank = int(parts[2])
                 silent = Row(
                     rank, f"process {rank}", messages.NO_ANSWER, socket.gethostname(), process.pid
@@ -103,6 +107,9 @@ def _read(
         for message in decoder.feed(data):
             if isinstance(message, Job):
                 answer.job = message
+                continue
+            if isinstance(message, messages.Shared):
+                answer.snapshots[message.number] = message.snapshot
                 continue
             rows += message.rows
             if message.is_last and rows:

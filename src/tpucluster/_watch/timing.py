@@ -1,5 +1,7 @@
 """The watch's intervals, in seconds."""
 
+from dataclasses import dataclass
+
 # The hub collects failures for this long before it decides which was first.
 SETTLE = 0.05
 # If process 0 has not passed a failure on by OVERDUE, it is told so. By ECHO, the process logs it.
@@ -19,19 +21,64 @@ SLOW_BACKEND = 30.0
 # Hosts that never called initialize() start to meet at SLOW_BACKEND, and name the rest after this.
 GATHERING = 5.0
 
-# The kernel ends a connection to a host that has been gone this long. JAX's own limit is 100 s.
-HOST_GONE = 60
 # When the job is ended, process 0 waits at most this long for the others to print and go.
 LAST_TO_GO = 12.0
 
 # `tpucluster status` waits this long for a process here, which waits a little less for process 0.
 STATUS = 2.5
 HUB_ANSWER = 2.3
+# An earlier release's command says nothing of what it wants, and is answered after this.
+REQUEST = 0.2
 
 
 def survey(count: int) -> float:
     """How long the processes have to say where they are."""
     return min(1.0 + count / 25_000, 1.5)
+
+
+def reuse(count: int) -> float:
+    """How long a survey's result serves, so that a whole pod that asks at once costs one."""
+    return min(count / 1000, 3.0)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the variables and JAX's own time-outs set for one job, and what follows from them."""
+
+    exit_after: float | None = None
+    stall_warn: float | None = None
+    stall_exit: float | None = None
+    heartbeat: float = 100.0  # After this much silence from a process, JAX aborts the rest.
+    barrier: float = 300.0  # And after one has waited this long in shutdown().
+
+    @property
+    def host_gone(self) -> int:
+        """When the kernel may end a silent connection, which cannot be dialled again.
+
+        It counts from the last packet, and a retransmission can come twice as late as the cut ends.
+        """
+        return int(2 * self.heartbeat) + 60
+
+    @property
+    def probe(self) -> float:
+        """While some process waits, the hub asks this often whether all are there."""
+        return min(30.0, 0.3 * self.heartbeat)
+
+    @property
+    def patience(self) -> float:
+        """For an answer to that."""
+        return self.probe / 2
+
+    @property
+    def still(self) -> float:
+        """A process tells the hub once it has stood still for this long."""
+        halves = (each / 2 for each in (self.stall_warn, self.stall_exit) if each)
+        return min([self.probe, *halves])
+
+    @property
+    def tick(self) -> float:
+        """How often each process looks at itself."""
+        return max(0.05, min(1.0, self.still / 4))
 
 
 class Timers:
@@ -47,6 +94,9 @@ class Timers:
     def start(self, name: str, due: float) -> None:
         """One that is running already can only be brought forward."""
         self._due[name] = min(due, self._due.get(name, due))
+
+    def is_running(self, name: str) -> bool:
+        return name in self._due
 
     def cancel(self, name: str) -> None:
         self._due.pop(name, None)

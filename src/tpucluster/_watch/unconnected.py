@@ -74,7 +74,7 @@ def meet_while_waiting(settings: Settings, timeout: float, started: threading.Ev
 def _meet(plan: Plan, settings: Settings, started: threading.Event) -> None:
     with contextlib.ExitStack() as parts:
         meeting = parts.enter_context(contextlib.closing(_Meeting(plan, started)))
-        watcher = Watcher(meeting, settings)  # For `tpucluster status`.
+        watcher = Watcher(meeting, settings, timing.Limits())  # For `tpucluster status`.
         watcher.start()
         parts.callback(watcher.stop)
         outcome = meeting.wait()

@@ -8,18 +8,18 @@ block goes to ``Errands``.
 import contextlib
 import functools
 import socket
-import sys
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import Problem
 from tpucluster._exit.act import this_process
 from tpucluster._exit.decide import Decision
+from tpucluster._exit.observe import is_interactive
 from tpucluster._exit.report import Report, publish
-from tpucluster._net import local_names, sockets
+from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
-from tpucluster._own_code import location, places_of
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
@@ -27,9 +27,12 @@ from tpucluster._values.log import say
 from tpucluster._values.threads import attempt
 from tpucluster._watch import messages, reports, status, timing
 from tpucluster._watch.errands import Errands
-from tpucluster._watch.hub import in_parts
 from tpucluster._watch.messages import Failure, Row
+from tpucluster._watch.movement import Movement
 from tpucluster._watch.rows import roll_call_rows, rows_with
+from tpucluster._watch.snapshots import Snapshots, current_location
+from tpucluster._watch.status_server import StatusServer
+from tpucluster._watch.surveys import Result
 from tpucluster._watch.witness import Phase, Witness
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
@@ -37,7 +40,7 @@ _SEND_SECONDS = 0.5
 
 
 class Watcher(SocketLoop):
-    def __init__(self, meeting: Meeting, settings: Settings) -> None:
+    def __init__(self, meeting: Meeting, settings: Settings, limits: timing.Limits) -> None:
         listeners = []
         with contextlib.suppress(OSError):  # The watch can do without `status`.
             listeners.append(local_names.listen(status.name_for(meeting.plan)))
@@ -46,12 +49,15 @@ class Watcher(SocketLoop):
         self.state = messages.RUNNING
         self.has_reached_backend = False
         self._meeting, self._plan, self._settings = meeting, meeting.plan, settings
-        self._witness = Witness(self._plan.names, self._plan.hello.count, settings.exit_after)
+        self._witness = Witness(self._plan.names, self._plan.hello, limits)
+        self._limits, self._snapshots = limits, Snapshots()
+        self._snapshots.start()
         self._errands = Errands()
         self._hub: Link | None = None
-        self._callers: list[Link] = []  # Of `status`, waiting for rows.
-        self._rows: list[messages.Rows] = []
-        self._rows_due: float | None = None
+        self._status = StatusServer(self, self._ask_for_rows, self._rows_without_hub)
+        self._movement: Movement | None = None
+        self._next_look: float | None = None
+        self._reported: Failure | None = None
         self._is_ending = False
         self._has_first = threading.Event()
         self._has_ended = threading.Event()
@@ -93,6 +99,7 @@ class Watcher(SocketLoop):
     def stop(self) -> None:
         super().stop()
         self._errands.stop()
+        self._snapshots.stop()
 
     def leave(self) -> None:
         """Say goodbye for a process that exits without ``shutdown()``."""
@@ -102,42 +109,50 @@ class Watcher(SocketLoop):
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
         if not local_names.other_end(connection).is_trusted:
             return None
-        link = Link(connection, None)
-        self.post(lambda: self._greet_caller(link))
+        link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
+        job = status.Job(str(self._plan.coordinator), (self.first,) if self.first else ())
+        self.post(lambda: self.carry_out([(link, job)]))
+        self._status.greeted(link)
         return link
 
     def received(self, link: Link, message: Any) -> None:
+        if link is not self._hub:
+            if isinstance(message, messages.Survey):
+                self.post(lambda: self._status.requested(link, is_brief=message.is_brief))
+            return
+        self._witness.received(message, time.monotonic())
         if isinstance(message, messages.Where):
-            here = (self.state, _main_location(), self.has_reached_backend)
+            snapshot = self._snapshots.take() if message.wants_snapshot else None
+            here = (self.state, current_location(), self.has_reached_backend, snapshot)
             self._witness.tell(messages.Here(message.number, *here))
-        elif isinstance(message, messages.Rows):
-            self._rows.append(message)
-            if message.is_last:
-                rows, self._rows = self._rows, []
-                self._answer_callers(rows)
-        else:
-            self._witness.received(message, time.monotonic())
+        elif isinstance(message, messages.Shared | messages.Rows):
+            self._status.relay(message)
 
     def closed(self, link: Link) -> None:
         if link is self._hub and self._plan.hello.rank == 0:
             self._witness.received(messages.Bye(), time.monotonic())  # It has not lost itself.
         elif link is self._hub:
-            self._witness.closed(timing.HOST_GONE * link.timed_out)
+            self._witness.closed(time.monotonic(), timed_out=link.timed_out)
 
     def after_events(self) -> float | None:
         witness, now = self._witness, time.monotonic()
-        witness.advance(now)
-        self._pass_on()
-        if self._rows_due is not None and now >= self._rows_due:
-            self._answer_callers(
-                in_parts(rows_with(self._plan, self._own_row(), {0: messages.NO_ANSWER}))
+        if self._next_look is not None and now >= self._next_look:
+            self._next_look = now + self._limits.tick
+            witness.looked_at_itself(
+                self._movement.seconds_still(now) if self._movement else 0, now
             )
+        witness.advance(now)
+        self._status.advance(now)
+        self._pass_on()
         if witness.ends_at is not None and now >= witness.ends_at and self.first is not None:
             self._end_process()
-        due = min(filter(None, [witness.next_due, self._rows_due]), default=None)
+        dues = [witness.next_due, self._status.next_due, self._next_look]
+        due = min(filter(None, dues), default=None)
         return None if due is None or self._is_ending else max(0, due - time.monotonic())
 
     def ended(self, *, broke_down: bool) -> None:
+        if self._movement is not None:
+            self._movement.close()
         self._errands.add(self._has_first.set)
         self._errands.add(self._has_ended.set)
         self.carry_out([(self._hub, messages.Bye())])
@@ -157,57 +172,67 @@ class Watcher(SocketLoop):
         self.carry_out((self._hub, message) for message in outbox)
         while witness.lines:
             self._errands.add(functools.partial(say, witness.lines.pop(0)))
-        if witness.first and (self.first is None or self.first.ranks != (witness.first.rank,)):
-            self.first = reports.report_of(witness.first, self._plan.names).of_launch(
-                self._settings
-            )
+        if witness.first is not None and witness.first is not self._reported:
+            self._reported = witness.first
+            self.first = self._report_of(witness.first)
             write = functools.partial(publish, self.first, self._settings)
             self._errands.add(lambda: attempt(write, _PUBLISH_SECONDS))
             self._errands.add(self._has_first.set)
 
     def _take_link(self) -> None:
         kept, welcome = self._meeting.take_connection(), self._meeting.peer.welcome
-        self._witness.released(welcome.pid if kept and welcome else None)
+        self._witness.released(
+            welcome.pid if kept and welcome else None,
+            knows_stalls=bool(welcome and welcome.knows_stalls),
+        )
+        self._start_looking(is_alone=kept is None)
         if kept is not None:
             connection, decoder = kept
-            sockets.keep_alive(connection, timing.HOST_GONE)
+            sockets.keep_alive(connection, self._limits.host_gone)
             decoder.classes, decoder.last = messages.TYPES, ()
             self._hub = Link(connection, decoder)
             self.add(self._hub)
             for message in decoder.feed(b""):  # Whatever came in behind the release.
                 self.received(self._hub, message)
 
+    def _start_looking(self, *, is_alone: bool) -> None:
+        limits, now = self._limits, time.monotonic()
+        if not is_alone or (self._plan.hello.count == 1 and limits.stall_exit):
+            self._next_look = now + limits.tick
+            if (limits.stall_warn or limits.stall_exit) and not is_interactive():
+                self._movement = Movement(now, long_wait=limits.still / 3)
+
+    def _report_of(self, failure: Failure) -> Report:
+        if failure.kind == messages.STALLED:
+            failure = replace(failure, status=self._settings.failure_status(retryable=True))
+        return reports.report_of(failure, self._plan.names).of_launch(self._settings)
+
     def _own_row(self) -> Row:
         own, names = self._plan.hello, self._plan.names
         host = names.host(own.rank) or own.host
-        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, _main_location())
+        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, current_location())
 
-    def _greet_caller(self, link: Link) -> None:
-        self.identify(link)
-        self._callers.append(link)
-        job = status.Job(str(self._plan.coordinator), (self.first,) if self.first else ())
-        self.carry_out([(link, job)])
-        phase, first = self._witness.phase, self._witness.first
-        if phase is Phase.ROLL_CALL:
+    def _ask_for_rows(self, is_brief: bool) -> None:
+        if self._witness.phase is Phase.ROLL_CALL:
             self._errands.add(self._ask_roll_call)
-        elif phase is Phase.ALONE:
-            known = (
-                {first.rank: messages.LOST if first.kind == messages.LOST else messages.FAILED}
-                if first
-                else {}
-            )
-            self._answer_callers(in_parts(rows_with(self._plan, self._own_row(), known)))
-        elif self._rows_due is None:
-            self._rows_due = time.monotonic() + timing.HUB_ANSWER
-            self._witness.tell(messages.Survey())
+        elif self._witness.phase is Phase.ALONE:
+            self._status.answer(self._rows_without_hub())
+        else:
+            self._witness.tell(messages.Survey(is_brief))
 
     def _ask_roll_call(self) -> None:
         rows = roll_call_rows(self._plan, self._own_row(), self._meeting.peer.status)
-        self.post(lambda: self._answer_callers(in_parts(rows)))
+        self.post(lambda: self._status.answer(Result(rows, {})))
 
-    def _answer_callers(self, parts: list[messages.Rows]) -> None:
-        self.carry_out((link, part) for part in parts for link in self._callers)
-        self._callers, self._rows_due = [], None
+    def _rows_without_hub(self) -> Result:
+        known = {0: messages.NO_ANSWER} if self._witness.phase is Phase.WATCHING else {}
+        if (first := self._witness.first) and first.kind not in (
+            messages.STALLED,
+            messages.LEFT_EARLY,
+        ):
+            known[first.rank] = messages.LOST if first.kind == messages.LOST else messages.FAILED
+        rows = rows_with(self._plan, replace(self._own_row(), snapshot=1), known)
+        return Result(rows, {1: self._snapshots.take()})
 
     def _end_process(self) -> None:
         if not self._is_ending:
@@ -224,7 +249,3 @@ class Watcher(SocketLoop):
             patience = Deadline(timing.LAST_TO_GO)
             while len(server.links) > 1 and not patience.expired():
                 patience.sleep(0.01)
-
-
-def _main_location() -> str:
-    return location(places_of(sys._current_frames().get(threading.main_thread().ident or 0)))

@@ -1,6 +1,5 @@
 """What the watch says."""
 
-import collections
 from collections.abc import Sequence
 
 from tpucluster._errors import Problem
@@ -8,24 +7,20 @@ from tpucluster._rollcall.naming import RankNames
 from tpucluster._values.text import counted
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Failure, Row
+from tpucluster._watch.pictures import in_a_line, named
+from tpucluster._watch.surveys import ROWS_IN_BRIEF
 
 FIRST = "This is the job's first failure."
 CONSEQUENCE = "This followed the first failure, and is probably a consequence."
 UNORDERED = "It is not known whether another failure came first."
+MOVING_AGAIN = "the job is moving again."
+ANSWERING_AGAIN = "every process answers again."
 
-_MOST_GROUPS = 8
-_MOST_NAMED = 8
-_STATES = {
-    messages.WAITING: "waiting in the roll call",
-    messages.MISSING: "missing",
-    messages.UNKNOWN: "not visible from here",
-    messages.RUNNING: "",
-    messages.STARTING_BACKEND: "starting the TPU backend",
-    messages.LOST: "out of contact",
-    messages.NO_ANSWER: "not answering",
-    messages.NOT_WATCHING: "not watched",
+
+_FIXES = {
+    messages.STALLED: "The log has the stacks. If it was only slow, raise TPUCLUSTER_STALL_EXIT.",
+    messages.LEFT_EARLY: "Have every process finish together, or raise shutdown_timeout_seconds.",
 }
-_ORDINARY = (messages.WAITING, messages.UNKNOWN, messages.RUNNING, messages.STARTING_BACKEND)
 
 
 def lost(rank: int, host: str, pid: int, silence: int) -> Failure:
@@ -45,6 +40,12 @@ def problem_of(failure: Failure, names: RankNames) -> Problem:
         if failure.waited:
             seen = f"it was silent for {failure.waited} s, as when a host is frozen or cut off"
         cause = f"lost contact with {names.label(failure.rank, failure.host, failure.pid)}: {seen}."
+    elif failure.kind == messages.STALLED:
+        cause = f"no process has moved for {duration(failure.waited)}: {failure.message}."
+    elif failure.kind == messages.LEFT_EARLY:
+        cause = (
+            f"{who} finished, and waited for the rest until JAX gave up after {failure.waited} s."
+        )
     elif failure.kind == messages.BACKEND:
         cause = f"{who} could not start its TPU backend: {error}{where}."
     elif failure.kind == messages.CONNECT:
@@ -58,7 +59,7 @@ def problem_of(failure: Failure, names: RankNames) -> Problem:
     else:
         cause = f"{who} raised {error}{where}."
     earlier = [f"By then {names.label(rank)} had finished." for rank in failure.after]
-    fix = failure.fix or "That process's own log has the traceback."
+    fix = failure.fix or _FIXES.get(failure.kind, "That process's own log has the traceback.")
     return Problem(cause, *earlier, fix=fix, retryable=failure.retryable)
 
 
@@ -70,26 +71,9 @@ def held(failure: Failure, names: RankNames) -> str:
     )
 
 
-def describe_rows(rows: Sequence[Row]) -> str:
-    """Grouped, so that the odd one stands out: the largest group is counted, and the rest named."""
-    groups = collections.defaultdict(list)
-    for row in rows:
-        groups[row.state, row.location].append(row)
-    largest, *others = sorted(groups.values(), key=len, reverse=True)
-    is_counted = len(largest) > 1 and largest[0].state in _ORDINARY
-    who = counted(len(largest), "process") if is_counted else _named(largest)
-    parts = [f"{who} {_doing(largest[0])}"]
-    # Trouble first and then the rarest, in case there is no room for all.
-    others.sort(key=lambda group: (group[0].state in _ORDINARY, len(group)))
-    parts += [f"{_named(group)} {_doing(group[0])}" for group in others[:_MOST_GROUPS]]
-    if rest := sum(map(len, others[_MOST_GROUPS:])):
-        parts.append(f"{counted(rest, 'process')} elsewhere")
-    return "; ".join(parts)
-
-
 def early_finish(who: str, others: int, seconds: float, working: Sequence[Row]) -> str:
     also = f" (and {others} more since)" if others else ""
-    rest = describe_rows(working)
+    rest = in_a_line(working)
     return f"{who} finished {seconds:.0f} s ago{also}, and JAX is waiting for the rest: {rest}."
 
 
@@ -100,24 +84,32 @@ def slow_backend(detail: str) -> str:
 def not_at_backend(rows: Sequence[Row]) -> str:
     if not rows:
         return slow_backend("Every process has reached it, so the wait is inside libtpu.")
-    if len(rows) > _MOST_NAMED:
-        return slow_backend(f"Not seen there: {_named(rows)}. Of those, {describe_rows(rows)}.")
-    return slow_backend(f"Not seen there: {'; '.join(describe_rows([row]) for row in rows)}.")
+    if len(rows) > ROWS_IN_BRIEF:
+        return slow_backend(f"Not seen there: {named(rows)}. Of those, {in_a_line(rows)}.")
+    return slow_backend(f"Not seen there: {'; '.join(in_a_line([row]) for row in rows)}.")
 
 
-def ending(seconds: float) -> str:
-    return f"ending this process in {seconds:.0f} s (TPUCLUSTER_EXIT_AFTER)."
+def ending(seconds: float, variable: str = "TPUCLUSTER_EXIT_AFTER") -> str:
+    return f"ending this process in {seconds:.0f} s ({variable})."
 
 
 def more_failures(number: int) -> str:
     return f"{counted(number, 'process')} in all have failed since the first failure."
 
 
-def _named(rows: Sequence[Row]) -> str:
-    labels = [f"{row.name} ({row.host})" if row.host else row.name for row in rows[:_MOST_NAMED]]
-    return ", ".join(labels) + f" and {len(rows) - len(labels)} more" * (len(rows) > len(labels))
+def stall(number: int, count: int, seconds: float) -> str:
+    return (
+        f"{number} of {count} processes {'has' if number == 1 else 'have'} not moved for "
+        f"{duration(seconds)}. This may be a hang, or a long step on one host."
+    )
 
 
-def _doing(row: Row) -> str:
-    where = f"at {row.location}" if row.location else ""
-    return f"{_STATES.get(row.state, row.state)} {where}".strip() or "running"
+def not_answering(who: str, seconds: float) -> str:
+    return (
+        f"no answer from {who} for {duration(seconds)}, while this job waits. That happens when a "
+        "process is frozen, cut off or holding the GIL."
+    )
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

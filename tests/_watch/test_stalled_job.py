@@ -1,0 +1,144 @@
+"""Stalls of real processes."""
+
+import json
+import os
+import signal
+
+import pytest
+from children import PROGRAMS, command, wait_until
+from jobs import FIRST, Job, line_of
+
+from tpucluster._values.versions import installed_version, numbers
+
+pytestmark = [pytest.mark.spawns, pytest.mark.python]
+
+STALLS = PROGRAMS / "stalls.py"
+SOON = {"TPUCLUSTER_STALL_WARN": "2"}
+FOR_EVER = line_of("stalls.py", "# For ever.")
+
+
+def on_jax(name):
+    return pytest.param(name, True, marks=pytest.mark.jax)
+
+
+def install(job, files):
+    for name, text in files.items():
+        (path := job.folder / "site-packages" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        (path.parent / "__init__.py").touch()
+    return {"ALSO_ON_PATH": str(job.folder / "site-packages")}
+
+
+@pytest.mark.parametrize(
+    ("work", "real"),
+    [
+        ("slow_steps", False),
+        ("slow_steps_on_one_line", False),
+        ("training_on_another_thread", False),
+        ("short_tasks_in_a_pool", False),
+        on_jax("a_tight_jitted_loop"),
+        on_jax("a_long_compile"),
+    ],
+)
+def test_a_working_job_is_neither_remarked_on_nor_ended(work, real):
+    with Job(2, real=real, TPUCLUSTER_STALL_EXIT="2", **SOON) as job:
+        hosts = job.start_all(STALLS, work)
+        assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 2, hosts
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "env"),
+    [(1, [], {}), (2, ["-i"], {}), (2, [], {"TPUCLUSTER_STALL_WARN": "Off"})],
+)
+def test_a_job_of_one_and_a_prompt_may_stand_still(size, options, env):
+    with Job(size, **{**SOON, **env}) as job:
+        hosts = job.start_all(*options, STALLS, "sleeps_and_ends")
+        assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * size, hosts
+
+
+def test_all_hosts_on_one_line_and_then_moving_again():
+    with Job(2, **SOON) as job:
+        for host in job.start_all(STALLS, "sleeps"):
+            assert host.wait() == 0
+            assert host.said[0].startswith("2 of 2 processes have not moved for")
+            assert host.said[1:] == ["the job is moving again."]
+            assert f"2 processes: {line_of('stalls.py', '# One line.')} in sleeps\n" in host.output
+
+
+@pytest.mark.jax
+def test_a_wait_that_polls_for_signals():
+    with Job(2, real=True, **SOON) as job:
+        for host in job.start_all(STALLS, "waits_for_an_array"):
+            host.wait_for(
+                f"2 processes: {line_of('stalls.py', '# It polls')} in waits_for_an_array"
+            )
+
+
+def test_a_wait_that_polls_in_a_library():
+    polling = "import time\ndef wait():\n    for _ in range(1000):\n        time.sleep(0.1)\n"
+    with Job(2, **SOON) as job:
+        env = install(job, {"orbax/polling.py": polling})
+        for host in job.start_all(STALLS, "polls_in_a_library", **env):
+            host.wait_for(" in polls_in_a_library, in orbax\n")
+
+
+def test_a_dead_thread_is_shown_and_the_job_ends_as_retryable():
+    asked = {"TPUCLUSTER_STALL_EXIT": "2", "TPUCLUSTER_RETRY_STATUS": "42"}
+    with Job(3, TPUCLUSTER_REPORT="report", **asked) as job:
+        hosts = job.start_all(STALLS, "loses_its_loader")
+        assert [host.wait() for host in hosts] == [42] * 3, hosts
+        report = json.loads((job.folder / "report").read_text())
+        where = line_of("stalls.py", "raise OSError")
+        for host in hosts:
+            assert (
+                f'    Its thread "prefetch" raised OSError: bad shard 3, at {where}.' in host.output
+            )
+            assert f"2 processes at {FOR_EVER}; worker 1 (127.0.1.2) at" in host.said[1]
+    assert [report[key] for key in ("error", "retryable", "ranks", "status")] == [
+        "Stalled",
+        True,
+        [1],
+        42,
+    ]
+
+
+def test_stall_exit_ends_a_job_of_one_too():
+    with Job(1, TPUCLUSTER_STALL_EXIT="1") as job:
+        assert job.start(0, STALLS, "waits_for_ever").wait() == 1
+
+
+def test_an_installed_package_is_own_code_and_its_paths_are_kept_apart():
+    waits = "import time\ndef wait():\n    time.sleep(100)\n"
+    with Job(3, **SOON) as job:
+        env = install(job, {"ours/data/utils.py": waits, "ours/model/utils.py": waits})
+        first, *_ = job.start_all(STALLS, "waits_in_an_installed_package", **env)
+        first.wait_for("> ours/data/utils.py:3 in wait\n")
+        assert "> ours/model/utils.py:3 in wait\n  worker 1 (127.0.1.2): " in first.output
+        jobs = json.loads(command("status", "--json").stdout)["jobs"]
+        (ours,) = [
+            each for each in jobs if each["coordinator_address"].endswith(f":{job.pod.port}")
+        ]
+    odd = ours["processes"][1]
+    assert odd["location"] == "ours/data/utils.py:3"
+    assert odd["stacks"][0]["frames"][-1] == {
+        "file": "ours/data/utils.py",
+        "line": 3,
+        "function": "wait",
+    }
+
+
+@pytest.mark.jax
+@pytest.mark.skipif(numbers(installed_version("jax")) < (0, 8), reason="no heartbeat time-out")
+def test_a_frozen_host_is_named_and_jaxs_aborts_are_not():
+    with Job(3, real=True, HEARTBEAT="12") as job:
+        *rest, frozen = job.start_all(STALLS, "waits_for_ever")
+        for host in job.processes:
+            host.wait_for("started")
+        os.kill(frozen.pid, signal.SIGSTOP)
+        assert [host.wait() for host in rest] == [-signal.SIGABRT] * 2
+        os.kill(frozen.pid, signal.SIGCONT)
+        wait_until(lambda: not frozen.is_running or len(frozen.said) > 1)
+        for host in rest:
+            assert host.said[0].startswith("no answer from worker 2 (127.0.1.3) for")
+        firsts = [line for host in job.processes for line in host.said if FIRST in line]
+    assert [line for line in firsts if not line.startswith("lost contact with worker 2")] == []

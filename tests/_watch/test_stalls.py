@@ -1,0 +1,143 @@
+"""Stalls and silence, with a made-up clock."""
+
+import pytest
+from made_up_job import Job, at
+
+from tpucluster._watch import messages, pictures, wording
+from tpucluster._watch.messages import DeadThread, Frame, Row, Snapshot, Stack
+
+
+def said(job):
+    """What every host that can hear has logged, which must be the same."""
+    (lines,) = {tuple(job.hosts[r].lines) for r in job.hosts.keys() - job.frozen - job.cut_off}
+    return list(lines)
+
+
+def test_a_stall_is_remarked_on_once_and_so_is_its_end():
+    job = Job(64, stall_warn=300)
+    job.snapshots[17] = at(
+        "data/loader.py", 40, dead=(DeadThread("prefetch", "OSError", "b.py:2"),)
+    )
+    job.stop(17)
+    job.wait(20)
+    job.stop(*set(range(64)) - {17})
+    job.wait(279)
+    assert said(job) == []
+    job.wait(400)
+    assert said(job) == [
+        "64 of 64 processes have not moved for 5 min. This may be a hang, or a long step on one "
+        "host.\n  63 processes: a.py:2 in f\n  process 17 (vm17): data/loader.py:40 in f\n"
+        '    Its thread "prefetch" raised OSError, at b.py:2.'
+    ]
+    job.stopped.clear()
+    job.wait(100)
+    assert said(job)[1:] == [wording.MOVING_AGAIN]
+    assert (job.hosts[0].first, job.hosts[0].ends_at, job.hub.next_due) == (None, None, None)
+
+
+def test_long_steps_are_not_remarked_on():
+    job = Job(3, stall_warn=300, stall_exit=300)
+    for _ in range(5):
+        job.stop(0, 1, 2)
+        job.wait(290)
+    assert said(job) == []
+
+
+def test_nor_is_a_wait_for_another_hosts_compile():
+    job = Job(3, stall_warn=300)
+    job.snapshots[0] = at("a.py", 2, doing=messages.COMPILING)
+    job.stop(1, 2)
+    job.wait(1000)
+    assert said(job) == []
+
+
+@pytest.mark.parametrize("last", ["stops", "finishes", "freezes", "moves", "is not watching"])
+def test_stall_exit_needs_every_process_to_have_stopped(last):
+    job = Job(3, stall_exit=120, not_watching=[2] * (last == "is not watching"))
+    job.stop(0, 1)
+    job.wait(500)
+    if last == "stops":
+        job.stop(2)
+    elif last == "finishes":
+        job.hosts[2].shutting_down(None, job.now, is_idle=True)
+    elif last == "freezes":
+        job.frozen.add(2)
+    job.wait(119)
+    assert job.hosts[1].ends_at is None
+    job.wait(40)
+    assert (job.hosts[1].ends_at is None) == (last in ("moves", "is not watching"))
+    if job.hosts[1].ends_at:
+        assert (job.hosts[1].first.kind, job.hosts[1].first.retryable) == (messages.STALLED, True)
+
+
+@pytest.mark.parametrize("delay", [0, 31, 45, 59])
+@pytest.mark.parametrize("culprit", [0, 2])
+def test_a_frozen_process_is_named_within_a_minute_while_the_rest_wait(culprit, delay):
+    job = Job(3, stall_warn=300)
+    job.stop(0, 1, 2)
+    job.wait(delay)
+    job.frozen.add(culprit)
+    job.wait(60)
+    (line,) = said(job)
+    assert line.startswith(f"no answer from process {culprit}")
+    job.frozen.clear()
+    job.wait(60)
+    assert "answers again" in job.hosts[1].lines[1]
+    job.kill(2)
+    job.wait(1)
+    assert wording.FIRST in job.hosts[1].lines[-1]
+
+
+@pytest.mark.parametrize("aborted", [0, 1])
+def test_jaxs_abort_of_the_rest_is_not_taken_for_the_cause(aborted):
+    job = Job(4, stall_warn=300)
+    job.wait(1)
+    job.stop(0, 1, 3)
+    job.frozen.add(2)
+    job.wait(100)
+    job.kill(1) if aborted else job.hosts[3].closed(job.now)
+    job.wait(1)
+    _, first, then = job.hosts[3].lines
+    assert first.startswith("lost contact with process 2 (vm2, pid 102): it was silent for")
+    assert (wording.FIRST in first, wording.CONSEQUENCE in then) == (True, True)
+    job.hosts[2].closed(job.now)  # It thaws.
+    assert job.hosts[2].first.rank == 2
+    assert wording.FIRST not in str(job.hosts[2].lines)
+
+
+def test_a_host_that_was_cut_off_does_not_blame_process_0():
+    job = Job(3, stall_warn=300)
+    job.stop(0, 1, 2)
+    job.cut_off.add(2)
+    job.wait(100)
+    job.hosts[2].closed(job.now)
+    assert "It may be this host that is cut off" in job.hosts[2].lines[0]
+    assert wording.UNORDERED in job.hosts[2].lines[1]
+
+
+def rows_at(*snapshots):
+    rows = [Row(n, f"worker {n}", messages.RUNNING, snapshot=n + 1) for n in range(len(snapshots))]
+    return pictures.in_lines(rows, dict(enumerate(snapshots, 1)))
+
+
+def test_only_the_threads_that_tell_hosts_apart_are_shown():
+    def thread(name, line):
+        return Stack(name, (Frame("orbax/x.py", line, "g"),), is_own=False)
+
+    waiting, saving = (at("a.py", 2, thread("idle", 1), thread("save", n)) for n in (5, 9))
+    assert rows_at(saving, waiting, waiting) == [
+        "3 processes: a.py:2 in f",
+        '  On worker 0, thread "save" is at orbax/x.py:9 in g.',
+        '  On worker 1, worker 2, thread "save" is at orbax/x.py:5 in g.',
+    ]
+
+
+def test_a_deep_stack_keeps_the_frame_that_differs():
+    def deep(second_line):
+        lines = [1, second_line, 3, 4, 5, 6, 7]
+        return Snapshot((Stack("MainThread", tuple(Frame("a.py", n, "f") for n in lines)),))
+
+    assert [line.partition(" in ")[0] for line in rows_at(deep(20), deep(20), deep(21))] == [
+        "2 processes: a.py:20",
+        "worker 2: a.py:21",
+    ]

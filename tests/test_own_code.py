@@ -1,0 +1,37 @@
+import sysconfig
+
+import pytest
+
+from tpucluster import _own_code
+from tpucluster._own_code import Place, location
+
+
+def place(module, file):
+    return Place({"__name__": module}, compile("", file, "exec"), 9)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.setattr(_own_code, "_callers", {"trainer"})
+    for name in ("parser", "trainer", "ours"):
+        (tmp_path / f"site-packages/{name}-1.dist-info").mkdir(parents=True)
+    (tmp_path / "site-packages/ours-1.dist-info/direct_url.json").touch()
+    return tmp_path / "site-packages"
+
+
+@pytest.mark.parametrize(
+    ("module", "file", "expected"),
+    [
+        ("jax._src.array", "{}/jax/_src/array.py", "train.py:9"),
+        ("numpy.core", "{}/numpy/core.py", "train.py:9"),
+        ("queue", f"{sysconfig.get_path('stdlib')}/queue.py", "train.py:9"),
+        ("parser.lexer", "{}/parser/lexer.py", "train.py:9"),  # From an index.
+        ("trainer.step", "{}/trainer/step.py", "trainer/step.py:9"),  # It called initialize().
+        ("ours.data", "{}/ours/data/__init__.py", "ours/data/__init__.py:9"),  # From a path.
+        ("datasets.mine", "/project/datasets/mine.py", "datasets/mine.py:9"),
+    ],
+)
+def test_the_location_is_in_what_the_user_would_call_theirs(site, module, file, expected):
+    assert (
+        location([place(module, file.format(site)), place("__main__", "/a/train.py")]) == expected
+    )
