@@ -1,6 +1,10 @@
+import fcntl
 import os
 import runpy
+import socket
+import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +15,7 @@ from tpucluster._machine import paths
 from tpucluster.testing import MetadataServer
 
 TESTS = Path(__file__).parent
+SET_INTERFACE_FLAGS = 0x8914
 
 runpy.run_path(str(TESTS / "guard/sitecustomize.py"))
 settings.register_profile(
@@ -42,8 +47,33 @@ def guard_log(tmp_path_factory, monkeypatch):
 
 
 def pytest_itemcollected(item):
-    if item.get_closest_marker("jax"):
+    if item.get_closest_marker("jax") or item.get_closest_marker("isolated"):
         item.add_marker("spawns")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs an isolated test in a pytest of its own, as pid 1 of new namespaces."""
+    if not pyfuncitem.get_closest_marker("isolated"):
+        return None
+    if os.getpid() == 1 and os.environ.get("ISOLATED"):
+        with socket.socket() as control:  # Loopback starts out down.
+            fcntl.ioctl(control, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", 1))
+        return None
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    unshare = ["unshare", *as_root, "--net", "--pid", "--kill-child", "--mount-proc"]
+    pytest_alone = [sys.executable, "-m", "pytest", "-qp", "no:cacheprovider", pyfuncitem.nodeid]
+    result = subprocess.run(
+        [*unshare, *pytest_alone],
+        env={**os.environ, "ISOLATED": "1"},
+        cwd=TESTS.parent,
+        capture_output=True,
+        text=True,
+        timeout=170,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "1 passed" in result.stdout
+    return True
 
 
 @pytest.fixture(autouse=True)

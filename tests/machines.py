@@ -60,7 +60,10 @@ class Machine:
     def doctor_call(self, *options, env=None):
         env = dict(env or os.environ)
         env["PYTHONPATH"] += f"{os.pathsep}{self.packages}"
-        return [PROGRAMS / "doctor.py", self.root, "doctor", *options], env
+        return [PROGRAMS / "on_a_machine.py", self.root, "doctor", *options], env
+
+    def command(self, *words):
+        return python(PROGRAMS / "on_a_machine.py", self.root, *words)
 
     def doctor(self, *options):
         arguments, env = self.doctor_call(*options)

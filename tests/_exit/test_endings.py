@@ -17,6 +17,7 @@ AT_RAISE = line_of("endings.py", 'raise ValueError("bad shard")')
 AT_EXIT = line_of("endings.py", "# The exit.")
 RAISED = f"raised ValueError: bad shard, at {AT_RAISE}."
 EXITED = f"exited with status 37, at {AT_EXIT}."
+NEEDS_HYDRA = pytest.mark.skipif(sys.version_info[:2] == (3, 14), reason="Hydra fails on it")
 METHODS = ["fork", "forkserver", "spawn"]
 
 
@@ -26,7 +27,7 @@ def since(*version):
 
 def case(command, said, own_status, other_status=1, marks=(), real=False):
     words = command.split() if command.startswith("-") else [ENDINGS, *command.split()]
-    marks = [pytest.mark.jax] if real else marks
+    marks = [pytest.mark.jax, *marks] if real else marks
     return pytest.param(words, said, [other_status, own_status], real, id=command[:50], marks=marks)
 
 
@@ -48,7 +49,7 @@ FAILURES = [
     case("raises_a_group", RAISED, 1, marks=since(3, 11)),
     case("raises_into_a_hook_that_exits_abruptly", RAISED, 9),
     case("raises_without_a_free_tool_id", RAISED, 1, marks=since(3, 12)),
-    case("under_hydra raises", RAISED, 1, real=True),
+    case("under_hydra raises", RAISED, 1, marks=[NEEDS_HYDRA], real=True),
     case("under_click raises", "", 1),  # Only some of its releases exit inside the handler.
     *(case(f"in_a_child {method} raises", RAISED, 1) for method in METHODS),
     *(case(f"in_a_child {method} exits", EXITED, 37) for method in METHODS),
@@ -168,7 +169,10 @@ def test_the_scripts_own_hook_gets_to_print():
         assert "own hook: bad shard" in hosts[1].output
 
 
-@pytest.mark.parametrize(("words", "status"), [("under_hydra start", 42), ("gives_up_with_3", 3)])
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [pytest.param("under_hydra start", 42, marks=NEEDS_HYDRA), ("gives_up_with_3", 3)],
+)
 def test_only_a_status_of_1_is_replaced_when_a_host_is_missing(words, status):
     with Job(2, TPUCLUSTER_TIMEOUT="0.2", TPUCLUSTER_REPORT="report", **ASKED) as job:
         host = job.start(0, ENDINGS, *words.split())

@@ -32,6 +32,10 @@ def build_parser() -> argparse.ArgumentParser:
     status = command("status", "show where every process of this host's running job is")
     status.add_argument("--json", action="store_true", help="print JSON")
 
+    stop = command("stop", "end this host's processes that hold the chips, libtpu's lock or a rank")
+    stop.add_argument("--dry-run", action="store_true", help="only list them")
+    _add_seconds(stop, "--grace", "between SIGTERM and SIGKILL (default: 5)", 5, may_be_zero=True)
+
     env = command("env", "print the variables with which the metadata server is not needed")
     forms = env.add_mutually_exclusive_group()
     forms.add_argument(
@@ -85,11 +89,16 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_seconds(
-    parser: argparse.ArgumentParser, flag: str, summary: str, default: float | None = None
+    parser: argparse.ArgumentParser,
+    flag: str,
+    summary: str,
+    default: float | None = None,
+    *,
+    may_be_zero: bool = False,
 ) -> None:
     def seconds(text: str) -> float:
         try:
-            return parse_seconds(text)
+            return parse_seconds(text, may_be_zero)
         except ValueError as error:
             raise argparse.ArgumentTypeError(f"{quoted(text)}: {error}") from None
 

@@ -3,9 +3,11 @@
 import argparse
 import dataclasses
 import json
+import os
 import sys
 from typing import Any
 
+from tpucluster._doctor.holders import find_holdings
 from tpucluster._values.text import counted
 from tpucluster._watch import pictures
 from tpucluster._watch.messages import Snapshot
@@ -19,12 +21,27 @@ def main(options: argparse.Namespace) -> int:
     else:
         sys.stdout.write("".join(map(as_text, answers)))
     if not answers:
-        print(
-            "tpucluster: no job is running on this host, or none that you may ask. A job answers "
-            "its own user and root, in its own network namespace, unless TPUCLUSTER_WATCH is off.",
-            file=sys.stderr,
-        )
+        print(f"tpucluster: {_why_none()}", file=sys.stderr)
     return int(not answers)
+
+
+def _why_none() -> str:
+    if not (holders := find_holdings().holders):
+        return (
+            "no job is running on this host, or none that you may ask. A job answers its own user "
+            "and root, in its own network namespace, unless TPUCLUSTER_WATCH is off."
+        )
+    holder = holders[0]
+    if os.geteuid() not in (0, holder.process.uid):
+        reason = "A job answers only its own user and root."
+    elif any(each.startswith("rank") for each in holder.held):
+        reason = "It has TPUCLUSTER_WATCH off, or a tpucluster without the watch."
+    else:
+        reason = (
+            "It is not watched, because it has not called jax.distributed.initialize(), or did so "
+            "without tpucluster or its roll call."
+        )
+    return f"no job answers, but there is {holder}. {reason}"
 
 
 def as_text(answer: Answer) -> str:

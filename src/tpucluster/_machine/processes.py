@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 
 _SCAN_SECONDS = 2.0
+_MAX_ANCESTORS = 64
+_HOSTS_OWN_NAMESPACE = "pid:[4026531836]"  # Linux gives the first one this number.
 _FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
 _LOCAL, _REMOTE = 1, 2  # Columns of /proc/net/tcp.
 
@@ -29,7 +32,7 @@ class Process(NamedTuple):
 
     def kill_command(self) -> str:
         ours = os.geteuid() in (0, self.uid)
-        return f"{'' if ours else 'sudo '}kill {self.pid}"
+        return f"{'' if ours else 'sudo '}kill -9 {self.pid}"  # JAX swallows SIGTERM.
 
 
 class Holders(NamedTuple):
@@ -90,6 +93,7 @@ class Stat(NamedTuple):
     parent: int
     started: float  # seconds after boot
     is_mere_fork: bool  # It has run no program of its own.
+    has_exited: bool  # All its threads have, and only its parent's wait is left.
 
 
 def stat(pid: int) -> Stat | None:
@@ -98,7 +102,29 @@ def stat(pid: int) -> Stat | None:
     if len(fields) < 20:
         return None
     started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
-    return Stat(int(fields[1]), started, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC))
+    has_exited = fields[0] in "ZX" and int(fields[17]) <= 1
+    return Stat(int(fields[1]), started, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), has_exited)
+
+
+def lineage(pid: int) -> Iterator[int]:
+    """The process and its ancestors."""
+    for _ in range(_MAX_ANCESTORS):
+        yield pid
+        if (found := stat(pid)) is None or not (pid := found.parent):
+            return
+
+
+def why_some_are_unlisted() -> str:
+    """Why /proc may not even list every process of this host, if it may not."""
+    with contextlib.suppress(OSError):
+        if os.readlink(paths.PROC / "self/ns/pid") != _HOSTS_OWN_NAMESPACE:
+            return "processes outside this container are not visible from here"
+    mounts = paths.read(paths.PROC / "mounts") or ""
+    if os.geteuid() != 0 and re.search(
+        r"^\S+ /proc proc \S*hidepid=(?!0|off)", mounts, re.MULTILINE
+    ):
+        return "other users' processes are not visible (hidepid)"
+    return ""
 
 
 def read(pid: int, name: str) -> str:

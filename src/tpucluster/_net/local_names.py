@@ -5,6 +5,7 @@ There is no file to go stale and no port. Anyone may connect, so both ends ask t
 other is.
 """
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -60,7 +61,16 @@ def other_end(connection: socket.socket) -> Caller:
     pid, uid, _ = struct.unpack(
         "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     )
-    return Caller(pid, uid)
+    return Caller(0 if pid == os.getpid() else pid, uid)  # An older gVisor gives our own.
+
+
+def holder_of(name: str) -> Caller | None:
+    """Whoever listens on the name. None if nobody does."""
+    with contextlib.suppress(OSError):
+        if connection := connect(name):
+            with connection:
+                return other_end(connection)
+    return None
 
 
 def in_use(start: str) -> dict[str, str]:

@@ -7,14 +7,12 @@ rank. A mere fork is no copy, and neither is anything that one of the job's proc
 
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpucluster._machine import paths, processes
 from tpucluster._machine.processes import connected_sockets
 from tpucluster._net import local_names
 
-_MAX_ANCESTORS = 64
 _ROLE_VARIABLES = (
     "CLOUD_TPU_TASK_ID=",
     "GCE_METADATA_IP=",
@@ -56,7 +54,7 @@ def younger_copy(started_after: float, port: int) -> Copy | None:
         if other is None or not _is_same(own, me, other, pid) or role(pid) != role(me):
             continue
         ranks = set(local_names.in_use("rank/"))
-        is_of_a_job = any(each == me or _holds_any(each, ranks) for each in _lineage(pid))
+        is_of_a_job = any(each == me or _holds_any(each, ranks) for each in processes.lineage(pid))
         # One with an older tpucluster holds no rank, but has dialled. Its launcher may have too.
         if not is_of_a_job and not _holds_any(pid, connected_sockets(port)):
             return Copy(pid, stat.started, own.arguments == other.arguments)
@@ -116,11 +114,3 @@ def _holds_any(pid: int, targets: set[str]) -> bool:
         return not targets.isdisjoint(processes.open_files(pid))
     except OSError:
         return False
-
-
-def _lineage(pid: int) -> Iterator[int]:
-    for _ in range(_MAX_ANCESTORS):
-        yield pid
-        if (stat := processes.stat(pid)) is None:
-            return
-        pid = stat.parent

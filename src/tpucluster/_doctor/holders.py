@@ -1,0 +1,61 @@
+"""The processes on this host that hold the chips, libtpu's lock or a rank."""
+
+import collections
+from typing import NamedTuple
+
+from tpucluster._machine import processes
+from tpucluster._machine.lock import LockState, inspect_lock
+from tpucluster._machine.processes import Process
+from tpucluster._machine.tpu import device_nodes, find_chips
+from tpucluster._net import local_names
+
+CHIPS, LOCK = "the chips", "libtpu's lock"
+
+
+class Holder(NamedTuple):
+    process: Process
+    started: float | None  # With the pid, it names one process for good. None if it is hidden.
+    held: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.process}, which holds {' and '.join(self.held)}"
+
+
+class Holdings(NamedTuple):
+    holders: list[Holder]
+    held_by_unseen: list[str]
+    blind_spot: str  # Why others may have the chips open too, if they may.
+
+
+def find_holdings() -> Holdings:
+    # Read first: a pid that is reused after this then has another start time.
+    started = {pid: found.started for pid in processes.pids() if (found := processes.stat(pid))}
+    held: dict[int, list[str]] = collections.defaultdict(list)  # Under 0 if the pid is not seen.
+    blind_spot = ""
+    if find_chips():  # Elsewhere, /dev/vfio has other devices.
+        found_chips = processes.holders_of([str(node) for node in device_nodes()])
+        for process in found_chips.visible:
+            held[process.pid].append(CHIPS)
+        others = "other users' open files are visible only to root" if found_chips.hidden else ""
+        blind_spot = processes.why_some_are_unlisted() or others
+    if (lock := inspect_lock()).state is LockState.HELD:
+        held[lock.holder.pid if lock.holder else 0].append(LOCK)
+    for link, name in sorted(local_names.in_use("rank/").items()):
+        if (rank := name.rpartition("/")[2]).isdecimal():
+            for pid in _holders_of_name(link, name):
+                held[pid].append(f"rank {rank}")
+    unseen = list(dict.fromkeys(held.pop(0, [])))
+    holders = [
+        Holder(processes.describe(pid), started.get(pid), list(dict.fromkeys(things)))
+        for pid, things in sorted(held.items())
+    ]
+    return Holdings(holders, unseen, blind_spot)
+
+
+def _holders_of_name(link: str, name: str) -> list[int]:
+    if visible := processes.holders_of([link]).visible:
+        return [process.pid for process in visible]
+    if (caller := local_names.holder_of(name)) is None:
+        return []
+    # The kernel remembers who began to listen. If we may look at that pid, it is another by now.
+    return [0 if caller.would_trust_us else caller.pid]
