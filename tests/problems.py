@@ -27,7 +27,7 @@ def plan_for(rank, count=2, seconds=1, host="127.0.0.1", port=1, bind="::", **de
     cluster = Cluster(
         environment="manual", coordinator_address=str(address), num_processes=count, process_id=rank
     )
-    hello = Hello(rank, count, **{"token": "token", **details})
+    hello = Hello(rank, count, **{"token": "token", "rank_source": "TPU_WORKER_ID", **details})
     return Plan(cluster, hello, address, Address(bind, port), seconds, ON_VMS)
 
 

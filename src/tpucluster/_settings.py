@@ -4,14 +4,15 @@ import contextlib
 import copy
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from tpucluster._advice import IN_KUBERNETES, ON_VMS, Advice
+from tpucluster._advice import IN_KUBERNETES, ON_VMS, UNDER_RAY, UNDER_SLURM, Advice
 from tpucluster._errors import ConfigurationError
 from tpucluster._values.deadline import LONGEST_WAIT
-from tpucluster._values.text import quoted, trim, whole_number
+from tpucluster._values.text import printable, quoted, trim, whole_number
 
 T = TypeVar("T")
 
@@ -34,9 +35,22 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
     try:
         return Sourced(parse(text.value), text.source)
     except ValueError as error:
+        if unexpanded := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value):
+            raise _not_expanded(text, unexpanded[0]) from None
         raise ConfigurationError(
             f"{text.source} is {quoted(text.value)}: {error}.", fix=fix
         ) from None
+
+
+def _not_expanded(text: Sourced[str], reference: str) -> ConfigurationError:
+    name = printable(reference.strip("$(){}"), 80)
+    fix = (
+        f"Give the value itself, or set it in a shell, outside single quotes, where {name} is set."
+    )
+    if reference.startswith("$("):
+        fix = f"Kubernetes expands it only if {name} comes earlier in the same env list: put it there."
+    cause = f"{text.source} is {quoted(text.value)}, in which {printable(reference, 80)} was not expanded."
+    return ConfigurationError(cause, fix=fix)
 
 
 def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
@@ -142,6 +156,10 @@ class Settings:
 
     @property
     def advice(self) -> Advice:
+        if self.text("RAY_RAYLET_PID") or self.text("RAY_JOB_ID"):
+            return UNDER_RAY
+        if self.text("SLURM_JOB_ID"):
+            return UNDER_SLURM
         return IN_KUBERNETES if self.in_kubernetes else ON_VMS
 
 

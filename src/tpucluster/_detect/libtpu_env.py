@@ -1,10 +1,15 @@
-"""The variables with which neither tpucluster nor libtpu needs the metadata server."""
+"""The variables with which neither tpucluster nor libtpu needs the metadata server.
+
+It also knows which port libtpu takes.
+"""
 
 import re
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
+from tpucluster._settings import Settings
+from tpucluster._values.address import Address
 from tpucluster._values.log import log
 from tpucluster._values.text import quoted
 
@@ -27,6 +32,7 @@ _CARRIED = (
     "TPU_VISIBLE_CHIPS",
     "TPU_VISIBLE_DEVICES",
 )
+_LIBTPU_PORT = "8471"
 _MEGASCALE = re.compile(r"MEGASCALE_[A-Z0-9_]+")
 
 
@@ -68,6 +74,19 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
         log.warning("tpucluster: not exporting libtpu's variables: %s", error)
         return {}
     return {name: value for name, value in variables.items() if not resolver.settings.text(name)}
+
+
+def clash_with_libtpu(coordinator: Address, settings: Settings) -> Problem | None:
+    listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
+    own = settings.text("TPU_PROCESS_PORT") or _LIBTPU_PORT
+    if own != str(coordinator.port) and str(coordinator) not in listed:
+        return None
+    return Problem(
+        f"libtpu needs the coordinator's port {coordinator.port} too (its own is {_LIBTPU_PORT}, "
+        "or what TPU_PROCESS_PORT or TPU_PROCESS_ADDRESSES says).",
+        fix="Give the coordinator another port on every host: in its address if that has one, or "
+        "else in JAX_COORDINATOR_PORT.",
+    )
 
 
 def _membership(resolver: Resolver) -> dict[str, str]:

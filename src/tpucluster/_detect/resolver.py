@@ -8,13 +8,16 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from tpucluster._advice import IN_AN_INSTANCE_GROUP, ON_VMS, Advice
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.slices import SLICE_COORDINATOR, SliceResolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._settings import Settings, Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_address
+from tpucluster._values.tracebacks import without_our_frames
 
 
+@without_our_frames
 def detect() -> Cluster:
     """Work out this process's place in its job, without importing JAX or waiting for a peer.
 
@@ -48,6 +51,13 @@ class Resolver(SliceResolver):
     @property
     def applies(self) -> bool:
         return self.explicit.opts_in or self.on_tpu
+
+    @property
+    def advice(self) -> Advice:
+        """Compute Engine's tpu-env has keys of its own, by which an instance group shows."""
+        is_group = "TPU_WORKER_ID" in vars(self).get("tpu_env", ())
+        advice = self.settings.advice
+        return IN_AN_INSTANCE_GROUP if is_group and advice is ON_VMS else advice
 
     def require_tpu(self) -> None:
         if not self.applies:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tpucluster._advice import run_alone
 from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
 from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
 from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList
@@ -98,8 +99,15 @@ class SliceResolver:
                 raise self._not_found()
         self.search.refuse_alone_while_file_is_empty(found)
         if shortfall := self.search.bounds_beyond(found):
-            log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, LIST_FIX)
+            fix = self._fix_for_short_list(found)
+            log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, fix)
         return found
+
+    def _fix_for_short_list(self, found: SliceList) -> str:
+        if len(found.hosts) > 1:
+            return LIST_FIX
+        everywhere = self.settings.advice.run_everywhere
+        return f"{LIST_FIX}. {everywhere} {run_alone(self.settings.environ)}"
 
     @cached_property
     def _metadata_list(self) -> SliceList | None:
@@ -147,7 +155,7 @@ class SliceResolver:
                     cause = (
                         f"{shortfall}, and this is process {quoted(text.value)} ({text.source})."
                     )
-                    raise ConfigurationError(cause, fix=LIST_FIX) from None
+                    raise ConfigurationError(cause, fix=self._fix_for_short_list(found)) from None
                 raise
         if len(hosts) > 1:
             raise ConfigurationError(

@@ -2,6 +2,7 @@
 
 import shlex
 
+from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import paths
@@ -78,8 +79,9 @@ def check_coordinator(host: HostFacts) -> Finding:
 def check_port(host: HostFacts) -> Finding:
     if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
         return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
+    clash = clash_with_libtpu(host.coordinator, host.settings)
     if host.cluster.process_id != 0:
-        return Finding("skip", "only process 0 listens")
+        return Finding.of(clash, "warn") if clash else Finding("skip", "only process 0 listens")
     if host.cluster.num_processes == 1 and host.resolver.explicit.leaves_port_open:
         return Finding("ok", "a job of one process takes a free port")
     port = host.coordinator.port or 0
@@ -90,7 +92,7 @@ def check_port(host: HostFacts) -> Finding:
         )
     if listening_sockets(port):
         return Finding.of(port_in_use_error(port))
-    return Finding("ok", f"port {port} is free")
+    return Finding.of(clash, "warn") if clash else Finding("ok", f"port {port} is free")
 
 
 def check_proxy(host: HostFacts) -> Finding:

@@ -3,10 +3,11 @@
 import os
 import shlex
 
+from tpucluster._advice import own_command
 from tpucluster._doctor.finding import NO_TPU, Finding, HostFacts
 from tpucluster._machine import paths
 from tpucluster._machine.lock import LockState, held_lock, inspect_lock, libtpu_takes_lock
-from tpucluster._machine.processes import Process, holders_of, user_name
+from tpucluster._machine.processes import Process, holders_of, user_name, why_some_are_unlisted
 from tpucluster._machine.tpu import device_nodes, legacy_node, no_tpu
 from tpucluster._values.text import counted
 
@@ -25,11 +26,13 @@ def check_machine(host: HostFacts) -> Finding:
     chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
     nodes = device_nodes()
     if not nodes:
+        runtime = host.chips[0].runtime
+        image = f"--version={runtime}" if runtime else "Google's OS image for this TPU"
         return Finding(
             "fail",
             f"{chips}, but no /dev/accel* or /dev/vfio/N device nodes",
             "Pass them to the container: docker run --privileged, or on GKE request "
-            "google.com/tpu. Outside a container, use a TPU VM image, which has the driver.",
+            f"google.com/tpu. Outside a container, create the VM with {image}, which has the driver.",
         )
     if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
         return Finding(
@@ -76,7 +79,7 @@ def check_chip_holders(host: HostFacts) -> Finding:
         return Finding(
             "fail",
             f"the chips are in use by {', '.join(map(str, named))}{more}",
-            "; ".join(map(Process.kill_command, named)),
+            own_command("stop") if rest else "; ".join(map(Process.kill_command, named)),
             retryable=True,
         )
     if holders.hidden:
@@ -85,4 +88,7 @@ def check_chip_holders(host: HostFacts) -> Finding:
             f"no visible holder, but not allowed to look at {counted(holders.hidden, 'process')}",
             shlex.join(["sudo", "lsof", *nodes]),
         )
+    if reason := why_some_are_unlisted():
+        fix = f"Run this as root on the host, or there: {shlex.join(['sudo', 'lsof', *nodes])}"
+        return Finding("unknown", f"no visible holder, but {reason}", fix)
     return Finding("ok", "no process has the chips open")

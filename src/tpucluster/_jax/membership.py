@@ -73,6 +73,8 @@ class Membership:
             where = caller_location()
             self._watcher.report_failure(messages.CONNECT, error, Problem.of(error), where)
             self._watcher.wait_for_first_failure()
+        elif getattr(error, "_is_of_a_child", False):
+            this_process.stop()  # It is not the job, and must not write its report.
         elif isinstance(error, Exception):
             report.publish(report.Report.of_error(error, report.BRING_UP), self._settings)
             # Once it has checked in, the roll call's own verdict is what the others hear.

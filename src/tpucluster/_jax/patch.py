@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tpucluster._jax.internals import is_stock_tpu_class
+from tpucluster._values.tracebacks import without_our_frames
 
 
 class Patch:
@@ -37,6 +38,7 @@ class Patch:
         original = getattr(owner, name)
 
         @functools.wraps(original)
+        @without_our_frames
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             # After undo(), a wrapper that someone else has wrapped stays, and passes calls on.
             return hook(original, *args, **kwargs) if self.wrapped else original(*args, **kwargs)

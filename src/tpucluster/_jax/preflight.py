@@ -9,12 +9,12 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.jax_package import source_of
 from tpucluster._machine.lock import tpu_in_use
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
-from tpucluster._values.address import Address
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.log import log
 from tpucluster._values.text import printable, quoted
@@ -107,15 +107,6 @@ def warnings_before(plan: Plan, settings: Settings, *, holds_roll_call: bool) ->
         yield Problem(f"{held.cause}, so JAX will fail to start it.", fix=f"To free it: {held.fix}")
     if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
         yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
-    if plan.hello.rank == 0 and _libtpu_needs(plan.coordinator, settings):
-        # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
-        yield Problem(
-            f"libtpu needs the coordinator's port {plan.coordinator.port} too (TPU_PROCESS_PORT, "
-            "or an entry of TPU_PROCESS_ADDRESSES).",
-            fix="Set JAX_COORDINATOR_PORT to another port on every host.",
-        )
-
-
-def _libtpu_needs(address: Address, settings: Settings) -> bool:
-    listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
-    return settings.text("TPU_PROCESS_PORT") == str(address.port) or str(address) in listed
+    # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
+    if plan.hello.rank == 0 and (clash := clash_with_libtpu(plan.coordinator, settings)):
+        yield clash

@@ -15,16 +15,17 @@ _GOOGLE = "0x1ae0"
 class Chip(NamedTuple):
     name: str
     first_jax: str  # The first JAX release whose detection knows the chip.
+    runtime: str = ""  # Its runtime version in the Cloud TPU API, which serves none after v6e.
 
 
 # Google's network card and disk share the vendor id, so the device id decides.
 _CHIPS = {
-    "0x0027": Chip("v2/v3", "0.4.23"),
+    "0x0027": Chip("v2/v3", "0.4.23", "tpu-ubuntu2204-base"),
     "0x0056": Chip("0x0056", "0.4.23"),
-    "0x005e": Chip("v4", "0.4.23"),
-    "0x0062": Chip("v5p", "0.4.23"),
-    "0x0063": Chip("v5e", "0.4.23"),
-    "0x006f": Chip("v6e", "0.4.33"),
+    "0x005e": Chip("v4", "0.4.23", "tpu-ubuntu2204-base"),
+    "0x0062": Chip("v5p", "0.4.23", "v2-alpha-tpuv5"),
+    "0x0063": Chip("v5e", "0.4.23", "v2-alpha-tpuv5-lite"),
+    "0x006f": Chip("v6e", "0.4.33", "v2-alpha-tpuv6e"),
     "0x0076": Chip("tpu7x", "0.7.0"),
     "0x0083": Chip("tpu8i", "0.11.1"),
     "0x007c": Chip("tpu8t", "0.11.1"),

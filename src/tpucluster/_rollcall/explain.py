@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from tpucluster import _errors as errors
-from tpucluster._advice import WAIT_LONGER
+from tpucluster._advice import WAIT_LONGER, stop_everywhere
 from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._machine.processes import describe
 from tpucluster._rollcall import messages
+from tpucluster._rollcall.guard import UNSEEN, how_to_stop
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Unreachable
@@ -38,6 +40,27 @@ def describe_wait(plan: Plan, status: Status) -> str:
     )
 
 
+def ways_out(plan: Plan, status: Status) -> str:
+    """For the first message of a process that may be the only one that was started."""
+    if not _seems_alone(plan, status) or plan.hello.purpose == messages.DOCTOR:
+        return ""
+    return f"{plan.advice.run_everywhere} {plan.run_alone}".rstrip()
+
+
+def _seems_alone(plan: Plan, status: Status) -> bool:
+    if isinstance(status, Unreachable):
+        return status.reason == "refused" and not status.seen_before and status.failure is None
+    return status.total == plan.hello.count - 1 and not status.noted and not status.came
+
+
+def _start_the_rest(plan: Plan, status: Status) -> str:
+    alone = plan.run_alone if ways_out(plan, status) else ""
+    advice = plan.advice.find_missing_hosts
+    if plan.hello.purpose != messages.JOB:  # They were never going to call initialize().
+        advice = plan.advice.run_everywhere
+    return " ".join(filter(None, [advice, alone, _wait_longer(plan)]))
+
+
 def describe_note(plan: Plan, note: Note) -> str:
     who = f"a process on {note.host} (pid {note.pid})"
     if note.ranks and note.ranks[0] < plan.hello.count:
@@ -62,12 +85,28 @@ def rank_held(plan: Plan, problem: Problem, pid: int) -> TpuClusterError:
 
 
 def job_is_running(plan: Plan, pid: int) -> TpuClusterError:
+    """``pid`` is 0 if that process is not visible from here."""
+    process = describe(pid) if pid else None
     cause = (
-        f"Another job is already running at {plan.coordinator}, with pid {pid} as its process 0. "
-        f"This process, pid {plan.hello.pid}, is not part of it."
+        f"Another job is already running at {plan.coordinator}, with {process or UNSEEN} as its "
+        f"process 0. This process, pid {plan.hello.pid}, is not part of it."
     )
-    fix = f"If that job is unwanted, stop it (kill {pid}) and start again."
-    return _earlier_run(plan, cause, fix, 0, pid)
+    return _earlier_run(plan, cause, f"If that job is unwanted, {how_to_stop(process)}.", 0, pid)
+
+
+def child_of_holder(plan: Plan, pid: int) -> TpuClusterError:
+    own = plan.hello
+    return errors.HostConflictError(
+        f"This process was started by pid {pid}, which holds rank {own.rank}, and has called "
+        "initialize() too. A child of multiprocessing, such as a loader's, imports the script again.",
+        fix='Put the call, and whatever starts the child, under `if __name__ == "__main__":`.',
+        retryable=False,
+        reason="rank",
+        ranks=(own.rank, own.rank),
+        hosts=(own.host, own.host),
+        pids=(pid, own.pid),
+        _is_of_a_child=True,
+    )
 
 
 def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuClusterError:
@@ -128,7 +167,7 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
     verb = "were not ready" if absent.noted or absent.came else "did not start"
     if plan.hello.purpose == messages.BACKEND:
         verb = "were not seen waiting there"  # They may be running, and not have got that far.
-    fix = f"{plan.advice.start_every_host} {_wait_longer(plan)}"
+    fix = _start_the_rest(plan, absent)
     if absent.noted >= absent.total or absent.came:
         fix = f"Read their logs, and start again. {_wait_longer(plan)}"
     return errors.HostsMissingError(
@@ -150,7 +189,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     elif outcome.reason in ("jax", "other-launch"):
         if outcome.reason == "other-launch":
             detail = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
-        fix = f"Stop any earlier launch, and {_SAME_RUN_ID} and tpucluster."
+        fix = f"Stop any earlier launch ({stop_everywhere()}), and {_SAME_RUN_ID} and tpucluster."
     elif outcome.reason == "dropped":
         fix = (
             f"Check that its host is up and that the firewall allows TCP port "
@@ -169,7 +208,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
             "It never started, has already failed, or uses another port (JAX's default changed "
             "from 8476 to 8482 in 0.8.1)."
         )
-        fix = f"{plan.advice.start_every_host} {_wait_longer(plan)}"
+        fix = _start_the_rest(plan, outcome)
     return errors.CoordinatorUnreachableError(
         f"{who} at {plan.coordinator} within {plan.seconds:.4g} s: {_SYMPTOMS[outcome.reason]}.",
         detail,
@@ -189,7 +228,7 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
             f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting on "
             f"port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
             f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
-            f"Make sure that pid {first.pid} has exited (kill {first.pid}), then start again.",
+            f"Run {stop_everywhere()}, in case any is left, and start again.",
         ]
     elif conflict.reason == "launch":
         *lines, fix = [
@@ -214,9 +253,9 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
     elif conflict.reason == "rank":
         *lines, fix = [
             f"Rank {first.rank} is claimed twice.",
-            *(f"{_who(side)} claims it." for side in sides),
-            "Stop the one that is left over from an earlier run, or give each process its own "
-            "TPU_WORKER_ID (and each slice its own MEGASCALE_SLICE_ID).",
+            *(f"{_who(side)} claims it{_by(side)}." for side in sides),
+            f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise give each "
+            f"process a rank of its own, by {second.rank_source or plan.hello.rank_source}.",
         ]
     else:
         *lines, fix = [
@@ -237,6 +276,10 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
 def _who(hello: Hello) -> str:
     address = f", from {hello.address}" if hello.address else ""
     return f"Process {hello.rank} (host {hello.host}, pid {hello.pid}{address})"
+
+
+def _by(hello: Hello) -> str:
+    return f", by {hello.rank_source}" if hello.rank_source else ""
 
 
 def _launch(hello: Hello) -> str:

@@ -15,14 +15,17 @@ import os
 import socket
 from dataclasses import dataclass, replace
 
+from tpucluster._advice import own_command, stop_everywhere
 from tpucluster._errors import Problem
-from tpucluster._machine.processes import describe, since_boot
+from tpucluster._machine.processes import Process, describe, lineage, since_boot
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._rollcall import copies, timing
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.log import log
+
+UNSEEN = "a process that is not visible from here"
 
 _RETRY = 0.02
 _MOST_CLAIMS = 16  # In one turn.
@@ -73,11 +76,8 @@ class RankGuard:
 
     def complete_job_pid(self) -> int | None:
         """The pid of a process 0 on this host that has marked this coordinator's job complete."""
-        with contextlib.suppress(OSError):
-            if connection := local_names.connect(f"complete/{self._job}"):
-                with connection:
-                    return local_names.other_end(connection).pid
-        return None
+        holder = local_names.holder_of(f"complete/{self._job}")
+        return holder.pid if holder else None
 
     def successor(self) -> Hello | None:
         """A newer launch's process that has claimed this rank."""
@@ -112,7 +112,7 @@ class RankGuard:
         if not self._patience.expired():
             return Problem(
                 f"it may be left over from an earlier launch, since {seen} yet.",
-                fix=f"Stop whichever is unwanted (kill {os.getpid()}), or set TPUCLUSTER_RUN_ID.",
+                fix=f"Stop whichever is unwanted (`kill -9 {os.getpid()}` there), or set TPUCLUSTER_RUN_ID.",
             )
         log.warning(
             "tpucluster: this process is going on, although %s. If that is a newer launch, this "
@@ -122,15 +122,15 @@ class RankGuard:
         return None
 
     def rank_is_held(self) -> Problem:
-        if not self.holder_pid:
-            holder, kill = "a process that is not visible from there", "sudo ss -xlp"
-        else:
-            process = describe(self.holder_pid)
-            holder, kill = str(process), process.kill_command()
+        process = describe(self.holder_pid) if self.holder_pid else None
         return Problem(
-            f"{holder} on its host still holds rank {self._hello.rank}.",
-            fix=f"If that is an earlier run, stop it ({kill}).",
+            f"rank {self._hello.rank} is still held on its host, by {process or UNSEEN}.",
+            fix=f"If that is an earlier run, {how_to_stop(process)}.",
         )
+
+    def ancestor_with_rank(self) -> int | None:
+        holder = local_names.holder_of(self._rank_name)
+        return holder.pid if holder and holder.pid in lineage(os.getpid()) else None
 
     def close(self) -> None:
         for listener in filter(None, self._names.values()):
@@ -164,6 +164,13 @@ class RankGuard:
         if claim.hello.run != self._hello.run:
             return claim.started / 1000 > self._started
         return claim.started / 1000 > self._launch_end and claim.role == copies.role(os.getpid())
+
+
+def how_to_stop(process: Process | None) -> str:
+    """For one that holds a rank. None if it cannot be seen."""
+    if process is None:
+        return f"stop its container, or run `{own_command('stop')}` there or as root on the host"
+    return f"run {stop_everywhere()}, or `{process.kill_command()}` on that one"
 
 
 def _answer(listener: socket.socket) -> Claim | None:

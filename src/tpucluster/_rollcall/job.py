@@ -15,6 +15,7 @@ from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.listener import check_port, port_in_use_error
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import HOLDING, Busy, Conflict, Release
+from tpucluster._rollcall.peer import Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
@@ -38,6 +39,7 @@ class JobMeeting(Meeting):
         if plan.hello.rank != 0:
             peer.old_service_until = time.monotonic() + timing.OLD_SERVICE * is_repeat
             peer.may_join_jax |= may_rejoin
+        self._refuse_a_holders_child()
         self.guard.take(min(timing.RANK_GRACE, plan.seconds))
         outcome = self.wait()
         assert not isinstance(outcome, Busy)  # A job dials again instead.
@@ -54,6 +56,7 @@ class JobMeeting(Meeting):
 
     def join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
+        self._refuse_a_holders_child()
         if not self.guard.take(timing.RANK_GRACE):
             pid = self.guard.holder_pid
             raise port_in_use_error(self.plan.bind.port or 0, describe(pid) if pid else None)
@@ -66,6 +69,10 @@ class JobMeeting(Meeting):
     def each_turn(self) -> None:
         self._give_way_to_a_newer_launch()
         self._place_this_host()
+        status, guard = self.peer.status, self.guard
+        if isinstance(status, Unreachable) and status.reason == "jax" and not guard.take():
+            # That is a running job, which will not give way.
+            raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
         super().each_turn()
 
     def answer_final_ping(self, youngest_age: float) -> None:
@@ -80,6 +87,10 @@ class JobMeeting(Meeting):
         else:
             self._next_check = Deadline(timing.RECHECK)
             self.peer.hold(note_of(obstacle, HOLDING, self.plan.hello.rank))
+
+    def _refuse_a_holders_child(self) -> None:
+        if (pid := self.guard.ancestor_with_rank()) is not None:
+            raise explain.child_of_holder(self.plan, pid)
 
     def _give_way_to_a_newer_launch(self) -> None:
         if successor := self.guard.successor():

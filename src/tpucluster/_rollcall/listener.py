@@ -128,10 +128,10 @@ def port_in_use_error(port: int, suspect: Process | None = None) -> PortInUseErr
     another_port = "or set JAX_COORDINATOR_PORT to a free port on every host."
     if holder is None:
         cause = "a process that is not visible from here"
-        fix = f"Find it (sudo ss -tanp 'sport = :{port}') and stop it, {another_port}"
+        fix = f"Find it on the host (`sudo ss -tanp 'sport = :{port}'`) and stop it, {another_port}"
     else:
         cause = str(holder)
-        fix = f"If that is an earlier run, stop it ({holder.kill_command()}), {another_port}"
+        fix = f"If that is an earlier run, stop it (`{holder.kill_command()}`), {another_port}"
     return PortInUseError(
         f"The coordinator's port {port} is already in use by {cause}.",
         fix=fix,

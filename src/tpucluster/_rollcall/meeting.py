@@ -45,6 +45,7 @@ class Meeting:
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
         self.progress = Progress(first=30.0) if is_quiet else Progress()
+        self._has_described = False
         self._logged: set[Note] = set()
 
     @property
@@ -118,7 +119,13 @@ class Meeting:
             self.report_wait(status)
 
     def report_wait(self, status: Status) -> None:
-        self.progress.report(lambda: explain.describe_wait(self.plan, status))
+        self.progress.report(lambda: self.describe_wait(status))
+
+    def describe_wait(self, status: Status) -> str:
+        """The first time, with what to do about it."""
+        text, fix = explain.describe_wait(self.plan, status), explain.ways_out(self.plan, status)
+        is_first, self._has_described = not self._has_described, True
+        return f"{text}. {fix}" if fix and is_first else text
 
     def answer_final_ping(self, youngest_age: float) -> None:
         self.peer.confirm()

@@ -50,6 +50,7 @@ class Hello:
     run: str = ""  # TPUCLUSTER_RUN_ID
     listed: HostName = ""  # Its entry in its slice's list.
     watch: bool = False  # It would keep this connection for the watch.
+    rank_source: str = ""  # The argument, variable or key that gave its rank.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:

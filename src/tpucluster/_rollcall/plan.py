@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpucluster._advice import Advice
+from tpucluster._advice import Advice, run_alone
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
@@ -29,6 +29,7 @@ class Plan:
     bind: Address  # Where process 0 listens.
     seconds: float  # For each stage.
     advice: Advice
+    run_alone: str = ""  # The advice for that, if variables can make it so.
     made_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -64,6 +65,7 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
         pid=os.getpid(),
         age=int(own_age() * 1000),
         libtpu=libtpu,
+        rank_source=fitted(cluster.sources["process_id"], 100),
         run=run_id(resolver.settings),
         listed="" if place is None else cluster.hosts[place],
         **details,
@@ -73,7 +75,10 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     is_too_old = "process_id" in arguments and "coordinator_bind_address" not in arguments
     if hello.rank == 0 and not is_too_old:
         bind = resolver.explicit.bind_address(coordinator.port)
-    return Plan(cluster, hello, coordinator, bind, seconds, resolver.settings.advice)
+    is_given = resolver.explicit.arguments or resolver.explicit.own_override
+    has_slices = (cluster.num_slices or 1) > 1
+    alone = "" if is_given else run_alone(resolver.settings.environ, has_slices=has_slices)
+    return Plan(cluster, hello, coordinator, bind, seconds, resolver.advice, alone)
 
 
 def run_id(settings: Settings) -> str:

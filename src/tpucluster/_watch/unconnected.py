@@ -12,7 +12,6 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.act import exit_now
-from tpucluster._rollcall import explain
 from tpucluster._rollcall.guest import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
@@ -43,7 +42,7 @@ class _Meeting(GuestMeeting):
 
     def report_wait(self, status: Status) -> None:
         if self.progress.is_due():
-            say(wording.slow_backend(f"This one is {explain.describe_wait(self.plan, status)}."))
+            say(wording.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}."))
 
 
 def meet_while_waiting(settings: Settings, timeout: float, started: threading.Event) -> None:
