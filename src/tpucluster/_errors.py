@@ -145,3 +145,11 @@ class PortInUseError(TpuClusterError):
 
     def _default_facts(self) -> dict[str, object]:
         return {"port": 0, "pid": None}
+
+
+def add_to_message(error: Exception, text: str) -> None:
+    """Not as a note, since JAX re-raises a backend's error as text."""
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror += f"\n{text}"
+    else:
+        error.args = (f"{error}\n{text}",)

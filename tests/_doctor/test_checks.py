@@ -86,7 +86,7 @@ def test_the_report_of_a_busy_v2_pod_and_cloud_shell(tpu, tmp_path):
     assert "secret" not in result.stdout
     for name in ("lock", "chips"):
         found = checks_in(result.stdout)[name]
-        assert (found["status"], found["fix"]) == ("fail", f"kill {holder.pid}")
+        assert (found["status"], found["fix"]) == ("fail", f"kill -9 {holder.pid}")
         assert f"pid {holder.pid} (" in found["message"]
         assert f"user {processes.user_name(os.geteuid())}" in found["message"]
     os.environ["CLOUD_SHELL"] = "true"

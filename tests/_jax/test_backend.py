@@ -10,7 +10,7 @@ from machines import Machine
 from platforms import gce
 
 from tpucluster._jax import internals
-from tpucluster._jax.backend import BackendHooks
+from tpucluster._jax.hooks import Hooks
 from tpucluster._watch import timing
 
 
@@ -18,7 +18,7 @@ from tpucluster._watch import timing
 def start_tpu(monkeypatch):
     monkeypatch.setattr(internals, "find", lambda *_: None)
     monkeypatch.setattr(internals, "asks_for_tpu", lambda: False)
-    return lambda function: BackendHooks().init_backend(lambda _: function(), "tpu")
+    return lambda function: Hooks(()).init_backend(lambda _: function(), "tpu")
 
 
 def fail():
@@ -32,7 +32,7 @@ def test_a_failure_gains_the_holder_and_keeps_its_type(start_tpu, tmp_path, monk
     machine.add_chips(nodes=None)
     with machine.holder() as holder, pytest.raises(KeyError) as caught:
         start_tpu(fail)
-    for words in ("from libtpu", f"kill {holder.pid}", "no /dev/accel*"):
+    for words in ("from libtpu", f"kill -9 {holder.pid}", "no /dev/accel*"):
         assert words in str(caught.value)
 
 

@@ -99,7 +99,7 @@ def test_a_frozen_leftover_is_named_on_every_host(launch):
     os.kill(old.pid, signal.SIGSTOP)
     for _, errors, status in outcomes(launch("new", 0, 1, 2, TPUCLUSTER_TIMEOUT="8")):
         assert status == 1
-        assert f"(kill {old.pid})" in errors.partition("HostsMissingError")[2], errors
+        assert f"`kill -9 {old.pid}`" in errors.partition("HostsMissingError")[2], errors
 
 
 def test_an_unrelated_script_is_no_copy(launch, tmp_path):
@@ -125,4 +125,4 @@ def test_nobody_joins_a_running_job_in_which_its_rank_is_held():
     with Pod(2) as pod:
         *running, late = ready(pod, 0, 1, 1)
         assert_connected(finish(*running))
-        assert_raised(finish(late), "HostConflictError", f"kill {running[1].pid}", within=10)
+        assert_raised(finish(late), "HostConflictError", f"kill -9 {running[1].pid}", within=10)

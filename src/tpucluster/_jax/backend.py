@@ -7,17 +7,16 @@ throughout, so nothing here may call into JAX.
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tpucluster._doctor.checks import examine_tpu
-from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._errors import ConfigurationError, Problem, add_to_message
 from tpucluster._exit import report
 from tpucluster._exit.act import this_process
 from tpucluster._exit.observe import is_multiprocessing_child
 from tpucluster._jax import internals, preflight
 from tpucluster._machine.tpu import is_tpu_host
-from tpucluster._own_code import caller_location
 from tpucluster._settings import Settings
 from tpucluster._values.log import log
 from tpucluster._values.threads import start_daemon
@@ -26,32 +25,23 @@ from tpucluster._watch.unconnected import meet_while_waiting
 from tpucluster._watch.watcher import Watcher
 
 
-class BackendHooks:
-    def __init__(self) -> None:
-        self._started_at = "before tpucluster was installed"
-
-    def init_backend(
-        self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
-    ) -> Any:
-        where = caller_location()
-        with _watching_tpu(where) if platform == "tpu" else contextlib.nullcontext():
-            backend = original(platform, *args, **kw)
-        self._started_at = f"at {where}"
-        return backend
-
-    def public_initialize(self, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
-        try:
-            return original(*args, **kw)
-        except RuntimeError as error:
-            if "must be called before" in str(error):
-                _add_to(
-                    error, f"tpucluster: a backend was started {self._started_at}; connect first."
-                )
-            raise
+def warn_of_fewer_processes(backend: Any) -> None:
+    count = getattr(internals.find("distributed", "global_state"), "num_processes", None) or 1
+    with _never_failing():
+        seen = len({device.process_index for device in backend.devices()}) if count > 1 else 1
+        if seen < count:
+            log.warning(
+                "tpucluster: the job has %d processes, but the TPU backend has joined only %d of "
+                "them, so these will train by themselves. If the job has several slices, set "
+                "MEGASCALE_NUM_SLICES, MEGASCALE_SLICE_ID and MEGASCALE_COORDINATOR_ADDRESS on "
+                "every host.",
+                count,
+                seen,
+            )
 
 
 @contextlib.contextmanager
-def _watching_tpu(where: str) -> Iterator[None]:
+def watching_tpu(where: str) -> Iterator[None]:
     watcher, started = _watcher(), threading.Event()
     if watcher is not None:
         watcher.state, watcher.has_reached_backend = messages.STARTING_BACKEND, True
@@ -95,7 +85,7 @@ def _explain(error: Exception, where: str) -> None:
     if findings:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
         problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
-        _add_to(error, f"tpucluster: {causes}. {problem.fix}")
+        add_to_message(error, f"tpucluster: {causes}. {problem.fix}")
     if (watcher := _watcher()) is not None:
         watcher.report_failure(messages.BACKEND, error, problem, where)
         watcher.wait_for_first_failure()
@@ -112,14 +102,6 @@ def _explain(error: Exception, where: str) -> None:
 
 def _watcher() -> Watcher | None:
     return this_process.watch if isinstance(this_process.watch, Watcher) else None
-
-
-def _add_to(error: Exception, text: str) -> None:
-    """In its message, since JAX re-raises a backend's error as text."""
-    if isinstance(error, OSError) and error.strerror:
-        error.strerror += f"\n{text}"
-    else:
-        error.args = (f"{error}\n{text}",)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """What runs in place of JAX's own functions: each turns JAX's call into one of ours."""
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -8,15 +9,17 @@ from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import ClusterNotFoundError, Problem, TpuClusterError, add_to_message
 from tpucluster._exit import sys_exit
 from tpucluster._exit.act import this_process
-from tpucluster._jax import internals
-from tpucluster._jax.backend import BackendHooks
+from tpucluster._jax import backend, internals
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.patch import Patch
 from tpucluster._jax.selection import Selection
+from tpucluster._own_code import caller_location
 from tpucluster._settings import Settings
+from tpucluster._values.log import log
 
 
 @dataclass
@@ -24,17 +27,19 @@ class Hooks:
     classes: Sequence[type]
     export_libtpu_env: bool = False
     _has_connected: bool = False
+    _last_error: str = ""  # Of a bring-up, which the script may have swallowed.
+    _backend_started: str = "before tpucluster was installed"
     _memberships: dict[Any, Membership] = field(default_factory=dict)  # By JAX's State.
 
     def attach(self, patch: Patch, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
-        backend, bridge = BackendHooks(), internals.find("", "xla_bridge")
+        bridge = internals.find("", "xla_bridge")
         for owner, name, hook in (
             (state_class, "initialize", self.initialize),
             (state_class, "shutdown", self.shutdown),
-            (bridge, "_init_backend", backend.init_backend),
-            (internals.find("", "distributed"), "initialize", backend.public_initialize),
-            (sys.modules.get("jax.distributed"), "initialize", backend.public_initialize),
+            (bridge, "_init_backend", self.init_backend),
+            (internals.find("", "distributed"), "initialize", self.public_initialize),
+            (sys.modules.get("jax.distributed"), "initialize", self.public_initialize),
         ):
             if callable(getattr(owner, name, None)):
                 patch.wrap(owner, name, hook)
@@ -70,8 +75,41 @@ class Hooks:
                 export_libtpu_env=self.export_libtpu_env,
             )
             self.leave(state)
-            self._memberships[state] = bring_up(call)
-            self._has_connected = True
+            try:
+                self._memberships[state] = bring_up(call)
+            except TpuClusterError as error:
+                if not isinstance(error, ClusterNotFoundError):  # There JAX alone goes on too.
+                    self._last_error = f"{type(error).__name__}: {Problem.of(error)}"
+                raise
+            self._has_connected, self._last_error = True, ""
+
+    def public_initialize(self, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+        try:
+            return original(*args, **kw)
+        except RuntimeError as error:
+            if "must be called before" in str(error):
+                where = self._backend_started
+                add_to_message(error, f"tpucluster: a backend was started {where}; connect first.")
+            raise
+
+    def init_backend(
+        self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
+    ) -> Any:
+        where = caller_location()
+        if self._last_error:
+            error, self._last_error = self._last_error, ""
+            log.warning(
+                "tpucluster: a backend is starting at %s, although initialize() has failed, so it "
+                "may wait for the other hosts. Let that error end the script. It was %s",
+                where,
+                error,
+            )
+        with backend.watching_tpu(where) if platform == "tpu" else contextlib.nullcontext():
+            started = original(platform, *args, **kw)
+        if platform == "tpu":
+            backend.warn_of_fewer_processes(started)
+        self._backend_started = f"at {where}"
+        return started
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
         if state in self._memberships:
