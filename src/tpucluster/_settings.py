@@ -44,12 +44,11 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
 
 def _not_expanded(text: Sourced[str], reference: str) -> ConfigurationError:
     name = printable(reference.strip("$(){}"), 80)
-    fix = (
-        f"Give the value itself, or set it in a shell, outside single quotes, where {name} is set."
-    )
+    fix = f"Give the value itself, or have a shell that knows {name} expand it, in double quotes."
     if reference.startswith("$("):
-        fix = f"Kubernetes expands it only if {name} comes earlier in the same env list: put it there."
-    cause = f"{text.source} is {quoted(text.value)}, in which {printable(reference, 80)} was not expanded."
+        fix = f"Kubernetes expands it only if {name} comes earlier in the same env list."
+    shown = printable(reference, 80)
+    cause = f"{text.source} is {quoted(text.value)}, in which {shown} was not expanded."
     return ConfigurationError(cause, fix=fix)
 
 

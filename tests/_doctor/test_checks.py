@@ -134,7 +134,7 @@ def test_machines(machine):
     machine.write("dev/vfio/vfio")
     assert_finding(check("machine", TPU_NAME="my-tpu"), "fail", "not a TPU host")
     machine.add_chips("0x006f", nodes=None)
-    assert_finding(check("machine"), "fail", "4 v6e chips", "--privileged")
+    assert_finding(check("machine"), "fail", "4 v6e chips", "--privileged", "v2-alpha-tpuv6e")
     machine.add_chips("0x006f", nodes="vfio/{}")
     assert_finding(check("machine", COLAB_TPU_ADDR="left:8470"), "ok", "4 device nodes")
 
@@ -254,6 +254,27 @@ def test_it_shows_what_jax_takes_from_a_launcher(tpu, env):
     address, count, rank = program("installing", "what_jax_alone_detects", env=env).stdout.split()
     assert_finding(check("cluster", **env), "ok", f"process {rank} (", f" of {count} (")
     assert HostFacts(Settings()).cluster.coordinator_address == address
+
+
+@pytest.mark.parametrize(
+    ("namespace", "options", "words"),
+    [
+        ("pid:[4026531836]", "rw", None),
+        ("pid:[4026531836]", "rw,hidepid=invisible", "hidepid"),
+        ("pid:[4026532999]", "rw", "container"),
+    ],
+)
+def test_processes_that_are_not_even_listed(tpu, monkeypatch, namespace, options, words):
+    tpu.write("proc/mounts", f"proc /proc proc {options} 0 0\n")
+    (tpu.root / "proc/self/ns").mkdir(parents=True)
+    (tpu.root / "proc/self/ns/pid").symlink_to(namespace)
+    monkeypatch.setattr(paths, "PROC", tpu.root / "proc")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert_finding(check("chips"), "unknown" if words else "ok", words or "no process")
+
+
+def test_a_coordinator_on_libtpus_port(tpu):
+    assert_finding(check("port", JAX_COORDINATOR_PORT="8471"), "warn", "libtpu needs")
 
 
 def test_the_coordinator(tpu):

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from tpucluster._doctor.holders import find_holdings
+from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._values.text import counted
 from tpucluster._watch import pictures
 from tpucluster._watch.messages import Snapshot
@@ -31,7 +31,7 @@ def _why_none() -> str:
             "no job is running on this host, or none that you may ask. A job answers its own user "
             "and root, in its own network namespace, unless TPUCLUSTER_WATCH is off."
         )
-    holder = holders[0]
+    holder = min(holders, key=lambda each: CHIPS not in each.held)
     if os.geteuid() not in (0, holder.process.uid):
         reason = "A job answers only its own user and root."
     elif any(each.startswith("rank") for each in holder.held):

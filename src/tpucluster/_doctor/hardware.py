@@ -32,7 +32,7 @@ def check_machine(host: HostFacts) -> Finding:
             "fail",
             f"{chips}, but no /dev/accel* or /dev/vfio/N device nodes",
             "Pass them to the container: docker run --privileged, or on GKE request "
-            f"google.com/tpu. Outside a container, create the VM with {image}, which has the driver.",
+            f"google.com/tpu. Outside one, create the VM with {image}, which has the driver.",
         )
     if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
         return Finding(

@@ -98,7 +98,7 @@ def child_of_holder(plan: Plan, pid: int) -> TpuClusterError:
     own = plan.hello
     return errors.HostConflictError(
         f"This process was started by pid {pid}, which holds rank {own.rank}, and has called "
-        "initialize() too. A child of multiprocessing, such as a loader's, imports the script again.",
+        "initialize() too. A spawned child, such as a loader's, imports the script again.",
         fix='Put the call, and whatever starts the child, under `if __name__ == "__main__":`.',
         retryable=False,
         reason="rank",
@@ -254,8 +254,8 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
         *lines, fix = [
             f"Rank {first.rank} is claimed twice.",
             *(f"{_who(side)} claims it{_by(side)}." for side in sides),
-            f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise give each "
-            f"process a rank of its own, by {second.rank_source or plan.hello.rank_source}.",
+            f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise give "
+            f"each process a rank of its own, by {second.rank_source or plan.hello.rank_source}.",
         ]
     else:
         *lines, fix = [

@@ -112,7 +112,8 @@ class RankGuard:
         if not self._patience.expired():
             return Problem(
                 f"it may be left over from an earlier launch, since {seen} yet.",
-                fix=f"Stop whichever is unwanted (`kill -9 {os.getpid()}` there), or set TPUCLUSTER_RUN_ID.",
+                fix=f"Stop whichever is unwanted (`kill -9 {os.getpid()}` there), or set "
+                "TPUCLUSTER_RUN_ID.",
             )
         log.warning(
             "tpucluster: this process is going on, although %s. If that is a newer launch, this "
