@@ -58,3 +58,12 @@ def test_the_doctor_says_whether_it_is_in_effect():
     unread = checks_in(python("-c", late, "doctor", "--json").stdout)["enable"]
     assert (on["status"], unread["status"]) == ("ok", "warn")
     assert "is in effect" in on["message"]
+
+
+def test_a_process_that_never_connects_loads_little():
+    code = f"import jax; jax.numpy.zeros(1); {LOADED}"
+    plain, enabled = (
+        set(python("-c", code, env={"TPUCLUSTER_ENABLE": v}).stdout.split()) for v in ("", "1")
+    )
+    assert "tpucluster._jax.hooks" in enabled
+    assert len(enabled - plain) < 40, enabled - plain

@@ -36,9 +36,9 @@ def _install_if_asked(value: str) -> None:
         from tpucluster._settings import Settings
 
         if Settings({"TPUCLUSTER_ENABLE": value}).flag("TPUCLUSTER_ENABLE", default=False):
-            from tpucluster._jax.install import install
+            from tpucluster._jax.install import hook_jax
 
-            install()
+            hook_jax()
     except Exception as error:  # It must not fail a script's `import jax`.
         print(f"tpucluster: not installed: {error}", file=sys.stderr)
 

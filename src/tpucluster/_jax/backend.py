@@ -2,27 +2,24 @@
 
 A healthy start gains a thread that sleeps until it is over. One that raises gains what the doctor
 knows of this host, and one that takes long asks who has not reached it. JAX holds its backend lock
-throughout, so nothing here may call into JAX.
+throughout, so nothing here may call into JAX. What only trouble needs is imported then.
 """
 
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tpucluster._doctor.checks import examine_tpu
 from tpucluster._errors import ConfigurationError, Problem, add_to_message
-from tpucluster._exit import report
-from tpucluster._exit.act import this_process
-from tpucluster._exit.observe import is_multiprocessing_child
-from tpucluster._jax import internals, preflight
+from tpucluster._jax import internals
 from tpucluster._machine.tpu import is_tpu_host
 from tpucluster._settings import Settings
 from tpucluster._values.log import log
 from tpucluster._values.threads import start_daemon
-from tpucluster._watch import messages, timing
-from tpucluster._watch.unconnected import meet_while_waiting
-from tpucluster._watch.watcher import Watcher
+from tpucluster._watch import timing
+
+if TYPE_CHECKING:
+    from tpucluster._watch.watcher import Watcher
 
 
 def warn_of_fewer_processes(backend: Any) -> None:
@@ -41,41 +38,50 @@ def warn_of_fewer_processes(backend: Any) -> None:
 
 
 @contextlib.contextmanager
-def watching_tpu(where: str) -> Iterator[None]:
-    watcher, started = _watcher(), threading.Event()
+def watching_tpu(where: str, watcher: "Watcher | None") -> Iterator[None]:
+    started = threading.Event()
     if watcher is not None:
-        watcher.state, watcher.has_reached_backend = messages.STARTING_BACKEND, True
+        watcher.backend_starting()
     is_connected = internals.is_connected(internals.find("distributed", "global_state"))
-    start_daemon("backend", lambda: _wait(started, is_connected))
+    start_daemon("backend", lambda: _wait(started, watcher, is_connected))
     try:
         yield
     except Exception as error:
         started.set()
         with _never_failing():
-            _explain(error, where)
+            _explain(error, where, watcher)
         raise
     finally:
         started.set()
         if watcher is not None:
-            watcher.state = messages.RUNNING
+            watcher.backend_start_over()
 
 
-def _wait(started: threading.Event, is_connected: bool) -> None:
+def _wait(started: threading.Event, watcher: "Watcher | None", is_connected: bool) -> None:
     if started.wait(timing.SLOW_BACKEND):
         return
     with _never_failing():
         settings = Settings()
-        if (watcher := _watcher()) is not None:
+        if watcher is not None:
             watcher.report_slow_backend()
         elif not is_connected and is_tpu_host(settings) and settings.watch:
-            meet_while_waiting(settings, preflight.timeout_of(settings, {}), started)
+            from tpucluster._jax.preflight import timeout_of
+            from tpucluster._watch.unconnected import meet_while_waiting
+
+            meet_while_waiting(settings, timeout_of(settings, {}), started)
 
 
-def _explain(error: Exception, where: str) -> None:
+def _explain(error: Exception, where: str, watcher: "Watcher | None") -> None:
     settings = Settings()
     # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
     if not is_tpu_host(settings) and not internals.asks_for_tpu():
         return
+    from tpucluster._doctor.checks import examine_tpu
+    from tpucluster._exit import report
+    from tpucluster._exit.act import this_process
+    from tpucluster._exit.observe import is_multiprocessing_child
+    from tpucluster._watch import messages
+
     findings = examine_tpu(settings)
     is_busy = any(found.retryable for found in findings.values())
     causes = "; ".join(found.message for found in findings.values())
@@ -86,7 +92,7 @@ def _explain(error: Exception, where: str) -> None:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
         problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
         add_to_message(error, f"tpucluster: {causes}. {problem.fix}")
-    if (watcher := _watcher()) is not None:
+    if watcher is not None:
         watcher.report_failure(messages.BACKEND, error, problem, where)
         watcher.wait_for_first_failure()
         return
@@ -98,10 +104,6 @@ def _explain(error: Exception, where: str) -> None:
         this_process.expect_failure()
         this_process.first_is_retryable = is_busy
         report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
-
-
-def _watcher() -> Watcher | None:
-    return this_process.watch if isinstance(this_process.watch, Watcher) else None
 
 
 @contextlib.contextmanager

@@ -1,35 +1,32 @@
-"""What runs in place of JAX's own functions: each turns JAX's call into one of ours."""
+"""What runs in place of JAX's own functions: each turns JAX's call into one of ours.
+
+Every hooked process loads this, a loader's workers included, so each hook imports what it needs.
+"""
 
 import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tpucluster._detect.explicit import OVERRIDES
-from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ClusterNotFoundError, Problem, TpuClusterError, add_to_message
 from tpucluster._exit import sys_exit
-from tpucluster._exit.act import this_process
-from tpucluster._jax import backend, internals
-from tpucluster._jax.bringup import Call, bring_up
-from tpucluster._jax.membership import Membership
+from tpucluster._jax import internals
 from tpucluster._jax.patch import Patch
-from tpucluster._jax.selection import Selection
-from tpucluster._own_code import caller_location
 from tpucluster._settings import Settings
 from tpucluster._values.log import log
 
+if TYPE_CHECKING:
+    from tpucluster._jax.membership import Membership
 
-@dataclass
+
 class Hooks:
-    classes: Sequence[type]
-    export_libtpu_env: bool = False
-    _has_connected: bool = False
-    _last_error: str = ""  # Of a bring-up, which the script may have swallowed.
-    _backend_started: str = "before tpucluster was installed"
-    _memberships: dict[Any, Membership] = field(default_factory=dict)  # By JAX's State.
+    def __init__(self, classes: Sequence[type]) -> None:
+        self.classes = classes
+        self.export_libtpu_env = self._has_connected = False
+        self._last_error = ""  # Of a bring-up, which the script may have swallowed.
+        self._backend_started = "before tpucluster was installed"
+        self._memberships: dict[Any, Membership] = {}  # By JAX's State.
 
     def attach(self, patch: Patch, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
@@ -46,6 +43,11 @@ class Hooks:
         sys_exit.wrap_if_needed()  # Now, since `sys.exit(main())` looks it up before main() runs.
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
+        from tpucluster._detect.explicit import OVERRIDES
+        from tpucluster._detect.resolver import Resolver
+        from tpucluster._jax.bringup import Call, bring_up
+        from tpucluster._jax.selection import Selection
+
         # By name: the parameters' order differs between JAX releases.
         bound = inspect.signature(original).bind(state, *args, **kw)
         bound.apply_defaults()
@@ -95,7 +97,11 @@ class Hooks:
     def init_backend(
         self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
     ) -> Any:
+        from tpucluster._jax import backend
+        from tpucluster._own_code import caller_location
+
         where = caller_location()
+        watcher = next(filter(None, (each.watcher for each in self._memberships.values())), None)
         if self._last_error:
             error, self._last_error = self._last_error, ""
             log.warning(
@@ -104,7 +110,9 @@ class Hooks:
                 where,
                 error,
             )
-        with backend.watching_tpu(where) if platform == "tpu" else contextlib.nullcontext():
+        with (
+            backend.watching_tpu(where, watcher) if platform == "tpu" else contextlib.nullcontext()
+        ):
             started = original(platform, *args, **kw)
         if platform == "tpu":
             backend.warn_of_fewer_processes(started)
@@ -113,6 +121,8 @@ class Hooks:
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
         if state in self._memberships:
+            from tpucluster._exit.act import this_process
+
             this_process.before_shutdown()
         try:
             return original(state, *args, **kw)
@@ -124,6 +134,8 @@ class Hooks:
             membership.close()
 
     def leave_all(self) -> None:
+        from tpucluster._exit.act import this_process
+
         for state in list(self._memberships):
             self.leave(state)
         this_process.stop()

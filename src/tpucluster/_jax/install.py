@@ -40,6 +40,16 @@ def install(
         export_libtpu_env: At bring-up, set the variables that ``tpucluster env`` prints, apart
             from those that are set already.
     """
+    hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
+    if is_installed():
+        # Its caller is about to connect, and the other hosts should not wait for imports then.
+        importlib.import_module("tpucluster._jax.bringup")
+
+
+def hook_jax(
+    clusters: Iterable[type] = (), *, strict: bool = False, export_libtpu_env: bool = False
+) -> None:
+    """What TPUCLUSTER_ENABLE does in every process that imports JAX, so it loads little."""
     global _installed
     if Settings().flag("TPUCLUSTER_DISABLE", default=False):
         return

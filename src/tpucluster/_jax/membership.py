@@ -31,6 +31,10 @@ class Membership:
         self._meeting: JobMeeting | None = None
         self._watcher: Watcher | None = None  # From the release on.
 
+    @property
+    def watcher(self) -> Watcher | None:
+        return self._watcher if os.getpid() == self._pid else None  # A forked child has none.
+
     def on_free_port(self, plan: Plan) -> Plan:
         """For a job of one, so that several can share a host."""
         port = self._parts.enter_context(reserve_free_port()).getsockname()[1]

@@ -46,8 +46,8 @@ class Watcher(SocketLoop):
             listeners.append(local_names.listen(status.name_for(meeting.plan)))
         super().__init__("watch", listeners)
         self.first: Report | None = None
-        self.state = messages.RUNNING
-        self.has_reached_backend = False
+        self._state = messages.RUNNING
+        self._has_reached_backend = False
         self._meeting, self._plan, self._settings = meeting, meeting.plan, settings
         self._witness = Witness(self._plan.names, self._plan.hello, limits)
         self._limits, self._snapshots = limits, Snapshots()
@@ -69,14 +69,21 @@ class Watcher(SocketLoop):
         self._send_failure(reports.failure_of(self._plan.hello, kind, error, problem, where))
 
     def report_ending(self, decision: Decision) -> None:
-        self.state = messages.FAILED
+        self._state = messages.FAILED
         self._send_failure(reports.ending_of(self._plan.hello, decision))
 
     def report_shutdown(self, in_hand: Decision | None, *, is_idle: bool) -> None:
         held = in_hand and reports.ending_of(self._plan.hello, in_hand)
-        if held is None and self.state != messages.FAILED:
-            self.state = messages.FINISHED
+        if held is None and self._state != messages.FAILED:
+            self._state = messages.FINISHED
         self.post(lambda: self._witness.shutting_down(held, time.monotonic(), is_idle=is_idle))
+
+    def backend_starting(self) -> None:
+        self._state, self._has_reached_backend = messages.STARTING_BACKEND, True
+
+    def backend_start_over(self) -> None:
+        if self._state == messages.STARTING_BACKEND:
+            self._state = messages.RUNNING
 
     def report_slow_backend(self) -> None:
         self.post(lambda: self._witness.stuck_in_backend(time.monotonic()))
@@ -123,7 +130,7 @@ class Watcher(SocketLoop):
         self._witness.received(message, time.monotonic())
         if isinstance(message, messages.Where):
             snapshot = self._snapshots.take() if message.wants_snapshot else None
-            here = (self.state, current_location(), self.has_reached_backend, snapshot)
+            here = (self._state, current_location(), self._has_reached_backend, snapshot)
             self._witness.tell(messages.Here(message.number, *here))
         elif isinstance(message, messages.Shared | messages.Rows):
             self._status.relay(message)
@@ -210,7 +217,7 @@ class Watcher(SocketLoop):
     def _own_row(self) -> Row:
         own, names = self._plan.hello, self._plan.names
         host = names.host(own.rank) or own.host
-        return Row(own.rank, names.title(own.rank), self.state, host, own.pid, current_location())
+        return Row(own.rank, names.title(own.rank), self._state, host, own.pid, current_location())
 
     def _ask_for_rows(self, is_brief: bool) -> None:
         if self._witness.phase is Phase.ROLL_CALL:
