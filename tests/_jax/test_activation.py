@@ -1,10 +1,10 @@
-"""TPUCLUSTER_ENABLE, through the installed tpucluster.pth."""
+"""TPUCLUSTER_ENABLE, through the installed tpucluster.pth or tpucluster.start."""
 
 import pytest
 from children import command, program, python
 from machines import checks_in
 
-pytestmark = pytest.mark.spawns
+pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
 LOADED = "import sys; print(*sorted(set(sys.modules)))"
 
