@@ -4,14 +4,16 @@ import contextlib
 import errno
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 
 from tpucluster._doctor.holders import Holder, find_holdings
 from tpucluster._machine import paths, processes
 from tpucluster._values.deadline import Deadline
 
-_ROUNDS = 3  # A holder may fork while it is being stopped.
+_ROUNDS = 3  # Others may become holders meanwhile.
 _KILL_SECONDS = 30.0  # Freeing a large process's memory takes a while.
+_TAKEOVER_SECONDS = 0.5  # A process that has been waiting for a rank takes it within this.
 _POLL = 0.02
 
 
@@ -34,6 +36,7 @@ def stop(grace: float, tell: Callable[[str], None]) -> None:
             tell(f"killing pid {holder.process.pid}, which has not ended within {grace:g} s")
             _send(holder, signal.SIGKILL)
         _wait(stubborn, _KILL_SECONDS)
+        time.sleep(_TAKEOVER_SECONDS)
 
 
 def may_be_stopped() -> Iterator[Holder]:
