@@ -1,8 +1,10 @@
-"""Breaks tpucluster in several ways, and checks that the chaos run notices each.
+"""Breaks tpucluster in several ways, and checks that each breaks the invariant that it names.
 
-A mutant is a function that each light host calls before it starts. Arguments name those to run.
+Each mutant plays the first few chaos pods that reach what it breaks. As a control, the unbroken
+code must first pass all of those, as many at a time. Arguments name the mutants to run.
 """
 
+import itertools
 import os
 import signal
 import socket
@@ -10,10 +12,14 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from evidence import ROOT
+from evidence.chaos.scenario import generate
 from tpucluster._detect import slices
+from tpucluster._exit import act, decide
 from tpucluster._metadata.connection import Connection
 from tpucluster._metadata.key_read import KeyRead
 from tpucluster._net import sockets
@@ -26,13 +32,42 @@ from tpucluster._rollcall.server import Server
 from tpucluster._settings import Settings, Sourced
 from tpucluster._watch.hub import Hub
 from tpucluster._watch.messages import Bye
+from tpucluster._watch.movement import Movement
+from tpucluster._watch.stalls import Stalls
 from tpucluster._watch.witness import Witness
 
 MUTANTS = {}
+PODS = 6  # Which is as many as the chaos run plays at a time.
 
 
-def mutant(function):
-    MUTANTS[function.__name__] = function
+class Mutant(NamedTuple):
+    apply: Callable  # Each light host calls it before it starts.
+    invariant: str
+    reaches: Callable
+
+    @property
+    def seeds(self):
+        return [*itertools.islice((n for n in range(10**4) if self.reaches(generate(n))), PODS)]
+
+
+def mutant(invariant, reaches=lambda pod: not pod.blocker):
+    def register(function):
+        MUTANTS[function.__name__] = Mutant(function, invariant, reaches)
+
+    return register
+
+
+def meets(*mishaps):
+    return lambda pod: pod.mishap in mishaps and not pod.blocker
+
+
+def has_fault(kind):
+    def reaches(pod):
+        faults = (f for f in pod.faults.values() if f.kind == kind and f.count)
+        hit = any(fault.key == "tpu-env" for fault in faults)
+        return hit and not pod.blocker and not pod.restarts and pod.environment == "gce-multislice"
+
+    return reaches
 
 
 def wrap(owner, name, change):
@@ -41,17 +76,17 @@ def wrap(owner, name, change):
     setattr(owner, name, lambda *args, **kwargs: change(original, *args, **kwargs))
 
 
-@mutant
+@mutant("connects", lambda pod: not pod.blocker and pod.slices > 1)
 def the_rank_ignores_the_slice():
     slices.SliceResolver.slice_id.func = lambda _: Sourced(0, "default")
 
 
-@mutant
+@mutant("connects", has_fault(200))
 def an_error_page_passes_for_tpu_env():
     wrap(slices, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
 
 
-@mutant
+@mutant("connects", has_fault(503))
 def a_503_is_not_retried():
     def interpret(original, read, reply):
         return original(read, reply._replace(status=418) if reply.status == 503 else reply)
@@ -59,12 +94,12 @@ def a_503_is_not_retried():
     wrap(KeyRead, "interpret", interpret)
 
 
-@mutant
+@mutant("own-errors", has_fault("reset"))
 def a_foreign_exception_escapes():
     wrap(Connection, "_diagnose", lambda _, connection, error, seconds: error)
 
 
-@mutant
+@mutant("in-time", lambda pod: pod.blocker == "outage")
 def metadata_ignores_its_deadline():
     wrap(
         slices,
@@ -73,17 +108,17 @@ def metadata_ignores_its_deadline():
     )
 
 
-@mutant
+@mutant("own-errors")
 def peers_are_released_too_early():
     wrap(Server, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
 
 
-@mutant
+@mutant("raises", lambda pod: pod.blocker == "version")
 def versions_are_not_compared():
     wrap(Roster, "disagreement", lambda original, *args: original(*args).replace("version", ""))
 
 
-@mutant
+@mutant("connects", lambda pod: not pod.blocker and pod.restarts.get(0, 0) > pod.starts[0] + 0.2)
 def a_peer_does_not_rejoin_a_restarted_process_0():
     def disconnected(original, peer, *args):
         return peer.finish(Unreachable()) if peer.welcome else original(peer, *args)
@@ -91,7 +126,7 @@ def a_peer_does_not_rejoin_a_restarted_process_0():
     wrap(Peer, "disconnected", disconnected)
 
 
-@mutant
+@mutant("no-leak", meets(None))
 def a_thread_is_left_behind():
     def stop(original, *args, **kwargs):
         threading.Thread(target=time.sleep, args=[9], daemon=True).start()
@@ -100,27 +135,29 @@ def a_thread_is_left_behind():
     wrap(SocketLoop, "stop", stop)
 
 
-@mutant
+@mutant("no-leak", meets(None))
 def a_socket_is_left_behind():
     wrap(channel, "_converse", lambda original, *args: socket.socket().detach() and original(*args))
 
 
-@mutant
+@mutant(
+    "first-failure", lambda pod: meets("kill", "abrupt")(pod) and pod.forks and not pod.restarts
+)
 def a_forked_child_keeps_the_sockets():
     wrap(sockets, "track", lambda _, closable: closable)
 
 
-@mutant
+@mutant("one-launch", lambda pod: pod.leftovers and not pod.has_run_id)
 def copies_are_not_looked_for():
     wrap(copies, "younger_copy", lambda *_: None)
 
 
-@mutant
+@mutant("one-launch", lambda pod: pod.leftovers and 0 not in pod.leftovers)
 def a_leftover_does_not_give_way():
     wrap(RankGuard, "successor", lambda *_: None)
 
 
-@mutant
+@mutant("healthy", meets(None))
 def a_goodbye_is_taken_for_lost_contact():
     def received(original, witness, message, now):
         return None if isinstance(message, Bye) else original(witness, message, now)
@@ -128,12 +165,12 @@ def a_goodbye_is_taken_for_lost_contact():
     wrap(Witness, "received", received)
 
 
-@mutant
+@mutant("first-failure", lambda pod: meets("kill")(pod) and pod.victim)
 def a_lost_host_goes_unreported():
     wrap(Hub, "_lose", lambda *_: None)
 
 
-@mutant
+@mutant("first-failure", lambda pod: meets("raise")(pod) and pod.victim)
 def process_0_is_blamed_for_every_failure():
     wrap(
         Hub,
@@ -142,30 +179,69 @@ def process_0_is_blamed_for_every_failure():
     )
 
 
-def first_failure(name):
-    command = [
-        "timeout",
-        "900",
-        sys.executable,
-        "-m",
-        "evidence.chaos",
-        "--runs=300",
-        f"--mutant={name}",
-    ]
+@mutant("first-failure", meets("exit"))
+def an_exit_passes_for_a_finish():
+    wrap(decide, "_status_of", lambda original, e: 0 if isinstance(e, SystemExit) else original(e))
+
+
+@mutant("status", meets("exit"))
+def the_culprit_loses_its_own_status():
+    wrap(act, "exit_now", lambda original, status: original(min(status, 1)))
+
+
+@mutant("healthy", meets("caught"))
+def an_exception_in_hand_is_a_failure():
+    def shutting_down(original, witness, in_hand, now, **options):
+        return witness.failed(in_hand, now) if in_hand else original(witness, None, now, **options)
+
+    wrap(Witness, "shutting_down", shutting_down)
+
+
+@mutant("moving", meets("long run"))
+def movement_goes_unseen():
+    wrap(Movement, "seconds_still", lambda _, movement, now: now - movement._since)
+
+
+@mutant("remark", meets("stall"))
+def a_stall_goes_unseen():
+    wrap(Movement, "seconds_still", lambda *_: 0)
+
+
+@mutant("remark", lambda pod: meets("freeze")(pod) and pod.victim)
+def silence_goes_unnamed():
+    wrap(Stalls, "_name_the_silent", lambda *_: None)
+
+
+def first_violation(seeds, invariant="", *options):
+    """The first line about that invariant, or about any."""
+    chaos = [sys.executable, "-m", "evidence.chaos", *options, "--seeds", *map(str, seeds)]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **output) as run:
+    with subprocess.Popen(
+        ["timeout", "900", *chaos], cwd=ROOT, start_new_session=True, **output
+    ) as run:
         try:
-            return next((line.strip() for line in run.stdout if line.startswith("FAILED")), None)
+            line = ""
+            for line in run.stdout:
+                if line.startswith("FAILED") and f"[{invariant}" in line:
+                    return line.strip()
+            assert line.startswith(f"{len(seeds)} pods"), "the chaos run broke off"
+            return None
         finally:
             os.killpg(run.pid, signal.SIGKILL)  # The other broken pods could take minutes to end.
 
 
 def main():
+    chosen = {name: MUTANTS[name] for name in sys.argv[1:] or MUTANTS}
+    seeds = sorted({seed for each in chosen.values() for seed in each.seeds})
+    violation = first_violation(seeds)
+    print(f"control, {len(seeds)} pods: {violation or 'no violation'}", flush=True)
+    if violation:
+        return 1
     missed = 0
-    for name in sys.argv[1:] or MUTANTS:
-        failure = first_failure(name)
-        missed += failure is None
-        print(f"{name}: {(failure or 'NOT NOTICED')[:130]}", flush=True)
+    for name, each in chosen.items():
+        violation = first_violation(each.seeds, f"{each.invariant}]", f"--mutant={name}")
+        missed += violation is None
+        print(f"{name}: {(violation or f'DOES NOT BREAK {each.invariant}')[:130]}", flush=True)
     return int(missed > 0)
 
 

@@ -15,11 +15,10 @@ from evidence.mutants import MUTANTS
 
 
 def kinds_of(scenario):
-    ending = {None: "ran to its end", "raise": "named an exception", "kill": "named a kill"}
     yield (
         f"raised ({scenario.blocker})"
         if scenario.blocker
-        else f"connected, and {ending[scenario.mishap]}"
+        else f"connected ({scenario.mishap or 'healthy'})"
     )
     if scenario.leftovers:
         yield f"with an earlier launch, {'with' if scenario.has_run_id else 'without'} a run id"
@@ -31,6 +30,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a range")
     parser.add_argument("--parallel", type=int, default=6, help="pods at a time")
     parser.add_argument("--mutant", choices=MUTANTS, help="break the library on purpose")
     options = parser.parse_args()
@@ -42,13 +42,14 @@ def main():
         reports, leftovers = play(scenario, options.mutant)
         if problems := list(violations(scenario, reports, leftovers)):
             failed.set()
-            print(f"FAILED seed {seed}: {problems[0]}", flush=True)
-            print(f"  replay: python -m evidence.chaos --first {seed} --runs 1", flush=True)
+            for name, text in dict(reversed(problems)).items():
+                print(f"FAILED seed {seed} [{name}]: {text}", flush=True)
+            print(f"  replay: python -m evidence.chaos --seeds {seed}", flush=True)
             return ["FAILED"], len(scenario.starts)
         return kinds_of(scenario), len(scenario.starts)
 
     with ThreadPoolExecutor(options.parallel) as pool:
-        seeds = range(options.first, options.first + options.runs)
+        seeds = options.seeds or range(options.first, options.first + options.runs)
         results = list(pool.map(trial, seeds))
     for outcome, number in sorted(
         collections.Counter(k for kinds, _ in results for k in kinds).items()

@@ -1,9 +1,10 @@
 """One host's process: tpucluster's whole bring-up and watch, around a stand-in for JAX.
 
-It sends "ready", waits for "go", and reports its bring-up. If it connected, it then obeys commands
-until "close", and reports what the watch said and what was left behind.
+It sends "ready", waits for "go", and reports its bring-up. It then works, which is to run its own
+code, and obeys commands until one ends it. What the watch logs is sent as it comes.
 """
 
+import atexit
 import contextlib
 import logging
 import os
@@ -11,6 +12,7 @@ import select
 import selectors
 import signal
 import socket
+import sys
 import threading
 import time
 from multiprocessing.connection import Connection
@@ -18,26 +20,37 @@ from multiprocessing.connection import Connection
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
 from tpucluster._exit.act import this_process
-from tpucluster._exit.observe import Ending
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
+from tpucluster._watch import timing
 
-LIFETIME = 180
+LIFETIME = 240
+STEP = 0.25
 ARGUMENTS = ("coordinator_address", "num_processes", "process_id", "coordinator_bind_address")
 REGISTER = b"register "
 
 
-class WatchLines(logging.Handler):
-    def __init__(self):
+class Trial(logging.Handler):
+    """The way to the process that plays the trial."""
+
+    def __init__(self, pipe):
         super().__init__()
-        self.lines = []
-        self.has_spoken = threading.Event()
+        self.pipe = pipe
+        self.has_heard = threading.Event()
+
+    def send(self, message):
+        with self.lock, contextlib.suppress(OSError):
+            self.pipe.send(message)
 
     def emit(self, record):
-        if record.module in ("log", "loop", "observe", "errands"):
-            self.lines.append(record.getMessage())
-            self.has_spoken.set()
+        if record.module in ("log", "loop", "observe", "errands"):  # Not the roll call's.
+            self.send(("line", record.getMessage()))
+            self.has_heard.set()
+
+    def work_until(self, condition):
+        while not condition():
+            time.sleep(STEP)
 
 
 class LightCluster:
@@ -49,45 +62,80 @@ class LightCluster:
 
 def main(pipe):
     signal.alarm(LIFETIME)
-    role = pipe.recv()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
+    timing.HELD, timing.HELD_FOR_GOOD = 0.3, 2
+    role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:
-        MUTANTS[role["mutant"]]()
+        MUTANTS[role["mutant"]].apply()
     os.environ.clear()
     os.environ.update(role["environ"])
-    logging.getLogger("tpucluster").addHandler(watch := WatchLines())
-    pipe.send("ready")
+    logging.getLogger("tpucluster").addHandler(trial)
+    trial.send("ready")
     pipe.recv()
-    before, began, membership = resources(), time.monotonic(), None
+    before, began, parts = resources(), time.monotonic(), contextlib.ExitStack()
+
+    def shutdown():
+        """Like JAX's, it waits for the rest."""
+        this_process.before_shutdown()
+        trial.send("at the barrier")
+        pipe.recv()
+        parts.close()
+
+    atexit.register(parts.close)
     has_tried = threading.Event()
     if role["forks_after"] is not None:
         threading.Timer(role["forks_after"], fork_a_worker, [pipe, has_tried]).start()
     report = {}
     try:
-        membership = initialize(role, report)
+        parts.callback(initialize(role, report).close)
     except TpuClusterError as error:
         report = {"error": type(error).__name__, "message": str(error), **vars(error)}
     except Exception as error:
         report = {"foreign": repr(error)}
     has_tried.set()
-    pipe.send({**report, "seconds": time.monotonic() - began})
-    while (command := pipe.recv()) != "close":
-        obey(command, watch)
-        pipe.send("done")
-    if membership is not None:
-        membership.close()
+    trial.send({**report, "seconds": time.monotonic() - began})
+    work(trial, shutdown)
     settling = Deadline(3)
     while resources() - before and not settling.expired():
         time.sleep(0.02)
-    pipe.send({"lines": watch.lines, "leaked": sorted(resources() - before)})
+    trial.send({"leaked": sorted(resources() - before)})
 
 
-def obey(command, watch):
-    if command in ("listen", "follow"):
-        watch.has_spoken.wait(10)
-    if command in ("raise", "follow"):
-        error = ValueError("injected" if command == "raise" else "a consequence")
-        this_process.program_ended(Ending.by(error))
-    this_process.exiting()
+def work(trial, shutdown):
+    """Returns after shutdown(), unless a command has ended the process."""
+    while True:
+        while not trial.pipe.poll(STEP):
+            pass
+        command = trial.pipe.recv()
+        if command == "finish":
+            return shutdown()
+        if command == "stand still":
+            trial.pipe.poll(LIFETIME)
+        elif command == "follow":
+            trial.work_until(trial.has_heard.is_set)
+            raise ValueError("a consequence")
+        elif command in ("caught", "held"):
+            with contextlib.suppress(ValueError):
+                try:
+                    end("raise")
+                finally:
+                    shutdown()
+            return None
+        elif command != "move":
+            end(command)
+
+
+def end(way):
+    if way == "abrupt":
+        os._exit(0)
+    if way == "handled":  # As under Hydra.
+        try:
+            end("raise")
+        except ValueError:
+            sys.exit(1)
+    if way != "raise":
+        sys.exit({"exit": 37, "text": "injected", "retry": 42}[way])
+    raise ValueError("injected")
 
 
 def fork_a_worker(pipe, has_tried):
@@ -124,7 +172,11 @@ def initialize(role, report):
         report["place"] = (process_id, num_processes)
 
     call = Call(
-        arguments={**dict.fromkeys(ARGUMENTS), "initialization_timeout": timeout},
+        arguments={
+            **dict.fromkeys(ARGUMENTS),
+            "initialization_timeout": timeout,
+            **role["arguments"],
+        },
         connect=connect,
         service_is_up=listening.is_set,
         versions={"jax": role["version"], "jaxlib": role["version"]},

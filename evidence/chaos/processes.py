@@ -2,14 +2,17 @@
 
 import contextlib
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
+import time
 
 from evidence import ROOT
 from evidence.chaos import light_host
 from tpucluster._machine.processes import open_files
 from tpucluster._net import local_names
+from tpucluster._values.deadline import Deadline
 
 START_SECONDS = 60
 PROCESS_TABLE = threading.Lock()  # Starting one process reaps others, which is not thread-safe.
@@ -23,6 +26,8 @@ class LightHost:
     """``as_command`` starts it as a user would, so that other hosts can see it as a copy."""
 
     def __init__(self, role, *, as_command):
+        self.lines = []  # What its watch has logged.
+        self.is_at_barrier = False
         self._pipe, theirs = forks.Pipe()
         with theirs, PROCESS_TABLE:
             if as_command:
@@ -42,9 +47,36 @@ class LightHost:
             self._pipe.send(command)
 
     def receive(self, seconds):
-        """None if it hung or died."""
+        """Its next message apart from lines. None if it hung or died."""
+        deadline = Deadline(seconds)
         with contextlib.suppress(EOFError, OSError):
-            return self._pipe.recv() if self._pipe.poll(seconds) else None
+            while self._pipe.poll(deadline.remaining()):
+                if not isinstance(message := self._pipe.recv(), tuple):
+                    return message
+                self.lines.append(message[1])
+        return None
+
+    def wait_for(self, text, deadline):
+        while not any(text in line for line in self.lines) and not deadline.expired():
+            self.receive(0)
+            time.sleep(0.02)
+
+    def status(self, deadline):
+        """None if it is still running then."""
+        while (status := self._poll()) is None and not deadline.expired():
+            time.sleep(0.02)
+        while self.receive(0):
+            pass
+        return status
+
+    def signal(self, number):
+        if self._poll() is None:
+            os.kill(self._process.pid, number)
+
+    def _poll(self):
+        with PROCESS_TABLE:
+            is_command = isinstance(self._process, subprocess.Popen)
+            return self._process.poll() if is_command else self._process.exitcode
 
     def holds_its_rank(self):
         return not local_names.in_use("rank/").keys().isdisjoint(open_files(self._process.pid))

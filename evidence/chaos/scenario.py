@@ -7,6 +7,20 @@ from tpucluster.testing import Fault
 
 # Each of these makes a bring-up impossible, so that every started host must raise.
 BLOCKERS = ["absent", "absent", "outage", "duplicate", "count", "version", "port"]
+# What the victim does, what the first failure then says, and its status and everyone else's.
+ENDINGS = {
+    "raise": ("raised ValueError: injected", 1, 1),
+    "handled": ("raised ValueError: injected", 1, 1),
+    "held": ("and has waited in shutdown()", 1, 1),
+    "exit": ("exited with status 37", 37, 1),
+    "text": ("exited with the message 'injected'", 1, 1),
+    "retry": ("exited with status 42", 42, 42),
+    "kill": ("lost contact with", -9, 42),
+    "abrupt": ("lost contact with", 0, 42),
+    "stall-exit": ("no process has moved", 42, 42),
+}
+MISHAPS = [*ENDINGS, "caught", "long run", "stall", "freeze"]
+STALL_SECONDS = 4
 STRAYS = [
     b"",
     b"GET / HTTP/1.1\r\n\r\n",
@@ -30,8 +44,10 @@ class Scenario:
     forks: dict[int, float] = field(default_factory=dict)  # How far into its bring-up each forks.
     leftovers: list[int] = field(default_factory=list)  # An earlier launch's, still waiting.
     has_run_id: bool = False
-    mishap: str | None = None  # The victim's, once the job runs: "raise" or "kill".
+    mishap: str | None = None  # The victim's, once the job runs.
     followers: list[int] = field(default_factory=list)  # They raise when they hear of it.
+    stalled: set[int] = field(default_factory=set)  # Those that stand still in a "stall".
+    are_commands: bool = False  # Else they are children of multiprocessing, and end as those do.
 
     @property
     def size(self):
@@ -88,8 +104,12 @@ def add_relaunch_and_mishap(scenario, rng):
         # Without an id each host is started as a command, which is too slow for a large pod.
         scenario.has_run_id = size > 6 or rng.random() < 0.3
         scenario.restarts = {}
-    scenario.mishap = rng.choice([None, "raise", "kill"])
+    scenario.mishap = rng.choice([None, None, None, "raise", "kill", *MISHAPS])
     scenario.followers = rng.sample(range(size), rng.choice([0, 1, size]))
+    scenario.stalled = {scenario.victim, *rng.sample(range(size), rng.choice([0, size // 2, size]))}
+    scenario.are_commands = bool(scenario.leftovers and not scenario.has_run_id) or (
+        size <= 4 and rng.random() < 0.5
+    )
     if rng.random() < 0.6:  # The leftovers can then fill the pod before their successors arrive.
         last = max(scenario.starts.values())
         scenario.starts.update(dict.fromkeys(scenario.leftovers, last + 0.5))

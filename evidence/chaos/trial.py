@@ -1,14 +1,16 @@
 """Playing one scenario."""
 
 import contextlib
+import signal
 import socket
 import time
 
 from evidence.chaos.processes import START_SECONDS, LightHost
+from evidence.chaos.scenario import ENDINGS, STALL_SECONDS
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
-STEP_SECONDS = 20
+STEP_SECONDS = 30
 
 
 def play(scenario, mutant=None):
@@ -17,9 +19,14 @@ def play(scenario, mutant=None):
     env = {
         "TPUCLUSTER_METADATA_TIMEOUT": "0.3",
         "TPUCLUSTER_METADATA_DEADLINE": str(scenario.timeout),
+        "TPUCLUSTER_RETRY_STATUS": "42",
     }
-    if scenario.mishap is None:
-        env["TPUCLUSTER_EXIT_AFTER"] = "0"  # A false report would then end a healthy job.
+    if scenario.mishap == "stall-exit":
+        env["TPUCLUSTER_STALL_EXIT"] = str(STALL_SECONDS)
+    if scenario.mishap != "caught":  # A false report would then end a healthy job.
+        env["TPUCLUSTER_EXIT_AFTER"] = "0"
+    if scenario.mishap in ("stall", "long run"):
+        env["TPUCLUSTER_STALL_WARN"] = str(STALL_SECONDS)
     pod = Pod(
         scenario.hosts,
         slices=scenario.slices,
@@ -34,8 +41,9 @@ def play(scenario, mutant=None):
             hosts = {}
             for number in numbers:
                 role = role_of(scenario, number, pod.environ(number), launch)
-                as_command = bool(scenario.leftovers) and not scenario.has_run_id
-                hosts[number] = LightHost({**role, "mutant": mutant}, as_command=as_command)
+                hosts[number] = LightHost(
+                    {**role, "mutant": mutant}, as_command=scenario.are_commands
+                )
                 stack.callback(hosts[number].close)
             assert all(host.receive(START_SECONDS) for host in hosts.values())
             return hosts
@@ -50,8 +58,10 @@ def play(scenario, mutant=None):
             for group in (hosts, leftovers)
         )
         if all(report and "place" in report for report in reports.values()):
-            run_job(scenario, hosts, reports)
-        return close(hosts, reports), close(leftovers, old_reports)
+            ended = run_job(scenario, hosts)
+        else:
+            ended = set()
+        return close(hosts, reports, ended), close(leftovers, old_reports, set())
 
 
 def role_of(scenario, number, environ, launch):
@@ -65,6 +75,7 @@ def role_of(scenario, number, environ, launch):
         "launch": launch,
         "timeout": scenario.timeout,
         "version": "0.1.0" if is_victim and scenario.blocker == "version" else "0.2.0",
+        "arguments": {"heartbeat_timeout_seconds": 25} if scenario.mishap == "freeze" else {},
         "forks_after": scenario.forks.get(number),
     }
 
@@ -98,26 +109,73 @@ def start(scenario, pod, hosts, spares, stack):
         hosts[subject].send("go")
 
 
-def run_job(scenario, hosts, reports):
-    """Inject the mishap, and bring everyone who survives it to JAX's exit barrier."""
-    if scenario.mishap == "kill":
-        hosts.pop(scenario.victim).kill()
-        del reports[scenario.victim]
-    for number, host in hosts.items():
-        if scenario.mishap is None:
-            host.send("finish")
-        elif number == scenario.victim:
-            host.send("raise")
-        else:
-            host.send("follow" if number in scenario.followers else "listen")
+def run_job(scenario, hosts):
+    """Inject the mishap. Returns the hosts that must now end by themselves."""
+    mishap, victim, deadline = scenario.mishap, hosts[scenario.victim], Deadline(STEP_SECONDS)
+    others = [host for host in hosts.values() if host is not victim]
+
+    def tell(group, command):
+        for host in group:
+            host.send(command)
+
+    def wait_for(group, text):
+        for host in group:
+            host.wait_for(text, deadline)
+
+    if mishap == "long run":
+        time.sleep(STALL_SECONDS + 2)
+    elif mishap == "stall":
+        tell(stalled := [hosts[number] for number in scenario.stalled], "stand still")
+        wait_for(hosts.values(), "not moved")
+        tell(stalled, "move")
+        wait_for(hosts.values(), "moving again")
+    elif mishap == "freeze":
+        victim.signal(signal.SIGSTOP)
+        tell(others, "stand still")
+        wait_for(others, "no answer")
+        victim.signal(signal.SIGCONT)
+        wait_for(others, "answers again")
+        tell(others, "move")
+    elif mishap == "stall-exit":
+        tell(hosts.values(), "stand still")
+    elif mishap is not None:
+        victim.kill() if mishap == "kill" else victim.send(mishap)
+    if mishap == "caught":
+        wait_for(others, "may yet be caught")
+        victim.is_at_barrier = bool(victim.receive(deadline.remaining()))
+    followers = set(scenario.followers) - {scenario.victim}
+    if mishap in ENDINGS and mishap not in ("held", "stall-exit"):
+        tell((hosts[number] for number in followers), "follow")
+    if mishap in ("kill", "abrupt") and (not followers or scenario.victim == 0):
+        wait_for(others, "lost contact")  # That ends nothing, and nothing is passed on without 0.
+        return {scenario.victim, *followers}
+    return set(hosts) if mishap in ENDINGS else set()
+
+
+def close(hosts, reports, ended):
+    """Those that have not ended pass the exit barrier together, and say what they have leaked."""
+    deadline, leaks = Deadline(STEP_SECONDS), {}
+    statuses = {number: hosts[number].status(deadline) for number in ended}
+    rest = {n: host for n, host in hosts.items() if n not in ended and reports[n]}
+    arriving = [host for host in rest.values() if not host.is_at_barrier]
+    for host in arriving:
+        host.send("finish")
     deadline = Deadline(STEP_SECONDS)
-    for host in hosts.values():
+    for host in arriving:
         host.receive(deadline.remaining())
-
-
-def close(hosts, reports):
-    for host in hosts.values():
-        host.send("close")
-    deadline = Deadline(STEP_SECONDS)
-    endings = {n: reports[n] and host.receive(deadline.remaining()) for n, host in hosts.items()}
-    return {number: ending and {**reports[number], **ending} for number, ending in endings.items()}
+    for host in rest.values():
+        host.send("pass")
+    for number, host in rest.items():
+        leaks[number] = host.receive(deadline.remaining()) or {}
+        statuses[number] = host.status(deadline)
+    return {
+        n: reports[n]
+        and {
+            **reports[n],
+            **leaks.get(n, {}),
+            "status": statuses[n],
+            "ends": n in ended,
+            "lines": host.lines,
+        }
+        for n, host in hosts.items()
+    }

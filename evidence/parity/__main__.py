@@ -15,14 +15,6 @@ def documented_rows():
     return set(re.findall(r"^\| (.+?) \|", table, re.MULTILINE))
 
 
-def judge(trial, rows):
-    if not trial.jax_succeeded:
-        return "JAX alone fails"
-    if trial.stock == trial.ours:
-        return "the same"
-    return next((f"documented: {row}" for row in trial.rows if row in rows), "FAILED")
-
-
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--first", type=int, default=0, help="the first seed")
@@ -37,7 +29,7 @@ def main():
         seeds = range(options.first, options.first + getattr(options, name))
         outcomes = collections.Counter()
         for seed, trial in zip(seeds, part.play(seeds), strict=True):
-            outcomes[outcome := judge(trial, rows)] += 1
+            outcomes[outcome := trial.judge(rows)] += 1
             if outcome == "FAILED":
                 failed = True
                 print(f"FAILED {name} seed {seed}: {trial}", flush=True)

@@ -42,14 +42,23 @@ def run(case, *, stock):
         for at, host in sorted(zip(starts, hosts, strict=True), key=lambda pair: pair[0]):
             time.sleep(max(0, at - min(starts) - clock.elapsed()))
             host.release()
-        return [(result.process_id, result.total) for result in (host.wait() for host in hosts)]
+        return [outcome_of(host.wait()) for host in hosts]
+
+
+def outcome_of(result):
+    if result.error_type in ("HostsMissingError", "CoordinatorUnreachableError"):
+        return "names the missing"
+    return result.process_id, result.total
 
 
 def compare(seed):
     case = generate(seed)
     stock = run(case, stock=True)
     succeeded = all(total for _, total in stock)
-    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), rows_of(case))
+    alone = case["without_tpucluster"]
+    timed_out = [(None, None) if n == alone else "names the missing" for n in range(len(stock))]
+    differences = [((row,), timed_out) for row in rows_of(case)]
+    return Trial(case, succeeded, stock, succeeded and run(case, stock=False), differences)
 
 
 def rows_of(case):

@@ -9,8 +9,10 @@ import time
 from unittest import mock
 
 import tpucluster
+from evidence.parity import differences
 from evidence.parity.trial import Trial
 from evidence.parity.variations import VARIATIONS, Host
+from tpucluster._machine.jax_package import TPU_CLUSTERS
 from tpucluster._metadata.key_read import KeyRead
 from tpucluster.testing import MetadataServer
 from tpucluster.testing._layout import Layout, without_real_cluster
@@ -23,7 +25,7 @@ def generate(seed):
     layout = Layout(
         rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 2]), rng.choice(["gce", "gce", "gke"])
     )
-    chosen = rng.sample(list(VARIATIONS), rng.choice([1, 1, 2, 2, 3]))
+    chosen = rng.sample(VARIATIONS, rng.choice([1, 1, 2, 2, 3]))
     hosts, count = [], layout.hosts * layout.slices
     for rank in range(count):
         worker = rank % layout.hosts
@@ -45,7 +47,7 @@ def connect(host, server, distributed, runtime):
         try:
             state.initialize(**host.arguments)
         except Exception as error:
-            return repr(error)
+            return type(error).__name__
         finally:
             state.shutdown()
     address, rank = runtime.get_distributed_runtime_client.call_args.args[:2]
@@ -99,6 +101,6 @@ def play(seeds):
                 hosts[-1].env,
                 hosts[-1].arguments,
             )
-            yield Trial(
-                description, is_one_job(stock), stock, ours, [VARIATIONS[v] for v in chosen]
-            )
+            port = importlib.import_module(TPU_CLUSTERS).coordinator_port
+            listed = differences.expected(hosts, stock, port) if is_one_job(stock) else []
+            yield Trial(description, is_one_job(stock), stock, ours, listed)

@@ -8,4 +8,14 @@ class Trial(NamedTuple):
     jax_succeeded: bool
     stock: object
     ours: object
-    rows: list  # The rows of the table of differences that this pod falls under.
+    differences: list  # Rows of the table of differences, each set with the result that it gives.
+
+    def judge(self, documented):
+        if not self.jax_succeeded:
+            return "JAX alone fails"
+        if self.stock == self.ours:
+            return "the same"
+        for rows, expected in self.differences:
+            if self.ours == expected and documented.issuperset(rows):
+                return f"documented: {'; '.join(rows)}"
+        return "FAILED"

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 sys.path.insert(0, sys.argv[1])
-for name, apply in importlib.import_module("evidence.mutants").MUTANTS.items():
-    apply()
+for name, mutant in importlib.import_module("evidence.mutants").MUTANTS.items():
+    mutant.apply()
+    assert len(mutant.seeds) == 6
     print("applied", name)

@@ -5,23 +5,29 @@ from pathlib import Path
 import pytest
 from children import program, python
 
+from evidence.chaos.scenario import BLOCKERS, MISHAPS, generate
+from evidence.parity.trial import Trial
+
 pytestmark = pytest.mark.spawns
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_a_slice_of_the_chaos_run():
-    result = python("-m", "evidence.chaos", "--runs=25", "--parallel=3", cwd=ROOT)
+    """The first small pod of each kind."""
+    kinds = {}
+    for seed in range(1000):
+        if (pod := generate(seed)).size <= 6:
+            kinds.setdefault(pod.blocker or pod.mishap, seed)
+    result = python("-m", "evidence.chaos", "--parallel=5", "--seeds", *kinds.values(), cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert " connected, and named a kill\n" in result.stdout
-    assert " raised (absent)\n" in result.stdout
+    assert [kind for kind in [*MISHAPS, *BLOCKERS] if f" ({kind})\n" not in result.stdout] == []
 
 
-def test_the_chaos_run_notices_a_mutant():
-    mutant = "--mutant=the_rank_ignores_the_slice"
-    result = python("-m", "evidence.chaos", mutant, "--runs=1", cwd=ROOT)
-    assert result.returncode == 1
-    assert "FAILED seed" in result.stdout
+def test_a_mutant_breaks_its_own_invariant_and_the_control_none():
+    result = python("-m", "evidence.mutants", "the_culprit_loses_its_own_status", cwd=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert ("no violation" in result.stdout, "[status]" in result.stdout) == (True, True)
 
 
 @pytest.mark.jax
@@ -35,6 +41,13 @@ def test_the_parity_run_fails_on_a_difference_that_the_table_lacks():
     row = "--without-row=`tpu-env` keeps failing"
     result = python("-m", "evidence.parity", "--settings=40", "--orders=0", row, cwd=ROOT)
     assert (result.returncode, "tpu_env_keeps_failing" in result.stdout) == (1, True)
+
+
+def test_a_listed_difference_excuses_only_its_own_result():
+    def judged(ours):
+        return Trial("", True, [("a", 2, 1)], ours, [(("row",), [("a", 1, 0)])]).judge({"row"})
+
+    assert (judged([("a", 1, 0)]), judged([("a", 2, 0)])) == ("documented: row", "FAILED")
 
 
 def test_every_mutant_still_applies():
