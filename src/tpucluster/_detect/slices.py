@@ -176,13 +176,18 @@ class SliceResolver:
         if self.settings.in_kubernetes or len(hosts) == 1:
             return False
         if rank is not None:
-            # tpu-env is read for the slices. If it agrees or is absent, nothing more is asked.
+            # tpu-env is read for the slices. If it agrees, nothing more is asked.
             if all(name in self.settings.environ for name in _SLICE_VARIABLES):
                 return False
             worker = self.tpu_env.get("WORKER_ID") or self.tpu_env.get("TPU_WORKER_ID")
-            if not self.tpu_env or worker == rank.value:
+            if worker == rank.value or self.settings.skips_metadata:
                 return False
-        return self._metadata_list is not None and self._metadata_list.hosts == hosts
+        try:
+            return self._metadata_list is not None and self._metadata_list.hosts == hosts
+        except MetadataError as error:
+            if rank is not None and is_forbidden(error):
+                return False
+            raise
 
     @cached_property
     def num_slices(self) -> Sourced[int]:
