@@ -8,22 +8,13 @@ hosts file in which that server's name leads to a mock.
 import http.server
 import os
 import re
-import socket
-import subprocess
 import sys
-import tempfile
 import threading
-from pathlib import Path
 
-from evidence import ROOT
+from evidence import ROOT, namespaces
 
 SECONDS = 300
 METADATA_NAME = "metadata.google.internal"
-ENTER = """
-ip link set lo up
-for file in hosts resolv.conf; do mount --bind "$0/$file" "/etc/$file"; done
-exec "$@"
-"""
 ENVIRON = {
     "METADATA_NAME_IS_MOCKED": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -45,27 +36,6 @@ class Metadata(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def enter_namespaces():
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "hosts").write_text(
-            f"127.0.0.1 localhost {socket.gethostname()} {METADATA_NAME}\n"
-        )
-        Path(folder, "resolv.conf").write_text("nameserver 127.0.0.1\n")
-        # With its own process ids too, so that every process of Ray's ends with this one.
-        unshare = [
-            "unshare",
-            "--map-root-user",
-            "--net",
-            "--mount",
-            "--pid",
-            "--kill-child",
-            "--mount-proc",
-        ]
-        command = [*unshare, "sh", "-ec", ENTER, folder, sys.executable, "-m", "evidence.ray_job"]
-        environ = {**os.environ, **ENVIRON, "RAY_TMPDIR": folder, "HOME": folder}
-        return subprocess.run(command, env=environ, cwd=ROOT, timeout=SECONDS).returncode
 
 
 def train():
@@ -105,8 +75,7 @@ def start_slice():
 
 
 def check_ray():
-    routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    assert not routes, "this is not a network namespace of its own"
+    os.environ["RAY_TMPDIR"] = str(namespaces.folder())
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 80), Metadata)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
@@ -123,7 +92,7 @@ def check_ray():
     try:
         ray.get(ray.remote(wait_for_a_missing_host).remote(), timeout=60)
     except tpucluster.HostsMissingError as error:
-        facts = (type(error).__name__, error.missing_ranks, error.retryable)
+        facts = (type(error).__name__, error.missing_ranks, "ray status" in str(error))
     assert facts == ("RayTaskError(HostsMissingError)", (1,), True), facts
     print("An error's facts came through Ray:", facts)
     ray.shutdown()
@@ -131,4 +100,5 @@ def check_ray():
 
 
 if __name__ == "__main__":
-    sys.exit(check_ray() if "METADATA_NAME_IS_MOCKED" in os.environ else enter_namespaces())
+    options = {"seconds": SECONDS, "environ": ENVIRON, "names": METADATA_NAME}
+    sys.exit(namespaces.run_inside(check_ray, "evidence.ray_job", **options))

@@ -1,0 +1,49 @@
+"""Stands in for gcloud, with its retries, its batches and its exit status, over real ssh."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+HOSTS = os.environ["SSH_HOSTS"].split()
+ATTEMPTS = 10
+BATCH = 2  # gcloud's is 64. Scaled down, a small pod shows what a large one would.
+
+
+def option(name):
+    return next((word.partition("=")[2] for word in sys.argv if word.startswith(f"{name}=")), None)
+
+
+def ssh(host):
+    return subprocess.run(
+        ["ssh", "-nF", os.environ["SSH_CONFIG"], host, option("--command")], timeout=600
+    ).returncode
+
+
+def ssh_with_retries(host):
+    """It takes 255 for a fault of SSH, and runs the command again."""
+    for _ in range(ATTEMPTS):
+        if (status := ssh(host)) != 255:
+            break
+        time.sleep(0.5)
+    return status
+
+
+def main(words):
+    if words[:2] == ["storage", "ls"]:
+        return int(not os.path.exists(words[2]))
+    if "list-instances" in words:
+        return print(*HOSTS, sep="\n")
+    if words[:2] == ["compute", "ssh"]:
+        return ssh(words[2])
+    assert option("--worker") == "all"
+    size = BATCH if "queued-resources" in words and option("--batch-size") != "all" else len(HOSTS)
+    statuses = []
+    for start in range(0, len(HOSTS), size):
+        with ThreadPoolExecutor(size) as pool:
+            statuses += pool.map(ssh_with_retries, HOSTS[start : start + size])
+    return next(filter(None, statuses), 0)
+
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,117 @@
+"""The SSH recipes, through a real sshd for each host. It needs root, as sshd does."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from evidence import namespaces
+from evidence.launchers import recipe
+from tpucluster._machine.processes import listening_sockets
+from tpucluster._values.deadline import Deadline
+from tpucluster.testing import Pod
+
+HERE = Path(__file__).parent
+FIRST_PORT = 2200
+PASSED_ON = ("JAX_", "GCE_", "TPU", "PYTHONPATH", "LOOPBACK_")
+# What the retry loop must do about each mishap: its attempts, and its exit status.
+LOOP = {"": (1, 0), "kill": (2, 0), "abort": (2, 0), "stall": (2, 0), "preemption": (2, 0)}
+LOOP |= {"exception": (1, 1), "exit": (1, 1)}
+
+
+def write(path, text, mode=0o600):
+    path.write_text(text)
+    path.chmod(mode)
+
+
+def prepare(home):
+    """As after a user install, the hosts have python3 on their path, and no tpucluster."""
+    (home / "bin").mkdir()
+    write(home / "bin/python3", f'#!/bin/sh\nexec {sys.executable} "$@"\n', 0o755)
+    write(home / "bin/gcloud", f'#!/bin/sh\nexec python3 -P {HERE}/gcloud.py "$@"\n', 0o755)
+    write(home / "passwd", f"root:*:0:0::{home}:/bin/bash\nsshd:*:99:99::/run/sshd:/bin/false\n")
+    shutil.copy(HERE / "train.py", home)
+    for command in (
+        f"mount --bind {home}/passwd /etc/passwd",
+        "mount -t tmpfs -o mode=755 none /run && mkdir /run/sshd",
+        f"ssh-keygen -qt ed25519 -N '' -f {home}/key",
+    ):
+        subprocess.run(command, shell=True, check=True, timeout=60)
+
+
+@contextlib.contextmanager
+def hosts(home, **shape):
+    """Yields a function that runs a recipe on the user's own machine."""
+    with Pod(**shape) as pod, contextlib.ExitStack() as servers:
+        client = f"HostName 127.0.0.1\nIdentityFile {home}/key\nLogLevel ERROR\nBatchMode yes\n"
+        client += "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n"
+        for host in range(pod.size):
+            env = {
+                name: text for name, text in pod.environ(host).items() if name.startswith(PASSED_ON)
+            }
+            env.update(FIT_JAX_TO_LOOPBACK="1", PATH=f"{home}/bin:/usr/bin:/bin")
+            write(
+                config := home / f"sshd-{host}",
+                f"ListenAddress 127.0.0.1:{FIRST_PORT + host}\nHostKey {home}/key\nStrictModes no\n"
+                f"AuthorizedKeysFile {home}/key.pub\nPidFile none\nUseDNS no\n"
+                f"SetEnv {' '.join(f'{name}={text}' for name, text in env.items())}\n",
+            )
+            server = servers.enter_context(subprocess.Popen(["/usr/sbin/sshd", "-Df", config]))
+            servers.callback(server.kill)
+            client += f"Host host-{host}\n  Port {FIRST_PORT + host}\n"
+        write(home / "ssh", client)
+        deadline = Deadline(30)
+        while not all(listening_sockets(FIRST_PORT + host) for host in range(pod.size)):
+            assert not deadline.expired(), "sshd did not start"
+            time.sleep(0.05)
+        env = {**os.environ, "SSH_CONFIG": f"{home}/ssh", "DONE": f"{home}/done"}
+        env.update(SSH_HOSTS=" ".join(f"host-{n}" for n in range(pod.size)))
+        env.update(PATH=f"{home}/bin:/usr/bin:/bin")
+
+        def run(script, mishap=""):
+            (home / "done").unlink(missing_ok=True)
+            write(home / "mishap", mishap)
+            write(home / "starts", "")
+            result = subprocess.run(
+                ["sh", "-c", script], env=env, capture_output=True, text=True, timeout=400
+            )
+            result.starts = (home / "starts").read_text().split()
+            result.output = result.stdout + result.stderr
+            return result
+
+        yield run
+
+
+def expect(name, result, attempts, status, size):
+    found = (len(set(result.starts)), len(result.starts), result.returncode)
+    assert found == (attempts, attempts * size, status), (name, found, result.output)
+    assert status or result.stdout.count(f" of {size}\n") == size, (name, result.output)
+    print(f"{name}: {attempts} started on every host, exit status {status}")
+
+
+def check():
+    prepare(home := namespaces.folder())
+    with hosts(home, hosts=2) as run:
+        plain = recipe("# On TPU VMs")
+        expect("TPU VMs", run(plain), 1, 0, 2)
+        expect("instance group", run(recipe("instance-groups")), 1, 0, 2)
+        death = "gcloud x --worker=all --command=\"python3 -c 'import os; os.abort()'{}\""
+        ending = plain[plain.index("; exit") :].partition('"')[0]
+        assert [run(death.format(each)).returncode for each in ("", ending)] == [255, 134]
+        print("an abort arrives as 134, and without the recipe's ending as 255")
+        loop = recipe("for attempt").replace("sleep 30", "sleep 1")
+        loop = loop.replace("STALL_EXIT=1800", "STALL_EXIT=8").replace("AFTER=60", "AFTER=3")
+        for mishap, (attempts, status) in LOOP.items():
+            expect(f"retry loop, {mishap or 'healthy'}", run(loop, mishap), attempts, status, 2)
+    with hosts(home, hosts=2, slices=2, env={"TPUCLUSTER_TIMEOUT": "15"}) as run:
+        multislice = recipe("queued-resources")
+        expect("multislice", run(multislice), 1, 0, 4)
+        assert "HostsMissingError" in run(multislice.replace("--batch-size=all", "")).output
+        print("without --batch-size=all, the hosts of a later batch are missing")
+
+
+if __name__ == "__main__":
+    sys.exit(namespaces.run_inside(check, "evidence.launchers.ssh", seconds=1200))
