@@ -11,7 +11,9 @@ import nox
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.error_on_missing_interpreters = True
 
-NEWEST_PYTHON = "3.12"  # What the newest JAX needs.
+PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
+NEWEST_PYTHON = PYTHONS[-1]
+EVIDENCE_PYTHON = "3.12"  # The oldest that takes the newest JAX, and one that every tool supports.
 PYTHON_FOR = {
     "0.4.23": "3.10",
     "0.4.26": "3.10",
@@ -85,6 +87,21 @@ def jax(session, version):
     session.run(*PYTEST, "-m", "jax", *session.posargs)
 
 
+@nox.session(python=NEWEST_PYTHON)
+def newest(session):
+    """The tests that depend on JAX or on Python, on the newest of both."""
+    session.install("--upgrade", ".", "jax", "jaxlib", *TEST_TOOLS)
+    session.run(*PYTEST, "-m", "jax or python", *session.posargs)
+
+
+@nox.session(python=PYTHONS)
+def pythons(session):
+    """How processes end and stall on each Python, around a stand-in for JAX."""
+    session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
+    session.install("--no-deps", ".")
+    session.run(*PYTEST, "-m", "python and not jax", *session.posargs)
+
+
 @nox.session(python=PYTHON_FOR["0.4.23"])
 def oldest(session):
     """The metadata client and a bring-up, on the oldest release of every dependency."""
@@ -148,23 +165,51 @@ def chaos(session):
     session.run("python", "-m", "evidence.chaos", *session.posargs)
 
 
-@nox.session(python=NEWEST_PYTHON)
+@nox.session(python=EVIDENCE_PYTHON)
 def parity(session):
     """Generated pods on JAX alone and under tpucluster, which may differ only as documented."""
     session.install(".")
     session.run("python", "-m", "evidence.parity", *session.posargs)
 
 
-@nox.session(python=NEWEST_PYTHON)
+@nox.session(python=EVIDENCE_PYTHON)
 def ray(session):
     """Real Ray workers are hooked, in namespaces that have no network but loopback."""
     session.install(".", "ray[train]")
     session.run("python", "-m", "evidence.ray_job", *session.posargs)
 
 
+@nox.session(python=EVIDENCE_PYTHON)
+def ssh(session):
+    """The SSH recipes, through a real sshd. It needs root, and openssh-server and -client."""
+    session.install(".")
+    session.run("python", "-m", "evidence.launchers.ssh")
+
+
+@nox.session(python=EVIDENCE_PYTHON)
+def slurm(session):
+    """The Slurm recipe, on a real Slurm. It needs root, and slurmctld, slurmd and slurm-client."""
+    session.install(".")
+    session.run("python", "-m", "evidence.launchers.slurm")
+
+
+@nox.session(python=EVIDENCE_PYTHON)
+def cut(session):
+    """The link between two network namespaces is cut under a real job."""
+    session.install(".")
+    session.run("python", "-m", "evidence.cut_link")
+
+
+@nox.session(python=EVIDENCE_PYTHON)
+def training(session):
+    """A script with Flax and Orbax is left alone when healthy, and explained when it hangs."""
+    session.install(".", "flax", "optax", "orbax-checkpoint")
+    session.run("python", "-m", "evidence.training")
+
+
 @nox.session
 def mutants(session):
-    """The chaos run notices when the product is broken on purpose."""
+    """Broken on purpose, the product breaks the chaos run's invariants."""
     session.install(".")
     session.run("python", "-m", "evidence.mutants", *session.posargs)
 
@@ -176,14 +221,14 @@ def report(session):
     session.run("python", "-m", "evidence.original_report", *session.posargs)
 
 
-@nox.session(python=NEWEST_PYTHON)
+@nox.session(python=EVIDENCE_PYTHON)
 def fuzz(session):
     """Five minutes of fuzzing."""
     session.install(".", "atheris")
     session.run("python", "-m", "evidence.fuzz", *session.posargs)
 
 
-@nox.session(python=NEWEST_PYTHON)
+@nox.session(python=EVIDENCE_PYTHON)
 def benchmark(session):
     """tpucluster beside JAX alone: the tables in docs/evidence.md."""
     session.install(".", "matplotlib")
