@@ -1,6 +1,7 @@
 """python -m evidence.benchmark [--plot FILE] [PART...]: prints tables; fails on a missed target."""
 
 import argparse
+import functools
 import importlib.metadata
 import os
 import platform
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from evidence.benchmark import connecting, crowd, detection, failing
 from tpucluster.testing import Pod
@@ -94,6 +96,31 @@ def measure_enable():
     target("start-up time", added < 0.01)
 
 
+def measure_hook():
+    def cost(*words):
+        command = [sys.executable, str(Path(__file__).with_name("hook.py")), *words]
+        with Pod(1) as pod:
+            outputs = [
+                subprocess.check_output(command, env=pod.environ(0), timeout=60) for _ in range(5)
+            ]
+        seconds, modules = zip(*(map(float, each.split()[-2:]) for each in outputs), strict=True)
+        return statistics.median(
+            seconds
+        ), f"{duration(statistics.median(seconds))}, {max(modules):.0f} modules"
+
+    row("What it adds to `import jax`", "", cost("hooked")[1])
+    seconds, text = cost("hooked", "computes")
+    row("The same, up to a first computation", "", text)
+    target("the hook's cost", seconds < 0.03)
+    row(
+        "From `import jax` to connected, a job of one",
+        cost("connects")[1],
+        cost("hooked", "connects")[1],
+    )
+    times = (cost(*hooked, "connects", "raises")[0] for hooked in ([], ["hooked"]))
+    row("An exception caught five frames up", *(f"{each * 10:.1f} µs" for each in times))
+
+
 def measure_doctor():
     times = []
     with Pod() as pod:
@@ -110,7 +137,7 @@ def measure_crowds():
     header("Peers", "Process 0's CPU", "CPU a peer", "Peak memory")
     each = []
     for peers in (1250, 2500, 5000, 12500):
-        runs = [crowd.measure(peers, with_watch=False) for _ in range(3)]
+        runs = [crowd.measure(peers) for _ in range(3)]
         seconds, mebibytes = (statistics.median(r[k] for r in runs) for k in ("cpu", "mebibytes"))
         each.append(seconds / peers)
         row(f"{peers:,}", duration(seconds), f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
@@ -133,17 +160,34 @@ def compare_failing():
 
 
 def measure_watched_crowd():
-    runs = [crowd.measure(12500, with_watch=True) for _ in range(3)]
+    runs = [crowd.measure(12500, crowd.measure_watch) for _ in range(3)]
     median = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
     header("With 12,500 peers", "Measured", "Target")
     for name, key, text, limit, limit_text in [
         ("A failure reaches every peer", "failure", duration, 2, "2 s"),
+        ("A stall of all reaches every peer", "stall", duration, 3, "3 s"),
         ("`tpucluster status`", "status", duration, 3, "3 s"),
         ("Idle process 0's share of a core", "idle", "{:.3%}".format, 0.001, "0.1%"),
         ("Process 0's peak memory", "peak", "{:.0f} MiB".format, 100, "100 MiB"),
     ]:
         row(name, text(median[key]), limit_text)
         target(name, median[key] < limit)
+
+
+def measure_status_everywhere():
+    header("`status` on every host at once", "Process 0's CPU", "A failure meanwhile reaches all")
+    for command, is_brief in (("status", True), ("status --json", False)):
+        cpu = []
+        for peers in (1024, 2048):
+            then = functools.partial(crowd.measure_status_everywhere, is_brief=is_brief)
+            runs = [crowd.measure(peers, then) for _ in range(3)]
+            seconds, failure = (
+                statistics.median(r[k] for r in runs) for k in ("status cpu", "failure")
+            )
+            cpu.append(seconds)
+            row(f"`{command}`, {peers:,} peers", duration(seconds), duration(failure))
+            target(f"a failure goes ahead of {command}", failure < 1)
+        target("status has a linear cost", not is_brief or cpu[1] < 3 * cpu[0])
 
 
 def compare_success(plot_path):
@@ -170,10 +214,11 @@ def main():
             compare_connecting,
             measure_import,
             measure_enable,
+            measure_hook,
             measure_doctor,
         ],
         "failing": [compare_failing],
-        "crowd": [measure_crowds, measure_watched_crowd],
+        "crowd": [measure_crowds, measure_watched_crowd, measure_status_everywhere],
         "success": [lambda: compare_success(options.plot)],
     }
     for part in options.parts or parts:

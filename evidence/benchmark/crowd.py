@@ -1,6 +1,9 @@
 """Process 0's cost with thousands of light peers. Run as a module, this is process 0."""
 
+import functools
 import json
+import os
+import select
 import selectors
 import socket
 import subprocess
@@ -22,6 +25,11 @@ from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
 IDLE_SECONDS = 10
+STALL_WARN = 300
+FRAMES = tuple(watch.Frame(f"ours/{name}.py", 88, name) for name in ("train", "loop", "step"))
+SNAPSHOT = watch.Snapshot(
+    (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2]))
+)
 
 
 def process_0(port, count):
@@ -40,14 +48,17 @@ def process_0(port, count):
     )
     show()
     Membership(Settings({}), lambda: True).join(
-        plan, Settings({}), Limits(), is_repeat=False, may_rejoin=False
+        plan, Settings({}), Limits(stall_warn=STALL_WARN), is_repeat=False, may_rejoin=False
     )
-    for _ in sys.stdin:
-        show()
+    while True:  # Its own code moves, as a working process's does.
+        if select.select([0], [], [], 1)[0]:
+            if not os.read(0, 1):
+                return
+            show()
 
 
-def measure(peers, *, with_watch):
-    """The roll call's CPU seconds and peak MiB, and then the watch's figures."""
+def measure(peers, then=lambda *_: {}):
+    """The roll call's CPU seconds and peak MiB, and the figures that ``then`` gives."""
     make_room_for(peers)
     with reserve_port() as reservation, selectors.DefaultSelector() as selector:
         port = reservation.getsockname()[1]
@@ -64,7 +75,7 @@ def measure(peers, *, with_watch):
                 attend(selector, port, peers)
                 cpu, mebibytes = usage()
                 figures = {"cpu": cpu - began, "mebibytes": mebibytes}
-                return figures | measure_watch(selector, port, usage) if with_watch else figures
+                return figures | then(selector, port, usage)
             finally:
                 child.kill()
                 for key in list(selector.get_map().values()):
@@ -76,6 +87,7 @@ def measure_watch(selector, port, usage):
     before = usage()[0]
     time.sleep(IDLE_SECONDS)
     idle = (usage()[0] - before) / IDLE_SECONDS
+    assert not selector.select(0), "a working job has sent something"
     clock, peers = Deadline(SECONDS), len(selector.get_map())
     command = [sys.executable, "-m", "tpucluster", "status", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as status:
@@ -86,12 +98,64 @@ def measure_watch(selector, port, usage):
     status_seconds = clock.elapsed()
     (job,) = [job for job in jobs if job["coordinator_address"].endswith(f":{port}")]
     assert sum(process["location"] == "train.py:88" for process in job["processes"]) == peers
+    stall_seconds = time_stall(selector)
     culprit = next(iter(selector.get_map().values())).fileobj
     clock, told = Deadline(SECONDS), 0
     culprit.sendall(wire.encode(watch.Failure(watch.RAISED, 1, error="ValueError")))
     while told < peers:
         told += serve(selector, clock, watch.Failure)
-    return {"idle": idle, "status": status_seconds, "failure": clock.elapsed(), "peak": usage()[1]}
+    return {
+        "idle": idle,
+        "status": status_seconds,
+        "stall": stall_seconds,
+        "failure": clock.elapsed(),
+        "peak": usage()[1],
+    }
+
+
+def time_stall(selector):
+    """The seconds from the threshold until every peer has the remark."""
+    lead, told = 8, 0
+    clock = Deadline(SECONDS)
+    for key in selector.get_map().values():
+        key.fileobj.sendall(wire.encode(watch.Still((STALL_WARN - lead) * 1000)))
+    while told < len(selector.get_map()):
+        told += serve(selector, clock, watch.Remark)
+    assert clock.elapsed() > lead
+    return clock.elapsed() - lead
+
+
+def measure_status_everywhere(selector, port, usage, *, is_brief):
+    """Every peer asks at once, and one fails when the first answer comes."""
+    peers = [key.fileobj for key in selector.get_map().values()]
+    before, clock, failed_at, told_at = usage()[0], Deadline(SECONDS), None, {}
+    for peer in peers:
+        peer.sendall(wire.encode(watch.Survey(is_brief)))
+    tails, answered = dict.fromkeys(peers, b""), set()
+    while len(answered) < len(peers) or len(told_at) < len(peers):
+        assert not clock.expired()
+        for key, _ in selector.select(1):  # Decoding it all would be the peers' work, not ours.
+            peer = key.fileobj
+            *lines, tails[peer] = (tails[peer] + peer.recv(1 << 16)).split(b"\n")
+            for line in lines:
+                if b'"where"' in line[:40]:
+                    peer.sendall(here(watch.Where(json.loads(line)["number"], True)))
+                elif b'"failure"' in line[:40]:
+                    told_at[peer] = clock.elapsed()
+                elif b'"is_last":true' in line[-40:]:
+                    answered.add(peer)
+                if failed_at is None and b'"rows"' in line[:40]:
+                    peers[0].sendall(
+                        wire.encode(watch.Failure(watch.RAISED, 1, error="ValueError"))
+                    )
+                    failed_at = clock.elapsed()
+    return {"status cpu": usage()[0] - before, "failure": max(told_at.values()) - failed_at}
+
+
+@functools.cache
+def here(where):
+    snapshot = SNAPSHOT if where.wants_snapshot else None
+    return wire.encode(watch.Here(where.number, "running", "train.py:88", True, snapshot))
 
 
 def attend(selector, port, peers):
@@ -114,9 +178,7 @@ def serve(selector, deadline, counted, seconds=1):
             if isinstance(message, messages.Ping):
                 key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
             elif isinstance(message, watch.Where):
-                key.fileobj.sendall(
-                    wire.encode(watch.Here(message.number, "running", "train.py:88"))
-                )
+                key.fileobj.sendall(here(message))
     return number
 
 
