@@ -1,4 +1,4 @@
-"""Hosts of the released commit and of the working tree, in one pod."""
+"""Hosts of the released commits and of the working tree, in one pod."""
 
 import json
 import os
@@ -6,23 +6,30 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from children import command
+from children import PROGRAMS, command
 from hosts import assert_connected, finish, ready, wait_for_roll_call
+from jobs import Job, line_of
 from platforms import gce, megascale
 
+from tpucluster._exit.report import Report
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns
 
-RELEASED = "788cf7a"
+RELEASES = ["788cf7a", "468fd4a"]  # Only the second has the watch, run ids and the report.
+ENDINGS = PROGRAMS / "endings.py"
 WHICH = "import jax, tpucluster; print(tpucluster.__file__); jax.distributed.initialize()"
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def only(release):
+    return pytest.mark.parametrize("released", [release], indirect=True)
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     for words in (
-        ["git", "archive", "--output", folder / "src.tar", RELEASED, "src"],
+        ["git", "archive", "--output", folder / "src.tar", request.param, "src"],
         ["tar", "-xf", folder / "src.tar", "-C", folder],
     ):
         subprocess.run(words, cwd=Path(__file__).parents[2], check=True, timeout=60)
@@ -69,9 +76,59 @@ def test_variables_that_the_release_printed_give_its_cluster(released, server, e
     )
 
 
+@only(RELEASES[0])
 def test_a_launch_with_an_id_comes_up_over_a_released_process_0(released):
     with Pod(2) as pod:
         old = pod.start(0, env={"PYTHONPATH": released + os.pathsep + os.environ["PYTHONPATH"]})
         wait_for_roll_call(pod)
         assert_connected(finish(*ready(pod, 0, 1, env={"TPUCLUSTER_RUN_ID": "new"})))
         assert old.wait().error_type == "HostConflictError"
+
+
+def start_mixed(job, released, old, *words):
+    paths = [f"{released}:{os.environ['PYTHONPATH']}", os.environ["PYTHONPATH"]]
+    return [job.start(n, *words, PYTHONPATH=paths[n != old]) for n in range(job.pod.size)]
+
+
+@only(RELEASES[1])
+@pytest.mark.parametrize("old", [0, 2])
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [
+        ("exits", "raised SystemExit: 37, at endings.py:"),
+        ("exits_with_text", "raised SystemExit: bad config, at endings.py:"),
+        ("exits_in_a_handler", "raised ValueError: bad shard, at endings.py:"),
+        ("raises_through_shutdown", "raised ValueError: bad shard, at endings.py:"),
+    ],
+)
+def test_a_released_host_says_something_true_of_a_new_ending(released, old, ending, said):
+    with Job(3, TPUCLUSTER_EXIT_AFTER="0") as job:
+        hosts = start_mixed(job, released, old, ENDINGS, ending)
+        assert hosts[old].wait() == 1
+        assert f"worker 1 (127.0.1.2) {said}" in hosts[old].output
+
+
+@only(RELEASES[1])
+@pytest.mark.parametrize("old", [0, 1])
+def test_a_released_host_and_status_share_the_watch(released, old):
+    with Job(2, TPUCLUSTER_STALL_WARN="1", HEARTBEAT="2") as job:
+        hosts = start_mixed(job, released, old, PROGRAMS / "stalls.py", "waits_for_ever")
+        for host in hosts:
+            host.wait_for("1 of 2 processes has not moved" if old else "started")
+        for path in (released, ""):
+            env = {"PYTHONPATH": f"{path}:{os.environ['PYTHONPATH']}"}
+            jobs = json.loads(command("status", "--json", env=env).stdout)["jobs"]
+            (ours,) = [j for j in jobs if j["coordinator_address"].endswith(f":{job.pod.port}")]
+            assert {each["location"] for each in ours["processes"]} == {
+                line_of("stalls.py", "# For ever.")
+            }
+        assert old or hosts[1].said == []  # It must not wait for answers that cannot come.
+
+
+@only(RELEASES[1])
+def test_a_stored_report_keeps_its_fields(released):
+    down = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1"}
+    old = {**down, "PYTHONPATH": f"{released}:{os.environ['PYTHONPATH']}"}
+    stored, new = (json.loads(command("detect", "--json", env=env).stdout) for env in (old, down))
+    assert json.loads(Report(**stored).to_json()) == {**stored, "run_id": None, "status": None}
+    assert {**stored, "time": ""}.items() <= {**new, "time": ""}.items()
