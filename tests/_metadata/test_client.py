@@ -184,11 +184,9 @@ def test_a_stuck_read_ends_on_time_and_the_process_exits(server, stuck):
     if stuck == "dns":
         os.environ["GCE_METADATA_IP"] = "stuck.test"
     with background(PROGRAMS / "timed_detect.py") as child:
-        start = float(child.stdout.readline())
-        assert "Traceback" in child.stderr.readline()
-        assert time.monotonic() - start < 2
-        assert child.wait(5) == 1
-        assert "tpucluster.MetadataError" in child.stderr.read()
+        output, errors = child.communicate(timeout=25)  # Either would hold it for 30 s or more.
+    assert (child.returncode, "tpucluster.MetadataError" in errors) == (1, True)
+    assert 1 <= float(output.split()[1]) <= 1.4  # The deadline, and its last attempt's overtime.
 
 
 @pytest.mark.parametrize("stuck", ["dns", "drip", "refuse"])
