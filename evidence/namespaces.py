@@ -39,7 +39,13 @@ def run_inside(check, module, *, seconds, environ=(), names=""):
         program = [sys.executable, "-u", "-m", module, *sys.argv[1:]]
         return subprocess.run(
             [*unshare, "sh", "-ec", _ENTER, temporary, *program],
-            env={**os.environ, **dict(environ), "NAMESPACE_FOLDER": temporary, "HOME": temporary},
+            env={
+                **os.environ,
+                **dict(environ),
+                "NAMESPACE_FOLDER": temporary,
+                "HOME": temporary,
+                "ISOLATED": "1",
+            },
             cwd=ROOT,
             timeout=seconds,
         ).returncode

@@ -16,7 +16,7 @@ from tpucluster.testing import Pod
 
 HERE = Path(__file__).parent
 FIRST_PORT = 2200
-PASSED_ON = ("JAX_", "GCE_", "TPU", "PYTHONPATH", "LOOPBACK_")
+PASSED_ON = ("JAX_", "GCE_", "TPU", "PYTHONPATH", "LOOPBACK_", "ISOLATED")
 # What the retry loop must do about each mishap: its attempts, and its exit status.
 LOOP = {"": (1, 0), "kill": (2, 0), "abort": (2, 0), "stall": (2, 0), "preemption": (2, 0)}
 LOOP |= {"exception": (1, 1), "exit": (1, 1)}

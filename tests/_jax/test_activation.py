@@ -4,11 +4,12 @@ import pytest
 from children import command, program, python
 from machines import checks_in
 
-pytestmark = [pytest.mark.spawns, pytest.mark.python]
+pytestmark = pytest.mark.spawns
 
 LOADED = "import sys; print(*sorted(set(sys.modules)))"
 
 
+@pytest.mark.python
 def test_unset_it_imports_nothing_and_set_next_to_nothing():
     plain, enabled = (
         set(python("-c", LOADED, env={"TPUCLUSTER_ENABLE": v}).stdout.split()) for v in ("", "1")
@@ -52,6 +53,7 @@ def test_a_broken_installation_does_not_stop_python(tmp_path):
     assert (result.returncode, result.stdout) == (0, "started\n")
 
 
+@pytest.mark.python
 def test_the_doctor_says_whether_it_is_in_effect():
     on = checks_in(command("doctor", "--json", env={"TPUCLUSTER_ENABLE": "1"}).stdout)["enable"]
     late = "import os, sys, tpucluster._cli as c; os.environ['TPUCLUSTER_ENABLE'] = '1'; c.main()"

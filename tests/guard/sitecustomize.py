@@ -67,3 +67,5 @@ if os.environ.get("FIT_JAX_TO_LOOPBACK"):  # For a process that the emulator doe
     from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
 
     fit_jax_when_imported()
+if not os.environ.get("ISOLATED"):  # Only in a pid namespace of its own may it end processes.
+    sys.modules["tpucluster._cli.stop"] = None

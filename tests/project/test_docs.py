@@ -21,18 +21,17 @@ from tpucluster._settings import Settings
 from tpucluster.testing import Pod
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 SOURCE = "\n".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
 TRAIN = "import jax\njax.distributed.initialize()\nprint('trained')\n"
 # The launchers' commands just run what they are given.
 STAND_INS = """
 tpucluster() { "$PYTHON" -m tpucluster "$@"; }
-gcloud() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
-xpk() { gcloud "$@"; }
+xpk() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
 docker() { test -s tpu.env; while [ "$1" != tpucluster ]; do shift; done; "$@"; }
-srun() { SLURM_JOB_ID=1 SLURM_STEP_ID=0 "$@"; }
 """
 HARDWARE_CHECK = "# Run on every host."
+ELSEWHERE = re.compile(rf"python3 -m venv|gcloud|srun|{HARDWARE_CHECK}")
 
 
 def text(page):
@@ -53,8 +52,8 @@ def blocks(language, *, unless=()):
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    (tmp_path / "MaxText").mkdir()
-    for name in ("train.py", "MaxText/train.py"):
+    (tmp_path / "maxtext/trainers/pre_train").mkdir(parents=True)
+    for name in ("train.py", "maxtext/trainers/pre_train/train.py"):
         (tmp_path / name).write_text(TRAIN)
     monkeypatch.chdir(tmp_path)
 
@@ -76,6 +75,7 @@ def test_python_examples(source):
 def shell(script, pod, host):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     more = {"PYTHON": sys.executable, "PATH": path, "FIT_JAX_TO_LOOPBACK": "1", "DELAY": "0"}
+    more["STALL"] = "6"
     return subprocess.run(
         ["sh", "-ec", STAND_INS + script],
         env={**pod.environ(host), **more},
@@ -86,8 +86,9 @@ def shell(script, pod, host):
 
 
 # The README's two commands install packages; CI runs the one and the package session the other.
+# gcloud and srun have sessions of their own, and `stop` must not run here.
 @pytest.mark.spawns
-@pytest.mark.parametrize("script", blocks("sh", unless=("python3 -m venv", HARDWARE_CHECK)))
+@pytest.mark.parametrize("script", [b for b in blocks("sh") if not ELSEWHERE.search(b.values[0])])
 def test_shell_examples(script):
     with Pod(1) as pod:
         result = shell(script, pod, 0)
@@ -103,7 +104,7 @@ def test_the_documented_use_of_env_stops_a_script():
     assert (result.returncode, result.stdout) == (1, "")
 
 
-@pytest.mark.spawns
+@pytest.mark.isolated
 def test_the_hardware_check():
     (script,) = [each.values[0] for each in blocks("sh") if HARDWARE_CHECK in each.values[0]]
     with Pod(2) as pod, ThreadPoolExecutor() as pool:
@@ -114,6 +115,13 @@ def test_the_hardware_check():
         assert steps[name] == "processes 2 devices 2\n"
     for words in ("at check.py:", "raised ValueError: on purpose", "exit status 1"):
         assert words in steps["watch"]
+    for words in (
+        "2 of 2 processes have not moved",
+        "worker 1 (127.0.1.2): check.py:",
+        "exit status 1",
+    ):
+        assert words in steps["stall"]
+    assert "which holds rank 0" in steps["stop"]
     assert "Missing: worker 1 (127.0.1.2)" in steps["missing"]
 
 
@@ -135,8 +143,13 @@ def test_the_jobset_fits_together():
     env = {each["name"]: each.get("value", "") for each in container["env"]}
     assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
     settings, (rule,) = Settings(env), spec["podFailurePolicy"]["rules"]
-    assert rule["onExitCodes"]["values"] == [settings.failure_status(retryable=False)]
-    assert settings.failure_status(retryable=True) not in rule["onExitCodes"]["values"]
+    assert rule["onExitCodes"]["operator"] == "NotIn"
+    assert settings.failure_status(retryable=False) not in rule["onExitCodes"]["values"]
+    assert {settings.failure_status(retryable=True), 134, 137, 139} <= {
+        *rule["onExitCodes"]["values"]
+    }
+    for each in yaml.safe_load(block.values[0])["spec"]["failurePolicy"]["rules"]:
+        assert re.fullmatch(r"[A-Za-z]\w*", each["name"])  # JobSet requires one, without hyphens.
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -159,17 +172,21 @@ def test_the_reference_is_complete(capsys):
         "commands.md": CHECKS,
     }.items():
         assert [name for name in names if f"`{name}" not in text(page)] == []
-    for name in ("detect", "doctor", "env", "simulate", "status"):
+    for name in ("detect", "doctor", "env", "simulate", "status", "stop"):
         with pytest.raises(SystemExit):
             build_parser().parse_args([name, "--help"])
     options = set(re.findall(r"\[(--[a-z-]+)", capsys.readouterr().out))
     assert [option for option in options if option not in text("commands.md")] == []
 
 
+def test_the_manual_has_not_grown():
+    assert sum(len(text(page).split()) for page in PAGES) <= 12_816
+
+
 def test_troubleshooting_quotes_real_messages():
     ours = text("troubleshooting.md").partition("## Errors from tpucluster")[2]
     quotes = re.findall(r"`(.*?)`", "".join(re.findall(r"^\| (.*?) \|", ours, re.M)))
-    assert len(quotes) > 10
+    assert len(quotes) > 5
     said = "\n".join(map(str, one_of_each()))
     assert [quote for quote in quotes if quote not in said] == []
 

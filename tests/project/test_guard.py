@@ -21,3 +21,7 @@ def test_refuses_and_records_other_targets(event, arguments, guard_log):
     assert "OutsideTargetError" in child.stderr
     assert guard_log.read_text().count(event) == 2
     guard_log.unlink()
+
+
+def test_stop_cannot_run_outside_namespaces_of_its_own():
+    assert "ModuleNotFoundError" in python("-m", "tpucluster", "stop", "--dry-run").stderr

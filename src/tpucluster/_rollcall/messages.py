@@ -1,5 +1,5 @@
 """The roll call's messages. Hosts of one pod may run different releases, so fields only ever get
-added, with a default. docs/architecture.md describes each.
+added, with a default.
 """
 
 import itertools
@@ -90,6 +90,8 @@ class Absent:
 
 @dataclass(frozen=True, slots=True)
 class Welcome:
+    """The claim is heard."""
+
     libtpu: str = ""
     run: str = ""
     pid: int = 0
@@ -98,6 +100,8 @@ class Welcome:
 
 @dataclass(frozen=True, slots=True)
 class Ping:
+    """Who is missing, and what is known of them. It is answered with a Pong."""
+
     number: int
     absent: Absent
     is_last: bool = False  # Everyone is there, and the release follows the pongs.

@@ -1,4 +1,4 @@
-"""The watch's messages, in the roll call's wire format. docs/architecture.md describes each."""
+"""The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
 import typing
 from dataclasses import dataclass
