@@ -70,7 +70,7 @@ class JobMeeting(Meeting):
         self._give_way_to_a_newer_launch()
         self._place_this_host()
         status, guard = self.peer.status, self.guard
-        if isinstance(status, Unreachable) and status.reason == "jax" and not guard.take():
+        if not guard.take() and isinstance(status, Unreachable) and status.reason == "jax":
             # That is a running job, which will not give way.
             raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
         super().each_turn()
