@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import threading
+import time
 
 from evidence import ROOT, namespaces
 
@@ -19,6 +20,7 @@ ENVIRON = {
     "METADATA_NAME_IS_MOCKED": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's node address is then loopback.
+    "TPUCLUSTER_STALL_EXIT": "4",
     "RAY_DEDUP_LOGS": "0",
     "JAX_PLATFORMS": "cpu",
     "JAX_FORCE_TPU_INIT": "1",
@@ -47,6 +49,8 @@ def train():
     assert tpucluster.is_installed()
     # The watch runs only if the hook was there before Ray called initialize().
     assert "tpucluster-watch" in [thread.name for thread in threading.enumerate()]
+    for _ in range(20):  # If this passed for a stall, TPUCLUSTER_STALL_EXIT would end it.
+        time.sleep(0.5)
 
 
 def wait_for_a_missing_host():
@@ -88,7 +92,7 @@ def check_ray():
     recipes = (ROOT / "docs/recipes.md").read_text()
     (recipe,) = re.findall(r"```python\n(import ray\n.*?)```", recipes, re.DOTALL)
     exec(recipe, {"train": train})
-    print("JaxTrainer's workers were hooked before they called initialize().")
+    print("JaxTrainer's workers were hooked before they called initialize(), and left to work.")
     try:
         ray.get(ray.remote(wait_for_a_missing_host).remote(), timeout=60)
     except tpucluster.HostsMissingError as error:

@@ -24,6 +24,7 @@ def site(tmp_path, monkeypatch):
     [
         ("jax._src.array", "{}/jax/_src/array.py", "train.py:9"),
         ("numpy.core", "{}/numpy/core.py", "train.py:9"),
+        ("__main__", "{}/ray/workers/default_worker.py", "train.py:9"),
         ("queue", f"{sysconfig.get_path('stdlib')}/queue.py", "train.py:9"),
         ("parser.lexer", "{}/parser/lexer.py", "train.py:9"),  # From an index.
         ("trainer.step", "{}/trainer/step.py", "trainer/step.py:9"),  # It called initialize().

@@ -51,7 +51,7 @@ class Place(NamedTuple):
 
     @property
     def package(self) -> str:
-        return self.module.partition(".")[0]
+        return _installed_package(self.code.co_filename) or self.module.partition(".")[0]
 
     @property
     def is_standard(self) -> bool:
@@ -106,6 +106,13 @@ def _distance_from_user(place: Place) -> int:
     installed = _INSTALLED.match(place.code.co_filename)
     is_unsure = installed is not None and place.package not in _callers
     return int(installed is not None and is_unsure and place.package in _from_index(installed[1]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _installed_package(file: str) -> str:
+    """By its path, since a launcher's script, such as Ray's worker, is called __main__."""
+    installed = _INSTALLED.match(file)
+    return file[installed.end() :].partition("/")[0].removesuffix(".py") if installed else ""
 
 
 @functools.lru_cache(maxsize=4096)
