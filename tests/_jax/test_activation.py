@@ -42,6 +42,7 @@ def test_it_hooks_a_process_and_its_children():
 )
 def test_when_it_stays_off(env, warning):
     result = program("is_hooked", env=env)
+    assert warning or "built-in" in python("-c", "import sys; print(sys.exit)", env=env).stdout
     assert (result.stdout, result.stderr.partition(": it is")[0]) == ("False\n", warning)
 
 

@@ -27,8 +27,14 @@ def enable() -> None:
     global is_enabled
     if not is_enabled:  # Python may read a .pth file twice.
         is_enabled, value = True, os.environ.get("TPUCLUSTER_ENABLE", "")
-        sys_exit.wrap_if_needed()
+        if not _is_off(value) and _is_off(os.environ.get("TPUCLUSTER_DISABLE", "")):
+            sys_exit.wrap_if_needed()
         after_import("jax", lambda: _install_if_asked(value))
+
+
+def _is_off(value: str) -> bool:
+    """Settings has the real rules, and is too slow to import here."""
+    return value.strip().lower() in ("", "0", "false", "no", "off")
 
 
 def _install_if_asked(value: str) -> None:
