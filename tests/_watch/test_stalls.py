@@ -105,6 +105,17 @@ def test_jaxs_abort_of_the_rest_is_not_taken_for_the_cause(aborted):
     assert wording.FIRST not in str(job.hosts[2].lines)
 
 
+def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
+    job = Job(3, stall_warn=300)
+    job.stop(0, 1)
+    job.frozen.add(2)
+    job.wait(55)
+    job.kill(1)
+    job.wait(1)
+    assert job.hosts[0].first.rank == 2
+    assert [wording.UNORDERED in line for line in job.hosts[0].lines] == [False, True, True]
+
+
 def test_a_host_that_was_cut_off_does_not_blame_process_0():
     job = Job(3, stall_warn=300)
     job.stop(0, 1, 2)

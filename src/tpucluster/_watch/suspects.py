@@ -12,17 +12,13 @@ _MOST = 8
 class _Suspect(NamedTuple):
     failure: Failure
     known_at: float
-    valid_from: float  # Before that, it is too early for JAX to have given up.
+    valid_from: float  # From then on, JAX has had time to give up.
 
 
 class Suspects:
     def __init__(self) -> None:
         self._by_rank: dict[int, _Suspect] = {}
         self._own_freeze: tuple[Failure, float] | None = None
-
-    @property
-    def is_any_silent(self) -> bool:
-        return any(each.failure.kind == messages.LOST for each in self._by_rank.values())
 
     def add(self, failure: Failure, now: float, *, valid_from: float) -> None:
         if len(self._by_rank) < _MOST:
@@ -40,6 +36,8 @@ class Suspects:
         if self._own_freeze is not None and now <= self._own_freeze[1]:
             return self._own_freeze[0]
         for failure, known_at, valid_from in self._by_rank.values():
-            if now >= valid_from:
-                return replace(failure, waited=failure.waited + int(now - known_at))
+            # A silence may have begun long before it was noticed.
+            if (is_sure := now >= valid_from) or failure.kind == messages.LOST:
+                waited = failure.waited + int(now - known_at)
+                return replace(failure, waited=waited, is_ordered=is_sure)
         return None

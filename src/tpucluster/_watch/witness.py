@@ -208,11 +208,10 @@ class Witness:
 
     def _learn_in_order(self, failure: Failure, now: float, *, may_be_first: bool) -> None:
         """When JAX aborts a job its connections close, and that must not pass for the cause."""
-        if failure.kind == messages.LOST and self.first is None:
-            if (cause := self._suspects.cause_of_abort(now)) is not None:
-                self._learn(cause, may_be_first=True)
-            elif self._suspects.is_any_silent:
-                failure = replace(failure, is_ordered=False)
+        is_first_loss = failure.kind == messages.LOST and self.first is None
+        if is_first_loss and (cause := self._suspects.cause_of_abort(now)) is not None:
+            self._learn(cause, may_be_first=True)
+            failure = replace(failure, is_ordered=cause.is_ordered)
         self._learn(failure, may_be_first=may_be_first)
 
     def _learn(self, failure: Failure, *, may_be_first: bool) -> None:
