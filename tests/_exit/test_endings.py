@@ -162,9 +162,12 @@ def test_the_grace_lasts_until_every_thread_has_ended():
         assert "saved" in hosts[1].output
 
 
-def test_the_scripts_own_hook_gets_to_print():
+@pytest.mark.parametrize(
+    "ending", ["raises_into_a_slow_hook", "all_raise_and_one_into_a_slow_hook"]
+)
+def test_the_scripts_own_hook_gets_to_print(ending):
     with Job(2, **ASKED) as job:
-        hosts = job.start_all(ENDINGS, "raises_into_a_slow_hook")
+        hosts = job.start_all(ENDINGS, ending)
         assert [host.wait() for host in hosts] == [1, 1]
         assert "own hook: bad shard" in hosts[1].output
 

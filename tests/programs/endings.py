@@ -126,6 +126,14 @@ def raises_into_a_slow_hook():
     fail()
 
 
+def all_raise_and_one_into_a_slow_hook():
+    connect()
+    if state.process_id == 1:
+        sys.excepthook = lambda _, error, __: time.sleep(2.5) or print("own hook:", error)
+    time.sleep(1 - state.process_id)
+    fail()
+
+
 def raises_without_a_free_tool_id():
     for tool in range(6):
         sys.monitoring.use_tool_id(tool, "another")

@@ -18,7 +18,7 @@ from tpucluster._exit.report import Report
 from tpucluster._settings import Settings
 from tpucluster._values.threads import attempt
 
-PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
+_PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
 _FLUSH_SECONDS = 0.5
 
 
@@ -126,16 +126,23 @@ class ThisProcess:
 
     def end(self, *, retryable: bool, last: Callable[[], None] = lambda: None) -> NoReturn:
         """From another thread, because a variable asks for it. ``last`` runs just before."""
-        ending = self._ending
-        if ending is None and (in_hand := _handled_by_main_thread()) is not None:
-            ending = Ending.by(in_hand)
-            _print(in_hand, sys.excepthook)
-        elif ending is not None and not self._observers.main_has_ended.wait(PRINT_SECONDS):
-            _print(ending.error, sys.__excepthook__)
-        own = self._decide(ending) if self._ending or _is_exit(ending) else None
+        ending = self._have_ending_printed()
         _flush()
         last()
+        ending = ending or self._have_ending_printed()  # A peer's exit may have caused one.
+        own = self._decide(ending) if self._ending or _is_exit(ending) else None
         exit_now(own.status if own else self._settings.failure_status(retryable=retryable))
+
+    def _have_ending_printed(self) -> Ending | None:
+        """Returns the exception that has ended the main thread, or that it has in hand."""
+        self._observers.look_for_uncaught()
+        if (ending := self._ending) is not None:
+            if not self._observers.main_has_ended.wait(_PRINT_SECONDS):
+                _print(ending.error, sys.__excepthook__)
+        elif (in_hand := _handled_by_main_thread()) is not None:
+            ending = Ending.by(in_hand)
+            _print(in_hand, sys.excepthook)
+        return ending
 
     def _decide(self, ending: Ending | None) -> Decision | None:
         first = self.watch.first if self.watch else None
@@ -175,7 +182,7 @@ def _print(error: BaseException, hook: Callable[..., object]) -> None:
     if isinstance(error, SystemExit):
         if not isinstance(error.code, int | None):
             attempt(lambda: print(error.code, file=sys.stderr), _FLUSH_SECONDS)
-    elif not attempt(lambda: hook(type(error), error, error.__traceback__), PRINT_SECONDS):
+    elif not attempt(lambda: hook(type(error), error, error.__traceback__), _PRINT_SECONDS):
         attempt(lambda: traceback.print_exception(error), _FLUSH_SECONDS)
 
 
@@ -184,7 +191,7 @@ def _is_exit(ending: Ending | None) -> bool:
 
 
 def _handled_by_main_thread() -> BaseException | None:
-    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)  # type: ignore[attr-defined,unused-ignore]
+    handled = vars(sys)["_current_exceptions"]().get(threading.main_thread().ident)
     error = handled[1] if isinstance(handled, tuple) else handled  # A triple before Python 3.12.
     return error if isinstance(error, BaseException) else None
 

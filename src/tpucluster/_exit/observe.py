@@ -90,6 +90,13 @@ class Observers:
             _threading._shutdown = self._join_threads
         self.is_on, self._outermost = False, None
 
+    def look_for_uncaught(self) -> None:
+        """Python keeps an uncaught exception from before it calls the hook, whoever's that is."""
+        error = getattr(sys, "last_value", None)  # Prompts and test runners set it too.
+        trace = getattr(error, "__traceback__", None)
+        if error is not None and trace is not None and trace.tb_frame is self._outermost:
+            self._end(Ending.by(error))
+
     def _unwinding(self, code: CodeType, offset: int, error: BaseException) -> None:
         outermost = self._outermost
         if outermost and code is outermost.f_code and sys._getframe(1) is outermost:
@@ -133,11 +140,8 @@ class Observers:
                 self._tell(self._listener.skipping_shutdown)
 
     def _look_back(self) -> None:
-        error = getattr(sys, "last_value", None)  # Prompts and test runners set it too.
-        trace = getattr(error, "__traceback__", None)
-        if error is not None and trace is not None and trace.tb_frame is self._outermost:
-            self._end(Ending.by(error))
-        elif (call := sys_exit.final_call()) and call.outermost is self._outermost:
+        self.look_for_uncaught()
+        if (call := sys_exit.final_call()) and call.outermost is self._outermost:
             leaving = SystemExit(call.code)
             leaving.__context__ = call.handled
             self._end(Ending(leaving, [Place(*each) for each in call.places]))
