@@ -79,7 +79,7 @@ def test_a_frozen_process_is_named_within_a_minute_while_the_rest_wait(culprit, 
     job.frozen.add(culprit)
     job.wait(60)
     (line,) = said(job)
-    assert line.startswith(f"no answer from process {culprit}")
+    assert line.startswith(f"no answer from process {culprit} (")
     job.frozen.clear()
     job.wait(60)
     assert "answers again" in job.hosts[1].lines[1]

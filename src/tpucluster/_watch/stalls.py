@@ -14,6 +14,7 @@ from tpucluster._watch.messages import Failure, Remark
 from tpucluster._watch.surveys import Result
 
 WARN, EXIT = "warn", "exit"  # What a survey is needed for.
+_MOST_LABELLED = 8
 
 
 class Stalls:
@@ -152,7 +153,10 @@ class Stalls:
             return
         self._silent.update((rank, self._unanswered[rank]) for rank in ranks)
         since = self._silent[ranks[0]]
-        text = wording.not_answering(self._names.list(as_absent(ranks)), now - since)
+        who = self._names.list(as_absent(ranks))
+        if len(ranks) <= _MOST_LABELLED:  # The list alone has no addresses in other slices.
+            who = ", ".join(self._names.label(rank, self._lost(rank, 0).host) for rank in ranks)
+        text = wording.not_answering(who, now - since)
         self._tell_all(Remark(fitted(text, messages.LONGEST_REMARK)))
         self._has_stopped(since)
         if self._suspect is None:
