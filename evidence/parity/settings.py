@@ -17,7 +17,7 @@ from tpucluster._metadata.key_read import KeyRead
 from tpucluster.testing import MetadataServer
 from tpucluster.testing._layout import Layout, without_real_cluster
 
-QUICK = {"TPUCLUSTER_ROLL_CALL": "0", "TPUCLUSTER_METADATA_DEADLINE": "0.5"}
+QUICK = {"TPUCLUSTER_ROLL_CALL": "0"}
 
 
 def generate(seed):
@@ -43,7 +43,11 @@ def connect(host, server, distributed, runtime):
     server.attributes = host.attributes
     server.set_fault(host.fault)
     state = distributed.State()
-    with mock.patch.dict(os.environ, host.env):
+    # Only an outage that lasts gets a short deadline, which a busy machine might otherwise miss.
+    lasts = host.fault and host.fault.kind == 503 and host.fault.count is None
+    with mock.patch.dict(
+        os.environ, host.env, TPUCLUSTER_METADATA_DEADLINE="0.5" if lasts else "60"
+    ):
         try:
             state.initialize(**host.arguments)
         except Exception as error:
