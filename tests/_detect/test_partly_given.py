@@ -64,6 +64,16 @@ def test_a_403_only_warns_when_variables_have_the_list_and_the_rank(server, capl
         place(PODS_LIST)
 
 
+@pytest.mark.parametrize("status", [403, 404])
+def test_the_worker_number_wins_when_tpu_env_cannot_vouch_for_a_variable(
+    server, monkeypatch, status
+):
+    monkeypatch.setattr(KeyRead.__init__, "__defaults__", (0.1,))
+    server.attributes = gce(2)
+    server.set_fault(Fault(status, key="tpu-env"))
+    assert place({**PODS_LIST, "TPU_WORKER_ID": "0"}) == (2, 4)
+
+
 def test_a_service_link_is_no_port(server):
     os.environ.update(gke(2))
     usual = detect()
