@@ -51,6 +51,20 @@ def test_nor_is_a_wait_for_another_hosts_compile():
     assert said(job) == []
 
 
+@pytest.mark.parametrize("compile_seconds", range(600, 630, 7))
+@pytest.mark.parametrize(("rest_wait", "lines"), [(25, 0), (65, 2)])
+def test_the_rest_have_time_to_move_on_after_a_compile(compile_seconds, rest_wait, lines):
+    job = Job(3, stall_warn=300)
+    job.snapshots[0] = at("a.py", 2, doing=messages.COMPILING)
+    job.stop(1, 2)
+    job.wait(compile_seconds)
+    job.snapshots[0] = at("a.py", 3)
+    job.wait(rest_wait)
+    job.stopped.clear()
+    job.wait(100)
+    assert len(said(job)) == lines
+
+
 @pytest.mark.parametrize("last", ["stops", "finishes", "freezes", "moves", "is not watching"])
 def test_stall_exit_needs_every_process_to_have_stopped(last):
     job = Job(3, stall_exit=120, not_watching=[2] * (last == "is not watching"))

@@ -4,6 +4,7 @@ Processes say when they stop and when they move again. While any waits, all are 
 whether they are there, since one that is frozen can say nothing.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
 
 from tpucluster._rollcall.messages import LONGEST_TEXT
@@ -37,6 +38,7 @@ class Stalls:
         self._remarked: set[int] = set()  # Named as still, and not seen to move since.
         self._suspect: int | None = None  # The silent process that every host knows of.
         self._last_picture: list[str] = []
+        self._quiet_until = -math.inf
         self._has_ended_job = False
 
     def stands_still(self, rank: int, since: float) -> None:
@@ -100,7 +102,10 @@ class Stalls:
 
     def _remark_on_stall(self, result: Result, now: float) -> None:
         limit, oldest = self._limits.stall_warn or 0, self._oldest_unremarked()
-        if pictures.has_compile(result.snapshots.values()):  # The rest may well be waiting for it.
+        if pictures.has_compile(result.snapshots.values()):
+            # The rest may well be waiting for it, and need a while to move on once it has ended.
+            self._quiet_until = now + 2 * self._limits.still
+        if now < self._quiet_until:
             self.timers.start(WARN, now + self._limits.still)
             return
         if oldest is not None and now >= oldest + limit:
