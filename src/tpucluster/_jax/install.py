@@ -43,7 +43,8 @@ def install(
     hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
     if is_installed():
         # Its caller is about to connect, and the other hosts should not wait for imports then.
-        importlib.import_module("tpucluster._jax.bringup")
+        for name in ("answers", "bringup"):
+            importlib.import_module(f"tpucluster._jax.{name}")
 
 
 def hook_jax(
