@@ -157,7 +157,7 @@ def a_leftover_does_not_give_way():
     wrap(RankGuard, "successor", lambda *_: None)
 
 
-@mutant("healthy", meets(None))
+@mutant("healthy", lambda pod: pod.is_0_gone_first)
 def a_goodbye_is_taken_for_lost_contact():
     def received(original, witness, message, now):
         return None if isinstance(message, Bye) else original(witness, message, now)

@@ -48,6 +48,7 @@ class Scenario:
     followers: list[int] = field(default_factory=list)  # They raise when they hear of it.
     stalled: set[int] = field(default_factory=set)  # Those that stand still in a "stall".
     are_commands: bool = False  # Else they are children of multiprocessing, and end as those do.
+    is_0_gone_first: bool = False  # Else the hosts race each other from the exit barrier.
 
     @property
     def size(self):
@@ -113,6 +114,7 @@ def add_relaunch_and_mishap(scenario, rng):
     if rng.random() < 0.6:  # The leftovers can then fill the pod before their successors arrive.
         last = max(scenario.starts.values())
         scenario.starts.update(dict.fromkeys(scenario.leftovers, last + 0.5))
+    scenario.is_0_gone_first = scenario.mishap is None and rng.random() < 0.5
 
 
 def passing_fault(rng):

@@ -61,7 +61,8 @@ def play(scenario, mutant=None):
             ended = run_job(scenario, hosts)
         else:
             ended = set()
-        return close(hosts, reports, ended), close(leftovers, old_reports, set())
+        reports = close(hosts, reports, ended, ahead={0} if scenario.is_0_gone_first else set())
+        return reports, close(leftovers, old_reports, set(), ahead=set())
 
 
 def role_of(scenario, number, environ, launch):
@@ -152,8 +153,11 @@ def run_job(scenario, hosts):
     return set(hosts) if mishap in ENDINGS else set()
 
 
-def close(hosts, reports, ended):
-    """Those that have not ended pass the exit barrier together, and say what they have leaked."""
+def close(hosts, reports, ended, ahead):
+    """Those that have not ended pass the exit barrier, and say what they have leaked.
+
+    The hosts in ``ahead`` are gone before the others pass it.
+    """
     deadline, leaks = Deadline(STEP_SECONDS), {}
     statuses = {number: hosts[number].status(deadline) for number in ended}
     rest = {n: host for n, host in hosts.items() if n not in ended and reports[n]}
@@ -163,11 +167,12 @@ def close(hosts, reports, ended):
     deadline = Deadline(STEP_SECONDS)
     for host in arriving:
         host.receive(deadline.remaining())
-    for host in rest.values():
-        host.send("pass")
-    for number, host in rest.items():
-        leaks[number] = host.receive(deadline.remaining()) or {}
-        statuses[number] = host.status(deadline)
+    for group in (sorted(rest.keys() & ahead), sorted(rest.keys() - ahead)):
+        for number in group:
+            rest[number].send("pass")
+        for number in group:
+            leaks[number] = rest[number].receive(deadline.remaining()) or {}
+            statuses[number] = rest[number].status(deadline)
     return {
         n: reports[n]
         and {
