@@ -22,6 +22,7 @@ from tpucluster import TpuClusterError
 from tpucluster._exit.act import this_process
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
+from tpucluster._values import log
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
 
@@ -64,6 +65,7 @@ def main(pipe):
     signal.alarm(LIFETIME)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
     timing.HELD, timing.HELD_FOR_GOOD = 0.3, 2
+    log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
     role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:
         MUTANTS[role["mutant"]].apply()
