@@ -62,10 +62,11 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     unshare = ["unshare", *as_root, "--net", "--pid", "--kill-child", "--mount-proc"]
-    pytest_alone = [sys.executable, "-m", "pytest", "-qp", "no:cacheprovider", pyfuncitem.nodeid]
+    # Loaded as a plugin, all of Hypothesis is compiled anew for pytest's asserts: 2 s a test.
+    plugins = ["-p", "no:cacheprovider", "-p", "timeout"]
     result = subprocess.run(
-        [*unshare, *pytest_alone],
-        env={**os.environ, "ISOLATED": "1"},
+        [*unshare, sys.executable, "-m", "pytest", "-q", *plugins, pyfuncitem.nodeid],
+        env={**os.environ, "ISOLATED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         cwd=TESTS.parent,
         capture_output=True,
         text=True,
