@@ -66,9 +66,9 @@ def types(session):
 
 @nox.session
 def tests(session):
-    """All tests, on the built wheel and the newest JAX that this Python takes."""
+    """The product's tests, on the built wheel and the newest JAX that this Python takes."""
     session.install(".", *[QUICK_IMPORT] * (sys.version_info < (3, 12)), *TEST_TOOLS)
-    session.run(*PYTEST, *session.posargs)
+    session.run(*PYTEST, *(session.posargs or ["--ignore=tests/project"]))
 
 
 @nox.session(reuse_venv=True)
