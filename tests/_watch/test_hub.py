@@ -89,6 +89,18 @@ def test_a_survey_tells_the_frozen_from_the_unwatched():
     )
 
 
+def test_answers_that_a_busy_process_0_has_yet_to_read_still_count():
+    job = Job(3)
+    job.frozen.add(1)
+    job.hosts[2].tell(messages.Survey())
+    job.wait(0)
+    job.now += 5  # Spent on the answers of the others.
+    job.hub.advance(job.now)
+    job.frozen.clear()
+    job.wait(1)
+    assert pictures.in_a_line(job.rows) == "3 processes at a.py:2"
+
+
 def test_a_thousand_places_stay_one_short_line():
     rows = [
         Row(rank, f"worker {rank}", messages.RUNNING, location=f"a.py:{rank}")

@@ -114,8 +114,11 @@ class Hub:
             self._result = None
         for purpose in self._stalls.advance(self.links.values(), now):
             self._ask(now).purposes.add(purpose)
-        if self._survey is not None and (is_due("survey", now) or not self._survey.awaited):
+        if is_due("survey", now):  # Answers may have come while the earlier ones were being read.
+            self._timers.start("last answers", now + timing.SETTLE)
+        if self._survey is not None and (is_due("last answers", now) or not self._survey.awaited):
             self._timers.cancel("survey")
+            self._timers.cancel("last answers")
             survey, self._survey = self._survey, None
             self._conclude(survey, now)
 
