@@ -8,13 +8,13 @@ of a job's processes here are asked at once, and the fullest answer counts.
 import contextlib
 import selectors
 import socket
+import time
 from dataclasses import dataclass, field
 from typing import Annotated
 
 from tpucluster._exit.report import Report
 from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
-from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows
@@ -28,6 +28,7 @@ _MOST_ASKED = 3  # Of one job's processes.
 class Job:
     coordinator_address: Annotated[str, 300]
     failures: Annotated[tuple[Report, ...], 1] = ()  # The first, if there is one.
+    count: int = 0
 
 
 @dataclass
@@ -54,7 +55,7 @@ def name_for(plan: Plan) -> str:
 
 def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
     """One answer for each job that has a process of this user's here; for root, of anyone's."""
-    deadline = Deadline(timing.STATUS)
+    began = time.monotonic()
     answers: dict[str, list[Answer]] = {}
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
         for name in sorted(set(local_names.in_use(_PREFIX).values())):
@@ -80,8 +81,11 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
                 selector.register(
                     connection, selectors.EVENT_READ, (connection, decoder, answer, [])
                 )
-        while selector.get_map() and not deadline.expired() and not _are_settled(answers):
-            for key, _ in selector.select(deadline.remaining()):
+        while selector.get_map() and not _are_settled(answers):
+            largest = max(each.job.count for group in answers.values() for each in group)
+            if (seconds := began + timing.status(largest) - time.monotonic()) <= 0:
+                break
+            for key, _ in selector.select(seconds):
                 if not _read(*key.data):
                     selector.unregister(key.fileobj)
     return [max(group, key=lambda answer: answer.fullness) for group in answers.values()]

@@ -12,9 +12,13 @@ class StatusServer:
     """``ask`` gets the rows, which come back through ``answer`` or ``relay``."""
 
     def __init__(
-        self, loop: SocketLoop, ask: Callable[[bool], None], without_hub: Callable[[], Result]
+        self,
+        loop: SocketLoop,
+        count: int,
+        ask: Callable[[bool], None],
+        without_hub: Callable[[], Result],
     ) -> None:
-        self._loop, self._ask, self._without_hub = loop, ask, without_hub
+        self._loop, self._count, self._ask, self._without_hub = loop, count, ask, without_hub
         self._new: list[Link] = []
         self._callers: dict[Link, bool] = {}  # Whether each wants it brief.
         self._parts: list[messages.Message] = []
@@ -33,7 +37,7 @@ class StatusServer:
             self._new.remove(link)
             is_asked = is_brief in self._callers.values()
             self._callers[link] = is_brief
-            self._timers.start("answer", time.monotonic() + timing.HUB_ANSWER)
+            self._timers.start("answer", time.monotonic() + timing.hub_answer(self._count))
             if not is_asked:
                 self._ask(is_brief)
 

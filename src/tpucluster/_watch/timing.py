@@ -24,9 +24,6 @@ GATHERING = 5.0
 # When the job is ended, process 0 waits at most this long for the others to print and go.
 LAST_TO_GO = 12.0
 
-# `tpucluster status` waits this long for a process here, which waits a little less for process 0.
-STATUS = 2.5
-HUB_ANSWER = 2.3
 # An earlier release's command says nothing of what it wants, and is answered after this.
 REQUEST = 0.2
 
@@ -34,6 +31,16 @@ REQUEST = 0.2
 def survey(count: int) -> float:
     """How long the processes have to say where they are."""
     return min(1.0 + count / 25_000, 1.5)
+
+
+def hub_answer(count: int) -> float:
+    """How long a process waits for a survey's result, whose cost grows with the job."""
+    return 2.3 + min(count / 4000, 7.5)
+
+
+def status(count: int) -> float:
+    """How long `tpucluster status` waits for a process here."""
+    return hub_answer(count) + 0.2
 
 
 def reuse(count: int) -> float:

@@ -54,7 +54,9 @@ class Watcher(SocketLoop):
         self._snapshots.start()
         self._errands = Errands()
         self._hub: Link | None = None
-        self._status = StatusServer(self, self._ask_for_rows, self._rows_without_hub)
+        self._status = StatusServer(
+            self, self._plan.hello.count, self._ask_for_rows, self._rows_without_hub
+        )
         self._movement: Movement | None = None
         self._next_look: float | None = None
         self._reported: Failure | None = None
@@ -117,7 +119,8 @@ class Watcher(SocketLoop):
         if not local_names.other_end(connection).is_trusted:
             return None
         link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
-        job = status.Job(str(self._plan.coordinator), (self.first,) if self.first else ())
+        failures = (self.first,) if self.first else ()
+        job = status.Job(str(self._plan.coordinator), failures, self._plan.hello.count)
         self.post(lambda: self.carry_out([(link, job)]))
         self._status.greeted(link)
         return link

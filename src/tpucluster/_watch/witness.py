@@ -90,7 +90,7 @@ class Witness:
     def stuck_in_backend(self, now: float) -> None:
         if self.phase is Phase.WATCHING and not self._has_explained_backend:
             self.outbox.append(messages.Stuck())
-            self._timers.start("backend", now + timing.HUB_ANSWER)
+            self._timers.start("backend", now + timing.hub_answer(self._count))
         elif self.phase is Phase.ALONE and self._count > 1:
             self.lines.append(wording.slow_backend("Without a watch, the others cannot be seen."))
 
