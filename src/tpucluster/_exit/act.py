@@ -16,7 +16,7 @@ from tpucluster._exit.decide import Decision, decide
 from tpucluster._exit.observe import Ending, Observers
 from tpucluster._exit.report import Report
 from tpucluster._settings import Settings
-from tpucluster._values.threads import attempt
+from tpucluster._values.threads import attempt, without_collector
 
 _PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
 _FLUSH_SECONDS = 0.5
@@ -191,7 +191,7 @@ def _is_exit(ending: Ending | None) -> bool:
 
 
 def _handled_by_main_thread() -> BaseException | None:
-    handled = vars(sys)["_current_exceptions"]().get(threading.main_thread().ident)
+    handled = without_collector(vars(sys)["_current_exceptions"]).get(threading.main_thread().ident)
     error = handled[1] if isinstance(handled, tuple) else handled  # A triple before Python 3.12.
     return error if isinstance(error, BaseException) else None
 

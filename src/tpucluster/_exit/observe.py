@@ -19,6 +19,7 @@ from tpucluster._exit import sys_exit
 from tpucluster._own_code import Place, places_passed_by
 from tpucluster._values import monitoring
 from tpucluster._values.log import log
+from tpucluster._values.threads import without_collector
 
 _threading: Any = threading
 
@@ -171,7 +172,7 @@ def is_interactive() -> bool:
 
 def _outermost_frame() -> FrameType | None:
     """The frame that an exception has to leave to end the program."""
-    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    innermost = without_collector(sys._current_frames).get(threading.main_thread().ident or 0)
     if innermost is None or is_interactive():
         return None
     for frame, _ in traceback.walk_stack(innermost):

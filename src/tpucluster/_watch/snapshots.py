@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tpucluster._errors import Problem
 from tpucluster._own_code import JAX_PACKAGES, Place, location, places_of, places_passed_by
 from tpucluster._values.text import fitted
+from tpucluster._values.threads import without_collector
 from tpucluster._watch import messages
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
 
@@ -28,7 +29,7 @@ class Thread(NamedTuple):
 def program_threads() -> list[Thread]:
     """All but ours, the main one first. Drop them soon: a frame keeps its arrays alive."""
     known, main = {each.ident: each for each in threading.enumerate()}, threading.main_thread()
-    frames = sys._current_frames()
+    frames = without_collector(sys._current_frames)
     del frames[threading.get_ident()]  # This very frame would be in a cycle with them.
     threads = [
         Thread(

@@ -1,0 +1,32 @@
+"""The watch beside many threads and the garbage collector. SOAK_ROUNDS makes it longer."""
+
+import os
+
+import pytest
+from children import PROGRAMS
+from jobs import Job
+
+from tpucluster._values.deadline import Deadline
+from tpucluster._watch.status import ask_local_jobs
+
+pytestmark = [pytest.mark.spawns, pytest.mark.python]
+
+ROUNDS = int(os.environ.get("SOAK_ROUNDS", 1))
+
+
+@pytest.mark.timeout(120 + 10 * ROUNDS)
+@pytest.mark.parametrize("threshold", [40, 700] if ROUNDS > 1 else [40])
+def test_reading_frames_never_freezes_a_process(threshold):
+    with Job(2, TPUCLUSTER_STALL_WARN="1.5") as job:
+        hosts = job.start_all(PROGRAMS / "soak.py", ROUNDS, threshold)
+        deadline, answered = Deadline(40 + 8 * ROUNDS), 0
+        while not all("soaked" in host.output for host in hosts):
+            assert not deadline.expired(), hosts
+            for answer in ask_local_jobs(is_brief=True):
+                is_ours = answer.job.coordinator_address.endswith(f":{job.pod.port}")
+                answered += is_ours and bool(answer.snapshots)
+            deadline.sleep(0.05)
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+        assert answered
+        for host in hosts:
+            assert "have not moved" in host.output or "has not moved" in host.output

@@ -1,0 +1,46 @@
+"""Many loader threads that leave a threading.local in cyclic garbage, and a stall now and then.
+
+The arguments are the number of rounds, and the collector's threshold.
+"""
+
+import gc
+import sys
+import threading
+import time
+
+import jax
+import tenacity
+
+LOADERS = 32
+working = threading.Event()
+
+
+class Shard:
+    def __init__(self):
+        self.state, self.itself = threading.local(), self
+
+
+@tenacity.retry
+def read():
+    Shard()
+    time.sleep(0.02)
+
+
+def load():
+    for _ in range(10**7):
+        working.wait()
+        read()
+
+
+jax.distributed.initialize()
+gc.set_threshold(int(sys.argv[2]))
+for _ in range(LOADERS):
+    threading.Thread(target=load, daemon=True).start()
+print("started", flush=True)
+for _ in range(int(sys.argv[1])):
+    working.set()
+    for _ in range(20):
+        time.sleep(0.1)
+    working.clear()
+    time.sleep(3.5)
+print("soaked", flush=True)
