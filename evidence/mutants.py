@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from evidence import ROOT
 from evidence.chaos.scenario import generate
-from tpucluster._detect import slices
+from tpucluster._detect import resolver
 from tpucluster._exit import act, decide
 from tpucluster._metadata.connection import Connection
 from tpucluster._metadata.key_read import KeyRead
@@ -78,12 +78,12 @@ def wrap(owner, name, change):
 
 @mutant("connects", lambda pod: not pod.blocker and pod.slices > 1)
 def the_rank_ignores_the_slice():
-    slices.SliceResolver.slice_id.func = lambda _: Sourced(0, "default")
+    resolver.Resolver.slice_id.func = lambda _: Sourced(0, "default")
 
 
 @mutant("connects", has_fault(200))
 def an_error_page_passes_for_tpu_env():
-    wrap(slices, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
+    wrap(resolver, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
 
 
 @mutant("connects", has_fault(503))
@@ -102,7 +102,7 @@ def a_foreign_exception_escapes():
 @mutant("in-time", lambda pod: pod.blocker == "outage")
 def metadata_ignores_its_deadline():
     wrap(
-        slices,
+        resolver,
         "MetadataClient",
         lambda client, _: client(Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"})),
     )

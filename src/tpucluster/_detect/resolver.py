@@ -1,20 +1,46 @@
 """The one resolver behind detect() and every cluster class.
 
-It turns the slice's values into the job's three, unless an argument or an override gives them.
+Each value is a cached property that takes it from the first place that has it. Properties call each
+other, so asking for one reads exactly what it depends on, and every value remembers its source for
+error messages. What nobody needs is neither read nor validated.
 """
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster._advice import IN_AN_INSTANCE_GROUP, ON_VMS, Advice
+from tpucluster._advice import IN_AN_INSTANCE_GROUP, ON_VMS, Advice, run_alone
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.slices import SLICE_COORDINATOR, SliceResolver
-from tpucluster._errors import ConfigurationError, TpuClusterError
-from tpucluster._settings import Settings, Sourced, convert
+from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
+from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
+from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList
+from tpucluster._errors import (
+    ClusterNotFoundError,
+    ConfigurationError,
+    MetadataError,
+    NotOnTpuError,
+    TpuClusterError,
+)
+from tpucluster._machine.tpu import is_tpu_host, no_tpu
+from tpucluster._metadata.client import (
+    MetadataClient,
+    has_made_requests,
+    is_forbidden,
+    share_deadline,
+)
+from tpucluster._settings import Settings, Sourced, convert, in_range
 from tpucluster._values.address import Address, GrpcTarget, parse_address
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.log import log
+from tpucluster._values.text import counted, quoted, trim, whole_number
 from tpucluster._values.tracebacks import without_our_frames
+
+_ENDPOINTS = "worker-network-endpoints"
+_WORKER_NUMBER = "agent-worker-number"
+_SLICE_COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
+_SLICE_VARIABLES = (_SLICE_COORDINATOR, "MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE_ID")
 
 
 @without_our_frames
@@ -41,7 +67,222 @@ def outside_a_bring_up() -> Iterator["Resolver"]:
         raise
 
 
-class Resolver(SliceResolver):
+class Resolver:
+    def __init__(
+        self,
+        settings: Settings,
+        arguments: Mapping[str, Any] | None = None,
+        limit: Deadline | None = None,
+    ) -> None:
+        self.settings = settings
+        self.explicit = ExplicitValues(settings, arguments or {})
+        self._limit = limit
+
+    def __enter__(self) -> "Resolver":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if "metadata" in vars(self):
+            share_deadline(self.metadata, None)  # A user's class may have kept the client.
+        self.close()
+
+    def close(self) -> None:
+        if "metadata" in vars(self):
+            self.metadata.close()
+
+    @cached_property
+    def metadata(self) -> MetadataClient:
+        client = MetadataClient(self.settings)
+        share_deadline(client, self._limit or Deadline(math.inf))
+        return client
+
+    def limit_metadata(self, seconds: float) -> None:
+        self._limit = Deadline(seconds)
+        if "metadata" in vars(self):
+            share_deadline(self.metadata, self._limit)
+
+    @property
+    def has_asked_metadata(self) -> bool:
+        return "metadata" in vars(self) and has_made_requests(self.metadata)
+
+    @cached_property
+    def on_tpu(self) -> bool:
+        return is_tpu_host(self.settings)
+
+    @cached_property
+    def search(self) -> EnvironmentSearch:
+        return EnvironmentSearch(self.settings)
+
+    @cached_property
+    def slice_list(self) -> SliceList:
+        found, alone = self.search.found, self.search.alone_by_bounds
+        if found is None and alone is not None:
+            found = self._pod_despite_bounds() or alone
+        if found is None:
+            if not self.on_tpu:
+                raise self._not_on_tpu()
+            if (found := self._metadata_list) is None:
+                raise self._not_found()
+        self.search.refuse_alone_while_file_is_empty(found)
+        if shortfall := self.search.bounds_beyond(found):
+            fix = self._fix_for_short_list(found)
+            log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, fix)
+        return found
+
+    def _fix_for_short_list(self, found: SliceList) -> str:
+        if len(found.hosts) > 1:
+            return LIST_FIX
+        everywhere = self.settings.advice.run_everywhere
+        return f"{LIST_FIX}. {everywhere} {run_alone(self.settings.environ)}"
+
+    @cached_property
+    def _metadata_list(self) -> SliceList | None:
+        hosts = self.metadata.get(_ENDPOINTS, parse_host_list) if self.on_tpu else None
+        return None if hosts is None else SliceList(hosts, f"metadata {_ENDPOINTS}", None)
+
+    @cached_property
+    def _metadata_rank(self) -> Sourced[str] | None:
+        number = self.metadata.get(_WORKER_NUMBER, whole_number)
+        return None if number is None else Sourced(str(number), f"metadata {_WORKER_NUMBER}")
+
+    def _pod_despite_bounds(self) -> SliceList | None:
+        """Bounds of all ones mean "alone" only when nothing that was given says otherwise."""
+        explicit = self.explicit
+        if explicit.num_processes is not None:
+            return self._metadata_list if explicit.num_processes.value > 1 else None
+        if explicit.coordinator is not None and not explicit.names_another_host:
+            return None
+        slices = self.megascale("MEGASCALE_NUM_SLICES")
+        if explicit.has("process_id") or (slices is not None and slices.value != "1"):
+            return self._metadata_list
+        if explicit.coordinator is None or (pod := self._metadata_list) is None:
+            return None
+        # Any worker but the first that names itself as the coordinator means to be alone.
+        named = explicit.coordinator.value.host
+        places = {str(place) for place, host in enumerate(pod.hosts) if place and host == named}
+        own = self._metadata_rank if places else None
+        return None if own is not None and own.value in places else pod
+
+    @cached_property
+    def rank_in_slice(self) -> Sourced[int]:
+        hosts, source, variables = found = self.slice_list
+        text = self.settings.first(*variables or ())
+        if variables is None or (variables and self._is_the_pods_own_list(text)):
+            wanted, text = f"metadata {_WORKER_NUMBER}", self._metadata_rank or text
+            fix = "Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID yourself, or recreate the TPU."
+        else:
+            wanted, fix = " or ".join(variables) or "list", self.settings.advice.give_worker_id
+        size = f"{source} lists {counted(len(hosts), 'process')}"
+        if text is not None:
+            try:
+                return in_range(text, 0, len(hosts) - 1, f"{size}. {fix}")
+            except ConfigurationError:
+                if text.value.isdecimal() and (shortfall := self.search.bounds_beyond(found)):
+                    cause = (
+                        f"{shortfall}, and this is process {quoted(text.value)} ({text.source})."
+                    )
+                    raise ConfigurationError(cause, fix=self._fix_for_short_list(found)) from None
+                raise
+        if len(hosts) > 1:
+            raise ConfigurationError(
+                f"{size}, but there is no {wanted} to say which this is.", fix=fix
+            )
+        count = self.explicit.num_processes
+        if count is not None and count.value > self.num_slices.value:
+            raise ConfigurationError(
+                f"{count.source} is {count.value}, but {source} has this process alone, so every "
+                "host would take rank 0.",
+                fix="Give process_id too, or set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID.",
+            )
+        return Sourced(0, source)
+
+    def _is_the_pods_own_list(self, rank: Sourced[str] | None) -> bool:
+        """Whether a variable only repeats metadata's list, whose rank JAX would then use."""
+        hosts = self.slice_list.hosts
+        if self.settings.in_kubernetes or len(hosts) == 1:
+            return False
+        if rank is not None:
+            # tpu-env is read for the slices. If it agrees, nothing more is asked.
+            if all(name in self.settings.environ for name in _SLICE_VARIABLES):
+                return False
+            worker = self.tpu_env.get("WORKER_ID") or self.tpu_env.get("TPU_WORKER_ID")
+            if worker == rank.value or self.settings.skips_metadata:
+                return False
+        try:
+            return self._metadata_list is not None and self._metadata_list.hosts == hosts
+        except MetadataError as error:
+            if rank is not None and is_forbidden(error):
+                return False
+            raise
+
+    @cached_property
+    def num_slices(self) -> Sourced[int]:
+        most = MAX_PROCESSES // len(self.slice_list.hosts)
+        if text := self.megascale("MEGASCALE_NUM_SLICES"):
+            return in_range(text, 1, most, "Set it to the number of slices in the job.")
+        return Sourced(1, "default")
+
+    @cached_property
+    def slice_id(self) -> Sourced[int]:
+        count = self.num_slices.value
+        fix = "Give each slice its own MEGASCALE_SLICE_ID, counting from 0."
+        if text := self.megascale("MEGASCALE_SLICE_ID"):
+            source = self.num_slices.source.replace("default", "MEGASCALE_NUM_SLICES is not set")
+            size = f"The job has {counted(count, 'slice')} ({source})."
+            return in_range(text, 0, count - 1, f"{size} {fix}")
+        self._require_one_slice("MEGASCALE_SLICE_ID", fix)
+        return Sourced(0, "default")
+
+    def _require_one_slice(self, missing: str, fix: str) -> None:
+        if self.num_slices.value > 1:
+            raise ConfigurationError(
+                f"{self.num_slices.source} is {self.num_slices.value}, but {missing} is not set.",
+                fix=fix,
+            )
+
+    def megascale(self, name: str) -> Sourced[str] | None:
+        # As in JAX, a blank variable masks metadata: that is how one slice is run on its own.
+        if name in self.settings.environ:
+            return self.settings.first(name)
+        text = trim(self.tpu_env.get(name, ""))
+        return Sourced(text, f"{name} in metadata tpu-env") if text else None
+
+    @cached_property
+    def tpu_env(self) -> Mapping[str, str]:
+        # What a Kubernetes node's server says need not be true of a pod that has its own list.
+        own_list = self.search.found
+        has_own_list = (own_list or self.search.alone_by_bounds) is not None
+        if not self.on_tpu or (self.settings.in_kubernetes and has_own_list):
+            return {}
+        try:
+            return self.metadata.get("tpu-env", parse_tpu_env) or {}
+        except MetadataError as error:
+            has_rank = own_list and (
+                len(own_list.hosts) == 1 or self.settings.first(*own_list.rank_variables or ())
+            )
+            if not (has_rank and is_forbidden(error)):
+                raise
+        log.warning(
+            "tpucluster: the metadata server forbids reading tpu-env (HTTP 403), so only variables "
+            "describe this job. On several slices, set the MEGASCALE_* variables too."
+        )
+        return {}
+
+    def _not_on_tpu(self) -> NotOnTpuError:
+        problem = no_tpu(self.settings)
+        return NotOnTpuError(problem.cause, fix=problem.fix)
+
+    def _not_found(self) -> ClusterNotFoundError:
+        metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
+        if self.settings.skips_metadata:
+            metadata = "TPU_SKIP_MDS_QUERY forbids asking the metadata server"
+        return ClusterNotFoundError(
+            "This is a TPU host, but nothing lists its slice's processes: TPU_PROCESS_ADDRESSES "
+            f"and TPU_WORKER_HOSTNAMES hold no list, and {metadata}.",
+            *(f"{reason}." for reason in self.search.passed_over),
+            fix=self.settings.advice.give_host_list,
+        )
+
     def completed_by(self, answers: Mapping[str, Sourced[Any]]) -> "Resolver":
         """A resolver that takes a user's class's answers as it would arguments."""
         completed = Resolver(self.settings, {**self.explicit.all_arguments, **answers})
@@ -87,7 +328,7 @@ class Resolver(SliceResolver):
     @cached_property
     def environment(self) -> str:
         has_address = self.explicit.has("coordinator_address") or self.settings.text(
-            SLICE_COORDINATOR
+            _SLICE_COORDINATOR
         )
         if has_address and self.explicit.has("num_processes") and self.explicit.has("process_id"):
             return "manual"
@@ -124,10 +365,10 @@ class Resolver(SliceResolver):
 
     def _detected_coordinator(self) -> Sourced[Address]:
         fix = "Set it to the address of worker 0 of slice 0."
-        if text := self.megascale(SLICE_COORDINATOR):
+        if text := self.megascale(_SLICE_COORDINATOR):
             # Its port is Megascale's own.
             return convert(text, lambda value: Address(parse_address(value).host), fix)
-        self._require_one_slice(SLICE_COORDINATOR, fix)
+        self._require_one_slice(_SLICE_COORDINATOR, fix)
         return Sourced(Address(self.slice_list.hosts[0]), self.slice_list.source)
 
 
