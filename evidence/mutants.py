@@ -20,11 +20,11 @@ from evidence import ROOT
 from evidence.chaos.scenario import generate
 from tpucluster._detect import resolver
 from tpucluster._exit import act, decide
+from tpucluster._metadata.client import KeyRead
 from tpucluster._metadata.connection import Connection
-from tpucluster._metadata.key_read import KeyRead
 from tpucluster._net import sockets
 from tpucluster._net.loop import SocketLoop
-from tpucluster._rollcall import channel, copies
+from tpucluster._rollcall import channel, guard
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
@@ -149,7 +149,7 @@ def a_forked_child_keeps_the_sockets():
 
 @mutant("one-launch", lambda pod: pod.leftovers and not pod.has_run_id)
 def copies_are_not_looked_for():
-    wrap(copies, "younger_copy", lambda *_: None)
+    wrap(guard, "younger_copy", lambda *_: None)
 
 
 @mutant("one-launch", lambda pod: pod.leftovers and 0 not in pod.leftovers)

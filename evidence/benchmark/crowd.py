@@ -14,7 +14,7 @@ from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.membership import Membership
 from tpucluster._net import wire
-from tpucluster._net.file_limit import make_room_for
+from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import meeting, messages
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings

@@ -10,7 +10,6 @@ from children import PROGRAMS, background, command, python, wait_until
 from jobs import Job
 from machines import Machine
 
-from tpucluster import _stop
 from tpucluster._doctor.holders import Holder
 from tpucluster._machine.processes import describe, stat
 
@@ -85,12 +84,14 @@ def test_it_says_what_it_cannot_see_or_may_not_do():
 
 
 def test_a_pid_that_has_been_reused_is_not_signalled(monkeypatch):
+    from tpucluster._cli import stop  # The guard allows that only here.
+
     with background("-c", "import time; time.sleep(100)") as newcomer:
         earlier = Holder(describe(newcomer.pid), stat(newcomer.pid).started - 1, ["rank 0"])
-        monkeypatch.setattr(_stop, "may_be_stopped", lambda: [earlier])
-        _stop.stop(0, print)
+        monkeypatch.setattr(stop, "may_be_stopped", lambda: [earlier])
+        stop.end_holders(0)
         assert newcomer.poll() is None
         same = earlier._replace(started=stat(newcomer.pid).started)
-        monkeypatch.setattr(_stop, "may_be_stopped", lambda: [same])
-        _stop.stop(5, print)
+        monkeypatch.setattr(stop, "may_be_stopped", lambda: [same])
+        stop.end_holders(5)
         wait_until(lambda: newcomer.poll() == -signal.SIGTERM)

@@ -15,7 +15,7 @@ from hosts import (
     wait_for_text,
 )
 
-from tpucluster._values.versions import installed_version, numbers
+from tpucluster._machine.packages import installed_version, numbers
 from tpucluster.testing import Fault, Pod
 
 pytestmark = pytest.mark.spawns

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tpucluster._rollcall.guest import GuestRoster
+from tpucluster._rollcall.meeting import GuestRoster
 from tpucluster._rollcall.messages import (
     DOCTOR,
     Absent,

@@ -8,7 +8,7 @@ import pytest
 from children import PROGRAMS, command, wait_until
 from hosts import ready, release, wait_for_text
 
-from tpucluster._values.versions import installed_version, numbers
+from tpucluster._machine.packages import installed_version, numbers
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns

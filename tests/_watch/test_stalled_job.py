@@ -8,7 +8,7 @@ import pytest
 from children import PROGRAMS, command, wait_until
 from jobs import FIRST, Job, line_of
 
-from tpucluster._values.versions import installed_version, numbers
+from tpucluster._machine.packages import installed_version, numbers
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 

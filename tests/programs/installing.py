@@ -268,7 +268,7 @@ def beside_libtpus_lock():
 
     from machines import Machine
 
-    from tpucluster._machine.lock import LockState, inspect_lock
+    from tpucluster._machine.tpu import LockState, inspect_lock
 
     machine = Machine(sys.argv[2])
     machine.enter()

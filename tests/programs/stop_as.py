@@ -7,4 +7,4 @@ from tpucluster._cli import arguments, stop
 
 options = arguments.build_parser().parse_args(["stop"])
 os.setuid(int(sys.argv[1]))
-sys.exit(stop.main(options))
+sys.exit(stop.stop(options))

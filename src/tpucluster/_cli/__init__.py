@@ -1,4 +1,4 @@
-"""The tpucluster command: arguments and printing only."""
+"""The tpucluster command: one module for each of its commands."""
 
 import importlib
 import os
@@ -19,7 +19,9 @@ def main() -> int:
     options = build_parser().parse_args(words)
     try:
         # Each command loads only what it needs.
-        status: int = importlib.import_module(f"tpucluster._cli.{options.name}").main(options)
+        module = "detect" if options.name == "env" else options.name
+        command = getattr(importlib.import_module(f"tpucluster._cli.{module}"), options.name)
+        status: int = command(options)
         sys.stdout.flush()
     except TpuClusterError as error:
         from tpucluster._cli.failure import fail

@@ -17,7 +17,7 @@ _COLOURS = {"ok": 32, "warn": 33, "fail": 31, "unknown": 35, "skip": 2}
 _LONGEST_TEXT = 1500
 
 
-def main(options: argparse.Namespace) -> int:
+def doctor(options: argparse.Namespace) -> int:
     host = HostFacts(Settings())
     findings = examine(host)
     # A check that ran out of time may still be detecting.

@@ -3,15 +3,21 @@
 import argparse
 import collections
 import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-from tpucluster._cli.simulate_job import JOB_FAULTS, show_job_fault
+from tpucluster._cli.status import as_text
 from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._machine.packages import installed_version
+from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import aligned, counted, printable, quoted
-from tpucluster._values.versions import installed_version
-from tpucluster.testing import Fault, HostResult, Pod, PodResult
-from tpucluster.testing._fault import check_number
-from tpucluster.testing._result import trouble_of
+from tpucluster._watch.status import ask_local_jobs
+from tpucluster.testing import Fault, Host, HostResult, Pod, PodResult, _mishaps
+from tpucluster.testing._host import has_ended, trouble_of
+from tpucluster.testing._metadata_server import check_number
 
 _POD_FAULTS = ("missing", "late", "duplicate", "port-taken")
 _SYMPTOMS = {
@@ -25,9 +31,19 @@ _SYMPTOMS = {
 _MOST_PROCESSES = 64  # Each takes about 150 MiB.
 _TAIL_LINES = 6
 _CPP_STACK = re.compile(r" +@ |\*\*\* |$")
+_STALL_WARN = 3
+JOB_FAULTS = {
+    "raise": "raises an exception",
+    "exit": "calls sys.exit(37)",
+    "kill": "is killed",
+    "stall": f"never reaches the next collective (TPUCLUSTER_STALL_WARN is {_STALL_WARN} here)",
+    "backend": "cannot start its TPU backend (a function stands in for libtpu)",
+}
+_POLL = 0.01
+_STARTUP_SECONDS = 600.0  # The hosts' own time limit ends this wait sooner.
 
 
-def main(options: argparse.Namespace) -> int:
+def simulate(options: argparse.Namespace) -> int:
     shape = {"hosts": options.hosts, "slices": options.slices, "environment": options.environment}
     size = Pod(**shape).size
     if size > _MOST_PROCESSES:
@@ -142,3 +158,58 @@ def _print_failures(result: PodResult) -> None:
             also = f" (and {counted(len(others), 'other')})" if others else ""
             lines = "\n".join(printable(line, 500) for line in text.splitlines())
             print(f"Host {host.host}{also}:\n{problem}: {lines}\n")
+
+
+def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
+    """Watch the other hosts for ``seconds`` after the fault, and print what they learn of it."""
+    with tempfile.TemporaryDirectory() as folder, pod:
+        script = shutil.copy(_mishaps.__file__, Path(folder, "train.py"))
+        env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
+        hosts = [
+            pod.start(number, [script, fault, str(culprit)], env=env) for number in range(pod.size)
+        ]
+        victim = hosts[culprit]
+        _wait(lambda: _mishaps.GO in victim.output or has_ended(victim), _STARTUP_SECONDS)
+        if _mishaps.GO not in victim.output:
+            print(f"{printable(victim.output[-2000:], 2500)}\n\nFAILED: the pod did not come up.")
+            return 1
+        others = [host for host in hosts if host is not victim]
+        waited = _wait(lambda: all(map(_said, others)), seconds + _STALL_WARN * (fault == "stall"))
+        for number, host in enumerate(hosts):
+            for line in _said(host) or ([] if host is victim else ["(nothing about it)"]):
+                print(f"[host {number}] {printable(line, 1000)}")
+        print(f"\n$ tpucluster status\n{_status(pod)}\n")
+        print(_verdict(others, waited))
+    return 1
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> float:
+    deadline = Deadline(seconds)
+    while not condition() and not deadline.expired():
+        deadline.sleep(_POLL)
+    return deadline.elapsed()
+
+
+def _said(host: Host) -> list[str]:
+    """A remark on a stall goes on in indented lines."""
+    return "".join(
+        re.findall(
+            r"^tpucluster: .*\n(?:(?:  \w.*: |    (?:Its|Their|On) ).*\n)*", host.output, re.M
+        )
+    ).splitlines()
+
+
+def _status(pod: Pod) -> str:
+    ours = [
+        each
+        for each in ask_local_jobs(is_brief=True)
+        if each.job.coordinator_address.endswith(f":{pod.port}")
+    ]
+    return as_text(ours[0]).rstrip() if ours else "no job answers"
+
+
+def _verdict(others: Sequence[Host], waited: float) -> str:
+    if all(map(_said, others)):
+        return f"Every other host had named the fault {waited:.2f} s after it came."
+    running = sum(not has_ended(host) for host in others)
+    return f"After {waited:.0f} s, {running} of {len(others)} other hosts still wait in silence."

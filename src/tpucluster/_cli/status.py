@@ -14,7 +14,7 @@ from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
 
 
-def main(options: argparse.Namespace) -> int:
+def status(options: argparse.Namespace) -> int:
     answers = ask_local_jobs(is_brief=not options.json)
     if options.json:
         print(json.dumps({"jobs": [_as_json(answer) for answer in answers]}))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster._machine import jax_package
+from tpucluster._machine.packages import default_port
 from tpucluster._settings import Settings, Sourced, convert, in_range
 from tpucluster._values.address import Address, GrpcTarget, parse_port, parse_target
 from tpucluster._values.text import trim
@@ -93,7 +93,7 @@ class ExplicitValues:
     def port(self) -> Sourced[int]:
         """For a coordinator address that has none."""
         if (text := self.port_variable) is None:
-            return Sourced(jax_package.default_port(), "JAX's default")
+            return Sourced(default_port(), "JAX's default")
         return convert(text, parse_port, "Set it to the same free port on every host, or unset it.")
 
     def bind_address(self, port: int | None) -> Address:

@@ -8,9 +8,9 @@ import re
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
+from tpucluster._log import log
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
-from tpucluster._values.log import log
 from tpucluster._values.text import quoted
 
 # libtpu's variable, and its names in the two dialects of tpu-env.

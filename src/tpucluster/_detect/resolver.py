@@ -23,6 +23,7 @@ from tpucluster._errors import (
     NotOnTpuError,
     TpuClusterError,
 )
+from tpucluster._log import log
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
 from tpucluster._metadata.client import (
     MetadataClient,
@@ -33,7 +34,6 @@ from tpucluster._metadata.client import (
 from tpucluster._settings import Settings, Sourced, convert, in_range
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.log import log
 from tpucluster._values.text import counted, quoted, trim, whole_number
 from tpucluster._values.tracebacks import without_our_frames
 

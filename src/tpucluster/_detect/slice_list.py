@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tpucluster._detect.parsers import ProseError, parse_bounds, parse_host_list
 from tpucluster._errors import ConfigurationError
+from tpucluster._log import log
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
-from tpucluster._values.log import log
 from tpucluster._values.text import counted, quoted, trim
 
 _PATH = "TPU_PROCESS_ADDRESSES_PATH"

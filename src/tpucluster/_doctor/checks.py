@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable
 
-from tpucluster._doctor import detection, hardware, packages, variables
+from tpucluster._doctor import detection
+from tpucluster._doctor import host as host_checks
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._errors import TpuClusterError
 from tpucluster._settings import Settings
+from tpucluster._threads import call_within
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.threads import call_within
 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5
@@ -17,16 +18,16 @@ _TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 
 # The keys are the ids in --json, and so are public. Metadata comes early: its clock is running.
 CHECKS: dict[str, Callable[[HostFacts], Finding]] = {
-    "machine": hardware.check_machine,
+    "machine": host_checks.check_machine,
     "metadata": detection.check_metadata,
     "cluster": detection.check_cluster,
-    "variables": variables.check_variables,
-    "enable": variables.check_enable,
-    "jax": packages.check_jax,
-    "jaxlib": packages.check_jaxlib,
-    "libtpu": packages.check_libtpu,
-    "lock": hardware.check_lock,
-    "chips": hardware.check_chip_holders,
+    "variables": detection.check_variables,
+    "enable": detection.check_enable,
+    "jax": host_checks.check_jax,
+    "jaxlib": host_checks.check_jaxlib,
+    "libtpu": host_checks.check_libtpu,
+    "lock": host_checks.check_lock,
+    "chips": host_checks.check_chip_holders,
     "proxy": detection.check_proxy,
     "port": detection.check_port,
     "coordinator": detection.check_coordinator,

@@ -4,9 +4,8 @@ import collections
 from typing import NamedTuple
 
 from tpucluster._machine import processes
-from tpucluster._machine.lock import LockState, inspect_lock
 from tpucluster._machine.processes import Process
-from tpucluster._machine.tpu import device_nodes, find_chips
+from tpucluster._machine.tpu import LockState, device_nodes, find_chips, inspect_lock
 from tpucluster._net import local_names
 
 CHIPS, LOCK = "the chips", "libtpu's lock"

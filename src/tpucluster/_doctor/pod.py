@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
+from tpucluster._machine.packages import installed_version
 from tpucluster._rollcall.early_failure import tell_of_early_failure
-from tpucluster._rollcall.guest import GuestMeeting
+from tpucluster._rollcall.meeting import GuestMeeting
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._values.text import counted, printable
-from tpucluster._values.versions import installed_version
 
 _BUSY_CHECKS = ("lock", "chips")
 _MOST_GROUPS = 4

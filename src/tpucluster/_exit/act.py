@@ -16,7 +16,7 @@ from tpucluster._exit.decide import Decision, decide
 from tpucluster._exit.observe import Ending, Observers
 from tpucluster._exit.report import Report
 from tpucluster._settings import Settings
-from tpucluster._values.threads import attempt, without_collector
+from tpucluster._threads import attempt, without_collector
 
 _PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
 _FLUSH_SECONDS = 0.5

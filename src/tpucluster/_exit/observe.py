@@ -16,10 +16,10 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, Protocol
 
 from tpucluster._exit import sys_exit
+from tpucluster._log import log
 from tpucluster._own_code import Place, places_passed_by
+from tpucluster._threads import without_collector
 from tpucluster._values import monitoring
-from tpucluster._values.log import log
-from tpucluster._values.threads import without_collector
 
 _threading: Any = threading
 

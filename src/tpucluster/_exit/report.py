@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated
 
 from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._log import say
 from tpucluster._machine import paths
 from tpucluster._settings import Settings
-from tpucluster._values.log import say
 from tpucluster._values.text import printable, quoted
 
 BRING_UP = "bring-up"

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from tpucluster._errors import ConfigurationError, Problem, add_to_message
 from tpucluster._jax import internals
+from tpucluster._log import log
 from tpucluster._machine.tpu import is_tpu_host
 from tpucluster._settings import Settings
-from tpucluster._values.log import log
-from tpucluster._values.threads import start_daemon
+from tpucluster._threads import start_daemon
 from tpucluster._watch import timing
 
 if TYPE_CHECKING:

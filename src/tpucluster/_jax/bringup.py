@@ -16,15 +16,15 @@ from tpucluster._exit.act import this_process
 from tpucluster._jax import preflight
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
+from tpucluster._log import log
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
 from tpucluster._own_code import note_callers
-from tpucluster._rollcall.listener import check_port
+from tpucluster._rollcall.channel import check_port
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
+from tpucluster._threads import why_no_threads
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.log import log
-from tpucluster._values.threads import why_no_threads
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,37 +36,37 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
     @classmethod
     def metadata(cls) -> "MetadataClient":
         """The client of the bring-up under way, with its cache and deadline; else a new one."""
-        from tpucluster._jax import answers
+        from tpucluster._jax import selection
 
-        return answers.metadata()
+        return selection.metadata()
 
     @classmethod
     def is_env_present(cls) -> bool:
         """Raises when metadata is needed and unreachable: an outage is not a "no"."""
-        from tpucluster._jax import answers
+        from tpucluster._jax import selection
 
-        return answers.is_present(cls, cls._environments)
+        return selection.is_present(cls, cls._environments)
 
     @classmethod
     def get_coordinator_address(
         cls, timeout_secs: float | None = None, override_coordinator_port: str | None = None
     ) -> str:
         """Process 0's ``host:port``. Called alone, it waits for the name to resolve."""
-        from tpucluster._jax import answers
+        from tpucluster._jax import selection
 
-        return answers.coordinator_address(timeout_secs, override_coordinator_port)
+        return selection.coordinator_address(timeout_secs, override_coordinator_port)
 
     @classmethod
     def get_process_count(cls) -> int:
-        from tpucluster._jax import answers
+        from tpucluster._jax import selection
 
-        return answers.process_count()
+        return selection.process_count()
 
     @classmethod
     def get_process_id(cls) -> int:
-        from tpucluster._jax import answers
+        from tpucluster._jax import selection
 
-        return answers.process_id()
+        return selection.process_id()
 
     @classmethod
     def get_local_process_id(cls) -> int | None:

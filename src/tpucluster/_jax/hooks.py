@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from tpucluster._errors import ClusterNotFoundError, Problem, TpuClusterError, add_to_message
 from tpucluster._exit import sys_exit
 from tpucluster._jax import internals
-from tpucluster._jax.patch import Patch
+from tpucluster._jax.internals import Patch
+from tpucluster._log import log
 from tpucluster._settings import Settings
-from tpucluster._values.log import log
 
 if TYPE_CHECKING:
     from tpucluster._jax.membership import Membership

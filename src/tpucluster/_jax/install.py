@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._jax import internals
-from tpucluster._jax.patch import Patch
+from tpucluster._jax.internals import Patch
+from tpucluster._log import log
+from tpucluster._machine.packages import installed_version
 from tpucluster._settings import Settings
-from tpucluster._values.log import log
 from tpucluster._values.text import printable
-from tpucluster._values.versions import installed_version
 
 if TYPE_CHECKING:
     from tpucluster._jax.hooks import Hooks
@@ -43,8 +43,7 @@ def install(
     hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
     if is_installed():
         # Its caller is about to connect, and the other hosts should not wait for imports then.
-        for name in ("answers", "bringup"):
-            importlib.import_module(f"tpucluster._jax.{name}")
+        importlib.import_module("tpucluster._jax.bringup")
 
 
 def hook_jax(

@@ -11,9 +11,9 @@ from tpucluster._errors import Problem
 from tpucluster._exit import report
 from tpucluster._exit.act import this_process
 from tpucluster._own_code import caller_location
+from tpucluster._rollcall.channel import reserve_free_port
 from tpucluster._rollcall.early_failure import tell_of_early_failure, trouble_of
 from tpucluster._rollcall.job import JobMeeting
-from tpucluster._rollcall.listener import reserve_free_port
 from tpucluster._rollcall.messages import JOB
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings

@@ -11,12 +11,12 @@ from typing import Any
 
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._errors import ConfigurationError, Problem
-from tpucluster._machine.jax_package import source_of
-from tpucluster._machine.lock import tpu_in_use
+from tpucluster._log import log
+from tpucluster._machine.packages import source_of
+from tpucluster._machine.tpu import tpu_in_use
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import LONGEST_WAIT
-from tpucluster._values.log import log
 from tpucluster._values.text import printable, quoted
 from tpucluster._watch.timing import Limits
 

@@ -16,8 +16,8 @@ from requests.adapters import HTTPAdapter
 
 from tpucluster._net import sockets
 from tpucluster._settings import MAX_INPUT_BYTES
+from tpucluster._threads import call_within
 from tpucluster._values.text import printable
-from tpucluster._values.threads import call_within
 
 _MAX_CAUSES = 10
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from tpucluster._advice import WAIT_LONGER, Advice
 from tpucluster._errors import CoordinatorUnresolvedError
+from tpucluster._threads import start_daemon
 from tpucluster._values.address import Address, is_ip
 from tpucluster._values.deadline import Deadline, Progress, jittered
-from tpucluster._values.threads import start_daemon
 
 _RETRY_SECONDS = 0.5
 _SHORTEST_WAIT = 0.25

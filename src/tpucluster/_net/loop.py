@@ -17,8 +17,8 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from tpucluster._log import log
 from tpucluster._net import sockets, wire
-from tpucluster._values.log import log
 
 _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.

@@ -9,12 +9,10 @@ import os
 import selectors
 import socket
 
-from tpucluster._detect.partial import after_a_failure
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._net import sockets, wire
-from tpucluster._rollcall.channel import Dialler
-from tpucluster._rollcall.listener import listen
+from tpucluster._rollcall.channel import Dialler, listen
 from tpucluster._rollcall.messages import FAILED, LONGEST_TEXT, Note, Trouble
 from tpucluster._rollcall.plan import own_token, run_id
 from tpucluster._settings import Settings
@@ -46,7 +44,7 @@ def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: S
 
 def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
     deadline = Deadline(_SECONDS)
-    address, rank, count = after_a_failure(resolver, _SECONDS / 2)
+    address, rank, count = _place_after_a_failure(resolver, _SECONDS / 2)
     if address is None or isinstance(address, GrpcTarget) or count == 1:
         return
     line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
@@ -88,3 +86,23 @@ def _readable(listeners: list[socket.socket], seconds: float) -> list[socket.soc
         for listener in listeners:
             selector.register(listener, selectors.EVENT_READ, listener)
         return [key.data for key, _ in selector.select(seconds)]
+
+
+def _place_after_a_failure(
+    resolver: Resolver, seconds: float
+) -> tuple[Address | None, int | None, int | None]:
+    """The coordinator, rank and count, where they do not depend on what could not be had."""
+    coordinator = rank = count = None
+    resolver.limit_metadata(seconds)
+    with contextlib.suppress(TpuClusterError):
+        try:
+            coordinator = resolver.coordinator.value
+        except TpuClusterError:
+            # Right for one slice, and for slice 0. On any other, nobody listens there.
+            coordinator = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
+    with contextlib.suppress(TpuClusterError):
+        rank = resolver.process_id.value
+    with contextlib.suppress(TpuClusterError):
+        count = resolver.num_processes.value
+    resolver.close()
+    return coordinator, rank, count

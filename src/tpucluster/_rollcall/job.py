@@ -7,20 +7,23 @@ the ranks, looks the host list up in the background so that the missing can be n
 import time
 from collections.abc import Callable
 
-from tpucluster._detect.partial import own_slice
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import TpuClusterError
+from tpucluster._log import log
 from tpucluster._machine.processes import describe
 from tpucluster._rollcall import explain, timing
+from tpucluster._rollcall.channel import check_port, port_in_use_error
 from tpucluster._rollcall.early_failure import note_of
 from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.listener import check_port, port_in_use_error
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import HOLDING, Busy, Conflict, Release
 from tpucluster._rollcall.peer import Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
+from tpucluster._threads import start_daemon
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.log import log
-from tpucluster._values.threads import start_daemon
+
+_LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
 
 
 class JobMeeting(Meeting):
@@ -113,9 +116,23 @@ class JobMeeting(Meeting):
     def _place_this_host(self) -> None:
         if self._list_due is not None and self._list_due.expired():
             self._list_due, settings = None, Settings()
-            start_daemon("list", lambda: self._slices.append(own_slice(settings)))
+            start_daemon("list", lambda: self._slices.append(_own_slice(settings)))
         if self._slices and self.peer.welcome is not None:
             hosts, own = self._slices.pop()
             self.peer.place(own)
             if self.server is not None:
                 self.server.roster.table.host_list = hosts
+
+
+def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:
+    """The slice's hosts and this one's entry, whatever rank it was given; empty if unknown."""
+    if Resolver(settings).explicit.opts_in:  # The overrides promise that nothing is asked.
+        settings = Settings({**settings.environ, "TPU_SKIP_MDS_QUERY": "1"})
+    with Resolver(settings, limit=Deadline(_LIST_SECONDS)) as resolver:
+        try:
+            hosts, _, rank_variables = resolver.slice_list
+            return (
+                ((), "") if rank_variables == () else (hosts, hosts[resolver.rank_in_slice.value])
+            )
+        except TpuClusterError:
+            return (), ""

@@ -14,18 +14,24 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpucluster._errors import TpuClusterError
+from tpucluster._log import log
 from tpucluster._net import dns
-from tpucluster._net.file_limit import make_room_for
+from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import explain, timing
-from tpucluster._rollcall.channel import Kept, attend
-from tpucluster._rollcall.listener import take_port
-from tpucluster._rollcall.messages import Conflict, Hello, Note, Release, TimedOut, Trouble
-from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
+from tpucluster._rollcall.channel import Kept, attend, listen, port_in_use_error, take_port
+from tpucluster._rollcall.messages import (
+    Conflict,
+    Hello,
+    Note,
+    Release,
+    TimedOut,
+    Trouble,
+)
+from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._rollcall.roster import Phase, Roster
+from tpucluster._rollcall.roster import GuestRoster, Phase, Roster
 from tpucluster._rollcall.server import Server
 from tpucluster._values.deadline import Deadline, Progress
-from tpucluster._values.log import log
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 
@@ -134,3 +140,21 @@ class Meeting:
         """Whether our own roster is about to give up the port, which is then worth waiting for."""
         has_verdict = self.server is not None and self.server.roster.verdict is not None
         return has_verdict or not isinstance(outcome, Conflict)
+
+
+class GuestMeeting(Meeting):
+    """Borrows the coordinator's port while no job is using it, and never waits for the port."""
+
+    peer_class = Guest
+    roster_class = GuestRoster
+
+    def next_stage(self) -> Deadline:
+        return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
+
+    def take_port(self) -> list[socket.socket]:
+        if not (listeners := listen(self.plan.bind, self.next_stage(), self.plan.advice)):
+            raise port_in_use_error(self.plan.bind.port or 0)
+        for listener in listeners:
+            # Set after binding, it shares the port only with a later comer, which is JAX.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        return listeners

@@ -11,6 +11,7 @@ from tpucluster._advice import Advice, run_alone
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._machine.processes import own_age
 from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
@@ -18,7 +19,6 @@ from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.text import fitted
-from tpucluster._values.versions import LIBTPU_PACKAGES, installed_version
 
 
 @dataclass(frozen=True)

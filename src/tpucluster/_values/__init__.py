@@ -1,1 +1,1 @@
-"""Small things that every layer uses: addresses, deadlines, text, threads and the log."""
+"""Small things that every layer uses: addresses, deadlines and text."""

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
-from tpucluster._values.log import log
+from tpucluster._log import log
 
 # Not the global generator: training scripts seed it alike on every host and rely on its state.
 _random = random.SystemRandom()

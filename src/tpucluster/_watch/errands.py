@@ -3,8 +3,8 @@
 import queue
 from collections.abc import Callable
 
-from tpucluster._values.log import log
-from tpucluster._values.threads import start_daemon
+from tpucluster._log import log
+from tpucluster._threads import start_daemon
 
 _STOP_SECONDS = 3.0
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tpucluster._errors import Problem
 from tpucluster._own_code import JAX_PACKAGES, Place, location, places_of, places_passed_by
+from tpucluster._threads import without_collector
 from tpucluster._values.text import fitted
-from tpucluster._values.threads import without_collector
 from tpucluster._watch import messages
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
 

@@ -12,13 +12,13 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.act import exit_now
-from tpucluster._rollcall.guest import GuestMeeting
+from tpucluster._log import say
+from tpucluster._rollcall.meeting import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline, Progress
-from tpucluster._values.log import say
 from tpucluster._watch import timing, wording
 from tpucluster._watch.watcher import Watcher
 

@@ -18,13 +18,13 @@ from tpucluster._exit.act import this_process
 from tpucluster._exit.decide import Decision
 from tpucluster._exit.observe import is_interactive
 from tpucluster._exit.report import Report, publish
+from tpucluster._log import say
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
+from tpucluster._threads import attempt
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.log import say
-from tpucluster._values.threads import attempt
 from tpucluster._watch import messages, reports, status, timing
 from tpucluster._watch.errands import Errands
 from tpucluster._watch.messages import Failure, Row

@@ -13,11 +13,9 @@ from tpucluster._scripts import check_command
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
-from tpucluster.testing._fault import Fault, check_number
-from tpucluster.testing._host import Host, wait_for_all
+from tpucluster.testing._host import Host, PodResult, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
-from tpucluster.testing._metadata_server import MetadataServer
-from tpucluster.testing._result import PodResult
+from tpucluster.testing._metadata_server import Fault, MetadataServer, check_number
 from tpucluster.testing._sockets import Acceptor, reserve_port
 
 MAX_HOSTS = 256

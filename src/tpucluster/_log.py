@@ -9,7 +9,7 @@ import logging
 import os
 import select
 
-from tpucluster._values.threads import attempt
+from tpucluster._threads import attempt
 
 _ROOM_SECONDS = 1.0
 _LOG_SECONDS = 0.25
