@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from evidence import namespaces
 from tpucluster._values.deadline import Deadline
-from tpucluster._watch.wording import FIRST
+from tpucluster._watch.text import FIRST
 
 JOB = """
 import signal, jax

@@ -22,9 +22,10 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._settings import Settings
     from tpucluster._values.address import parse_address
     from tpucluster._watch import messages as w
-    from tpucluster._watch.hub import Hub
+    from tpucluster._watch.coordinator import CoordinatorWatch
+    from tpucluster._watch.process import ProcessWatch
+    from tpucluster._watch.surveys import Members
     from tpucluster._watch.timing import Limits
-    from tpucluster._watch.witness import Witness
 
 OWN = m.Hello(0, 4, "own")
 GIVEN = {"coordinator_address": "a:1", "num_processes": 4, "process_id": 0}
@@ -100,27 +101,28 @@ def decoder(data):
 
 def watch(data):
     hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
-    hub = Hub(PLAN.names, hellos, {rank: rank for rank in hellos}, LIMITS, 1)
-    witness = Witness(PLAN.names, hellos[1], LIMITS)
-    witness.released(1)
+    coordinator = CoordinatorWatch(
+        Members(PLAN.names, hellos), {rank: rank for rank in hellos}, LIMITS, 1
+    )
+    process = ProcessWatch(PLAN.names, hellos[1], LIMITS)
+    process.released(m.Welcome(pid=1, knows_stalls=True), 1)
     for now, chunk in enumerate(data.split(b"|"), start=1):
         try:
             received = wire.Decoder(w.TYPES, w.MAX_LINE).feed(chunk)
         except wire.ProtocolError:
             received = []
-            hub.closed(now % 4, now)
+            coordinator.closed(now % 4, now)
         for message in received:
-            witness.received(message, now)  # As if from a process 0 that means harm.
-            if now % 4 in hub.links:
-                hub.received(now % 4, message, now)
-        hub.advance(now)
-        witness.advance(now)
-    for _, message in [*hub.outbox, *((0, part) for _, parts in hub.replies for part in parts)]:
-        if message is not None:
-            witness.received(
-                *wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(wire.encode(message)), 99
-            )
-    assert all(line.replace("\n  ", "").isprintable() for line in witness.lines)
+            process.received(message, now)  # As if from a process 0 that means harm.
+            if now % 4 in coordinator.links:
+                coordinator.received(now % 4, message, now)
+        coordinator.advance(now)
+        process.advance(now)
+    for _, sent in coordinator.outbox:
+        data = sent.data if isinstance(sent, wire.Batch) else wire.encode(sent)
+        for message in wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(data):
+            process.received(message, 99)
+    assert all("".join([line.text, *line.details]).isprintable() for line in process.lines)
 
 
 def command_line(data):
@@ -150,7 +152,7 @@ SEEDS = [
         wire.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + wire.encode(m.Conflict("rank", OWN, PEER)),
         wire.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + wire.encode(m.Release()),
         b"PRI * HTTP/2.0",
-        wire.encode(m.Trouble(NOTE, "t")) + b"|" + wire.encode(PEER) + wire.encode(m.Place("a")),
+        wire.encode(m.Trouble(NOTE, "t")) + b"|" + wire.encode(PEER) + wire.encode(m.Listing("a")),
         wire.encode(m.TimedOut(m.Absent(((1, 1),), 1, notes=(NOTE,), hosts=("a",)))),
         wire.encode(m.Inquiry()) + b"|" + wire.encode(m.Hello(0, 4, "t", run="b", port_taken=True)),
     ],

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from evidence import ROOT
 from evidence.chaos.scenario import generate
 from tpucluster._detect import resolver
-from tpucluster._exit import act, decide
+from tpucluster._exit import hooks, shell
 from tpucluster._metadata.client import KeyRead
 from tpucluster._metadata.connection import Connection
 from tpucluster._net import sockets
@@ -28,13 +28,13 @@ from tpucluster._rollcall import channel, guard
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
-from tpucluster._rollcall.server import Server
+from tpucluster._rollcall.server import RollCallLoop
 from tpucluster._settings import Settings, Sourced
-from tpucluster._watch.hub import Hub
+from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Bye
-from tpucluster._watch.movement import Movement
+from tpucluster._watch.movement import Movement, Sign
+from tpucluster._watch.process import ProcessWatch
 from tpucluster._watch.stalls import Stalls
-from tpucluster._watch.witness import Witness
 
 MUTANTS = {}
 PODS = 6  # Which is as many as the chaos run plays at a time.
@@ -110,7 +110,7 @@ def metadata_ignores_its_deadline():
 
 @mutant("own-errors")
 def peers_are_released_too_early():
-    wrap(Server, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
+    wrap(RollCallLoop, "__init__", lambda init, *args: init(*args[:-1], lambda: True))
 
 
 @mutant("raises", lambda pod: pod.blocker == "version")
@@ -159,57 +159,57 @@ def a_leftover_does_not_give_way():
 
 @mutant("healthy", lambda pod: pod.is_0_gone_first)
 def a_goodbye_is_taken_for_lost_contact():
-    def received(original, witness, message, now):
-        return None if isinstance(message, Bye) else original(witness, message, now)
+    def received(original, watch, message, now):
+        return None if isinstance(message, Bye) else original(watch, message, now)
 
-    wrap(Witness, "received", received)
+    wrap(ProcessWatch, "received", received)
 
 
 @mutant("first-failure", lambda pod: meets("kill")(pod) and pod.victim)
 def a_lost_host_goes_unreported():
-    wrap(Hub, "_lose", lambda *_: None)
+    wrap(CoordinatorWatch, "_lose", lambda *_: None)
 
 
 @mutant("first-failure", lambda pod: meets("raise")(pod) and pod.victim)
 def process_0_is_blamed_for_every_failure():
     wrap(
-        Hub,
+        CoordinatorWatch,
         "_fail",
-        lambda original, hub, failure, now: original(hub, replace(failure, rank=0), now),
+        lambda original, watch, failure, now: original(watch, replace(failure, rank=0), now),
     )
 
 
 @mutant("first-failure", meets("exit"))
 def an_exit_passes_for_a_finish():
-    wrap(decide, "_status_of", lambda original, e: 0 if isinstance(e, SystemExit) else original(e))
+    wrap(hooks, "describe", lambda original, e: None if isinstance(e, SystemExit) else original(e))
 
 
 @mutant("status", meets("exit"))
 def the_culprit_loses_its_own_status():
-    wrap(act, "exit_now", lambda original, status: original(min(status, 1)))
+    wrap(shell, "_exit_now", lambda original, status: original(min(status, 1)))
 
 
 @mutant("healthy", meets("caught"))
 def an_exception_in_hand_is_a_failure():
-    def shutting_down(original, witness, in_hand, now, **options):
-        return witness.failed(in_hand, now) if in_hand else original(witness, None, now, **options)
+    def shutting_down(original, watch, in_hand, now, **options):
+        return watch.failed(in_hand, now) if in_hand else original(watch, None, now, **options)
 
-    wrap(Witness, "shutting_down", shutting_down)
+    wrap(ProcessWatch, "shutting_down", shutting_down)
 
 
 @mutant("moving", meets("long run"))
 def movement_goes_unseen():
-    wrap(Movement, "seconds_still", lambda _, movement, now: now - movement._since)
+    wrap(Movement, "look", lambda *_: None)
 
 
 @mutant("remark", meets("stall"))
 def a_stall_goes_unseen():
-    wrap(Movement, "seconds_still", lambda *_: 0)
+    wrap(Movement, "look", lambda _, movement, now: Sign(now, "it moves"))
 
 
 @mutant("remark", lambda pod: meets("freeze")(pod) and pod.victim)
 def silence_goes_unnamed():
-    wrap(Stalls, "_name_the_silent", lambda *_: None)
+    wrap(Stalls, "_name_the_silent", lambda *_: [])
 
 
 def first_violation(seeds, invariant="", *options):

@@ -60,10 +60,10 @@ class Process:
         except AssertionError:
             raise AssertionError(f"no {text!r} in:\n{self.output}") from None
 
-    def wait(self):
+    def wait(self, seconds=SECONDS):
         """Its status. It is not reaped, so that its group's id stays ours."""
         try:
-            wait_until(lambda: not self.is_running, SECONDS)
+            wait_until(lambda: not self.is_running, seconds)
         except AssertionError:
             raise AssertionError(f"still running:\n{self.output}") from None
         ending = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)

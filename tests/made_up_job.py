@@ -1,23 +1,36 @@
-"""A hub and its witnesses, with a made-up clock and no sockets. Links are ranks."""
+"""The watch's state machines, with a made-up clock and no sockets. Links are ranks."""
 
 import collections
 
 from problems import plan_for
 
+from tpucluster._errors import Problem
+from tpucluster._exit.machine import Ending
 from tpucluster._net import wire
-from tpucluster._rollcall.messages import Hello
+from tpucluster._rollcall.messages import Hello, Welcome
 from tpucluster._watch import messages
-from tpucluster._watch.hub import Hub
-from tpucluster._watch.messages import Failure, Frame, Here, Snapshot, Stack, Where
+from tpucluster._watch.coordinator import CoordinatorWatch
+from tpucluster._watch.messages import Frame, Snapshot, Stack
+from tpucluster._watch.movement import Sign
+from tpucluster._watch.process import ProcessWatch
+from tpucluster._watch.surveys import Members
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.witness import Witness
+
+ERROR = Ending("ValueError", Problem(), "a.py:1")
 
 
 def at(file, line, *others, doing="", dead=()):
     return Snapshot((Stack("MainThread", (Frame(file, line, "f"),), doing), *others), dead)
 
 
+def through_the_wire(message, limit=messages.MAX_LINE):
+    (received,) = wire.Decoder(messages.TYPES, limit).feed(wire.encode(message))
+    return received
+
+
 class Job:
+    """Its processes compute, unless they are in ``stopped`` or have one of ``signs``."""
+
     def __init__(self, count, not_watching=(), **limits):
         names, self.limits = plan_for(0, count).names, Limits(**limits)
         hellos = {
@@ -27,24 +40,26 @@ class Job:
             for rank in range(count)
         }
         self.now = 1
-        self.hosts = {r: Witness(names, h, self.limits) for r, h in hellos.items() if h.watch}
-        self.hub = Hub(names, hellos, {rank: rank for rank in self.hosts}, self.limits, self.now)
-        self.frozen, self.cut_off = set(), set()  # Process 0's hub freezes with it.
-        self.stopped = {}  # Since when.
+        self.hosts = {r: ProcessWatch(names, h, self.limits) for r, h in hellos.items() if h.watch}
+        links = {rank: rank for rank in self.hosts}
+        self.coordinator = CoordinatorWatch(Members(names, hellos), links, self.limits, self.now)
+        self.frozen, self.cut_off = set(), set()  # The coordinator freezes with process 0.
+        self.stopped, self.signs = {}, {}
         self.snapshots = collections.defaultdict(lambda: at("a.py", 2))
-        self.rows, self.sent = [], collections.Counter()
+        self.rows, self.sent, self.looks = [], collections.Counter(), collections.Counter()
         self._inboxes = collections.defaultdict(list)
-        for witness in self.hosts.values():
-            witness.released(100)
+        for watch in self.hosts.values():
+            watch.released(Welcome(pid=100, knows_stalls=True), self.now)
 
-    def fail(self, rank, kind=messages.RAISED):
-        self.hosts[rank].failed(
-            Failure(kind, rank, error="ValueError", location="a.py:1"), self.now
-        )
+    def lines(self, rank):
+        return ["\n  ".join([line.text, *line.details]) for line in self.hosts[rank].lines]
+
+    def fail(self, rank, kind=messages.RAISED, ending=ERROR):
+        self.hosts[rank].failed(ending, self.now, kind)
 
     def kill(self, rank):
         del self.hosts[rank]
-        self.hub.closed(rank, self.now)
+        self.coordinator.closed(rank, self.now)
 
     def stop(self, *ranks):
         self.stopped.update(dict.fromkeys(ranks, self.now))
@@ -53,11 +68,10 @@ class Job:
         end = self.now + seconds
         self._settle()
         while self.now < end:
-            dues = [self.hub.next_due, *(each.next_due for each in self.hosts.values())]
-            self.now = min(end, self.now + 1, *(due for due in dues if due and due > self.now))
-            for rank in self.hosts.keys() - self.frozen:
-                still = self.now - self.stopped.get(rank, self.now)
-                self.hosts[rank].looked_at_itself(still, self.now)
+            machines = [self.coordinator, *self.hosts.values()]
+            dues = [each.timers.next_due for each in machines]
+            dues += [each.next_look for each in self.hosts.values()]
+            self.now = min([end, *(due for due in dues if due and due > self.now)])
             self._settle()
 
     def _settle(self):
@@ -65,25 +79,35 @@ class Job:
             for rank in sorted(self.hosts.keys() - self.frozen):
                 self._run(rank, self.hosts[rank])
             if 0 not in self.frozen:
-                self.hub.advance(self.now)
-            replies = [(rank, part) for rank, parts in self.hub.replies for part in parts]
-            for rank, message in self.hub.outbox + replies:
-                self._inboxes[rank].append(message)
-                self.sent[type(message).__name__] += 1
-            self.hub.outbox, self.hub.replies = [], []
+                self.coordinator.advance(self.now)
+            for rank, sent in self.coordinator.outbox:
+                for message in sent.messages if isinstance(sent, wire.Batch) else [sent]:
+                    self._inboxes[rank].append(message)
+                    self.sent[type(message).__name__] += 1
+            self.coordinator.outbox = []
 
-    def _run(self, rank, witness):
+    def _sign(self, rank):
+        if rank in self.signs:
+            return self.signs[rank]._replace(at=self.now)
+        since = self.stopped.get(rank, self.now)
+        if self.now - since < self.limits.idle:
+            self.looks[rank, "computing"] += 1
+            self.looks[rank, "idle"] = 0
+            return Sign(since, "it computes", is_computing=True)
+        self.looks[rank, "idle"] += 1
+        return Sign(since) if self.looks[rank, "idle"] == 1 else None
+
+    def _run(self, rank, watch):
         for message in () if rank in self.cut_off else self._inboxes.pop(rank, ()):
-            witness.received(message, self.now)
-            if isinstance(message, messages.Rows):
-                self.rows += message.rows
-            elif isinstance(message, Where):
-                (frame,) = (snapshot := self.snapshots[rank]).stacks[0].frames
-                where = f"{frame.file}:{frame.line}"
-                witness.tell(Here(message.number, messages.RUNNING, where, False, snapshot))
-        witness.advance(self.now)
-        while witness.outbox and rank not in self.cut_off and 0 not in self.frozen:
-            line = wire.encode(witness.outbox.pop(0))
-            (message,) = wire.Decoder(messages.TYPES, messages.MAX_LINE).feed(line)
-            self.hub.received(rank, message, self.now)
+            watch.received(message, self.now)
+            self.rows += message.rows if isinstance(message, messages.Rows) else ()
+        if watch.needs_look(self.now):
+            watch.looked(self._sign(rank), self.now)
+        watch.advance(self.now)
+        if watch.questions:
+            frame = (snapshot := self.snapshots[rank]).stacks[0].frames[-1]
+            watch.saw(f"{frame.file}:{frame.line}", snapshot, self.now)
+        while watch.outbox and rank not in self.cut_off and 0 not in self.frozen:
+            message = through_the_wire(watch.outbox.pop(0))
+            self.coordinator.received(rank, message, self.now)
             self.sent[type(message).__name__] += 1

@@ -16,10 +16,12 @@ from tpucluster._jax.membership import Membership
 from tpucluster._net import wire
 from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import meeting, messages
+from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
+from tpucluster._watch.movement import Runtime, note_computation
 from tpucluster._watch.timing import Limits
 from tpucluster.testing._sockets import reserve_port
 
@@ -47,10 +49,10 @@ def process_0(port, count):
         Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True
     )
     show()
-    Membership(Settings({}), lambda: True).join(
-        plan, Settings({}), Limits(stall_warn=STALL_WARN), is_repeat=False, may_rejoin=False
-    )
-    while True:  # Its own code moves, as a working process's does.
+    membership = Membership(Settings({}), Runtime())
+    membership.join(JobMeeting(plan), Settings({}), Limits(stall_warn=STALL_WARN))
+    while True:
+        note_computation()  # As each step of a working process does.
         if select.select([0], [], [], 1)[0]:
             if not os.read(0, 1):
                 return

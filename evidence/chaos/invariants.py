@@ -1,7 +1,7 @@
 """What must hold of every trial. Each violation comes with its invariant's name."""
 
 from evidence.chaos.scenario import ENDINGS
-from tpucluster._watch.wording import FIRST
+from tpucluster._watch.text import FIRST
 from tpucluster.testing._layout import Layout
 
 

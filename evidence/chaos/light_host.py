@@ -18,13 +18,13 @@ import time
 from multiprocessing.connection import Connection
 
 from evidence.mutants import MUTANTS
-from tpucluster import TpuClusterError
-from tpucluster._exit.act import this_process
+from tpucluster import TpuClusterError, _log
+from tpucluster._exit.shell import this_process
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
-from tpucluster._values import log
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
+from tpucluster._watch.movement import Runtime
 
 LIFETIME = 240
 STEP = 0.25
@@ -45,7 +45,7 @@ class Trial(logging.Handler):
             self.pipe.send(message)
 
     def emit(self, record):
-        if record.module in ("log", "loop", "observe", "errands"):  # Not the roll call's.
+        if record.module in ("_log", "loop", "hooks", "loops"):  # Not the roll call's.
             self.send(("line", record.getMessage()))
             self.has_heard.set()
 
@@ -65,7 +65,7 @@ def main(pipe):
     signal.alarm(LIFETIME)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
     timing.HELD, timing.HELD_FOR_GOOD = 0.3, 2
-    log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
+    _log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
     role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:
         MUTANTS[role["mutant"]].apply()
@@ -78,9 +78,9 @@ def main(pipe):
 
     def shutdown():
         """Like JAX's, it waits for the rest."""
-        this_process.before_shutdown()
-        trial.send("at the barrier")
-        pipe.recv()
+        with this_process.shutting_down():
+            trial.send("at the barrier")
+            pipe.recv()
         parts.close()
 
     atexit.register(parts.close)
@@ -184,6 +184,7 @@ def initialize(role, report):
         versions={"jax": role["version"], "jaxlib": role["version"]},
         registry=[LightCluster],
         our_classes=[LightCluster],
+        runtime=Runtime(),
     )
     return bring_up(call)
 

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import os
 import select
+import sys
 
 from tpucluster._threads import attempt
 
@@ -19,14 +20,27 @@ log = logging.getLogger("tpucluster")
 
 def say(text: str) -> None:
     """Log from a background thread. What does not get out is written straight to the descriptor."""
-    if _has_room() and not attempt(lambda: log.warning("tpucluster: %s", text), _LOG_SECONDS):
+    seconds = _LOG_SECONDS if _has_room() else _LOG_SECONDS + _ROOM_SECONDS
+    if not attempt(lambda: log.warning("tpucluster: %s", text), seconds):
         attempt(lambda: _has_room() and os.write(2, f"tpucluster: {text}\n".encode()), _LOG_SECONDS)
 
 
-def _has_room(record: logging.LogRecord | None = None) -> bool:
+def _has_room() -> bool:
     with contextlib.suppress(OSError):  # It is closed, and so cannot block.
         return bool(select.select([], [2], [], _ROOM_SECONDS)[1])
     return True
 
 
-log.addFilter(_has_room)
+def _avoid_full_stderr(record: logging.LogRecord) -> bool:
+    """If standard error is full, only the handlers that write elsewhere get the record."""
+    if _has_room():
+        return True
+    for handler in [*log.handlers, *(logging.root.handlers if log.propagate else ())]:
+        writer = getattr(handler, "python_handler", handler)  # absl's has its stream there.
+        is_elsewhere = getattr(writer, "stream", writer) not in (sys.stderr, sys.__stderr__)
+        if is_elsewhere and record.levelno >= handler.level:
+            handler.handle(record)
+    return False
+
+
+log.addFilter(_avoid_full_stderr)

@@ -1,7 +1,6 @@
 """Work that may block, on daemon threads that can be left behind."""
 
 import contextlib
-import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -62,21 +61,6 @@ def attempt(action: Callable[[], object], seconds: float) -> bool:
         call_within(seconds, action)
         return True
     return False
-
-
-def without_collector(read: Callable[[], T]) -> T:
-    """For ``sys._current_frames`` and ``sys._current_exceptions``.
-
-    On Python 3.11.0 to 3.11.8 they can start the garbage collector while they hold a lock that
-    freeing a ``threading.local`` needs, which freezes the process (CPython issue 106883).
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return read()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def why_no_threads() -> str:

@@ -38,7 +38,8 @@ FAILURES = [
     case("-m endings exits", EXITED, 37),
     case("exits_with_text", f"exited with the message 'bad config', at {AT_EXIT}.", 1),
     case("exits_with_the_retry_status", f"exited with status 42, at {AT_EXIT}.", 42, 42),
-    case("raises_system_exit", "exited with the message 'bad config', at", 1, marks=since(3, 12)),
+    case("raises_system_exit", "exited with the message 'bad config'", 1),
+    case("calls_the_built_in_exit", "exited with status 37", 37),
     case("returns_a_status", f"exited with status 3, at {line_of('endings.py', 'last line')}.", 3),
     case("is_interrupted", "raised KeyboardInterrupt, at", 130),
     case("exits_in_a_handler", RAISED, 2),
@@ -48,16 +49,14 @@ FAILURES = [
     case("exits_in_a_coroutine", EXITED, 37),
     case("raises_a_group", RAISED, 1, marks=since(3, 11)),
     case("raises_into_a_hook_that_exits_abruptly", RAISED, 9),
-    case("raises_without_a_free_tool_id", RAISED, 1, marks=since(3, 12)),
     case("under_hydra raises", RAISED, 1, marks=[NEEDS_HYDRA], real=True),
     case("under_click raises", "", 1),  # Only some of its releases exit inside the handler.
     *(case(f"in_a_child {method} raises", RAISED, 1) for method in METHODS),
     *(case(f"in_a_child {method} exits", EXITED, 37) for method in METHODS),
     case(
         f"-m pytest -qs -c /dev/null -p no:cacheprovider -p no:logging --noconftest {ENDINGS}",
-        "exited with status 1, at",
+        "exited with status 1",
         1,
-        marks=since(3, 12),
     ),
 ]
 

@@ -18,7 +18,7 @@ from tpucluster._watch import timing
 def start_tpu(monkeypatch):
     monkeypatch.setattr(internals, "find", lambda *_: None)
     monkeypatch.setattr(internals, "asks_for_tpu", lambda: False)
-    return lambda function: Hooks(()).init_backend(lambda _: function(), "tpu")
+    return lambda function: Hooks(None).init_backend(lambda _: function(), "tpu")
 
 
 def fail():

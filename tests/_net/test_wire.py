@@ -21,7 +21,7 @@ ALL = [
     m.Conflict("rank", HELLO, HELLO),
     m.Busy(),
     m.Trouble(m.Note(m.FAILED, (1,), text="why"), "token"),
-    m.Place("vm"),
+    m.Listing("vm"),
 ]
 
 

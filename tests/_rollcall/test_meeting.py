@@ -27,9 +27,9 @@ def port():
 def start(port):
     def attend(rank, count=2, seconds=30, repeat=False, **details):
         plan = plan_for(rank, count, seconds, port=port, token=os.urandom(4).hex(), **details)
-        with contextlib.closing(JobMeeting(plan)) as meeting:
-            meeting.join(is_repeat=repeat)
-            meeting.release_peers()
+        with contextlib.closing(JobMeeting(plan, is_repeat=repeat)) as meeting:
+            meeting.join()
+            meeting.tell_roster(Roster.service_started)
             return "released"
 
     descriptors = len(os.listdir("/proc/self/fd"))
@@ -112,7 +112,7 @@ def test_a_second_bring_up_waits_for_the_first_ones_service_to_go(start, port, c
 def test_a_fault_in_the_server_leaves_the_pod_to_jax(start, monkeypatch, caplog):
     monkeypatch.setattr(Roster, "received", lambda *_: 1 / 0)
     assert start(0).result() == "released"
-    assert "the roll call broke down" in caplog.text
+    assert "the coordinator broke down" in caplog.text
 
 
 def test_a_stuck_look_up_ends_on_time(start):

@@ -2,7 +2,7 @@
 
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Absent, Busy, Hello, Leave, Ping, Pong, Release, Welcome
-from tpucluster._rollcall.peer import Guest, Peer, Phase, Unreachable
+from tpucluster._rollcall.peer import Guest, Peer, PeerPhase, Unreachable
 
 HELLO = Hello(1, 3, "token", age=1000)
 WAITING_FOR_2 = Absent(((2, 2),), 1)
@@ -19,23 +19,23 @@ def test_it_checks_in_answers_and_is_released():
     peer = welcomed()
     peer.received(Ping(7, WAITING_FOR_2), 3)
     assert peer.outbox == [Hello(1, 3, "token", age=3000), Pong(7)]
-    assert (peer.phase, peer.status) == (Phase.WAITING, WAITING_FOR_2)
+    assert (peer.phase, peer.status) == (PeerPhase.WAITING, WAITING_FOR_2)
     peer.received(Release(), 4)
-    assert (peer.phase, peer.outcome) == (Phase.DONE, Release())
+    assert (peer.phase, peer.outcome) == (PeerPhase.DONE, Release())
 
 
 def test_a_lost_connection_is_final_only_at_the_deadline():
     peer = welcomed()
     peer.disconnected(50)
-    assert peer.phase is Phase.DIALLING
+    assert peer.phase is PeerPhase.DIALLING
     peer.disconnected(200, "refused")
-    assert (peer.phase, peer.outcome) == (Phase.DONE, Unreachable("refused", seen_before=True))
+    assert (peer.phase, peer.outcome) == (PeerPhase.DONE, Unreachable("refused", seen_before=True))
 
 
 def test_it_asks_before_it_leaves():
     peer = welcomed()
     peer.advance(200)
-    assert (peer.phase, peer.outbox[-1]) == (Phase.LEAVING, Leave())
+    assert (peer.phase, peer.outbox[-1]) == (PeerPhase.LEAVING, Leave())
     peer.advance(200 + timing.LEAVE_GRACE)
     assert peer.outcome == Unreachable("unresponsive", seen_before=True)
 
@@ -51,7 +51,7 @@ def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
 def test_a_process_0_that_is_only_busy_is_not_dropped():
     peer = welcomed()
     peer.advance(90)
-    assert peer.phase is Phase.WAITING
+    assert peer.phase is PeerPhase.WAITING
 
 
 def test_the_final_ping_is_answered_only_on_request():
@@ -65,7 +65,7 @@ def test_the_final_ping_is_answered_only_on_request():
 def test_with_a_run_id_it_never_goes_on_with_jax_alone():
     peer = Peer(Hello(1, 3, "token", run="new"), 0, 100)
     peer.met_jax(1)
-    assert peer.phase is Phase.DIALLING
+    assert peer.phase is PeerPhase.DIALLING
     peer.met_jax(100)
     assert peer.outcome == Unreachable("jax")
 
@@ -74,4 +74,4 @@ def test_a_job_outwaits_somebody_elses_roll_call_and_a_guest_leaves():
     job, guest = welcomed(), welcomed(Guest)
     for peer in (job, guest):
         peer.received(Busy(), 3)
-    assert (job.phase, guest.phase, guest.outcome) == (Phase.DIALLING, Phase.DONE, Busy())
+    assert (job.phase, guest.phase, guest.outcome) == (PeerPhase.DIALLING, PeerPhase.DONE, Busy())

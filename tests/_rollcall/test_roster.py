@@ -21,7 +21,7 @@ from tpucluster._rollcall.messages import (
     TimedOut,
     Trouble,
 )
-from tpucluster._rollcall.roster import Phase, Roster
+from tpucluster._rollcall.roster import Roster, RosterPhase
 
 OLD = 10**9  # A process that was there before the roll call began.
 
@@ -93,7 +93,7 @@ def test_peers_are_released_only_once_jax_listens():
     bench.roster.service_started()
     bench.settle()
     assert (bench.last("1"), bench.last("2")) == (Release(), Release())
-    assert bench.roster.phase is Phase.CLOSED
+    assert bench.roster.phase is RosterPhase.CLOSED
 
 
 def test_a_host_that_died_without_closing_is_named_and_not_released():
@@ -149,9 +149,9 @@ def test_latecomers_hear_a_conflict_but_a_fresh_try_does_not():
     bench.join("3-again", token="1")
     assert isinstance(bench.last("2"), Conflict)
     assert bench.last("1b") == bench.last("3-again") == Busy()
-    assert bench.roster.phase is Phase.LINGERING
+    assert bench.roster.phase is RosterPhase.LINGERING
     bench.join("3")
-    assert bench.roster.phase is Phase.CLOSED
+    assert bench.roster.phase is RosterPhase.CLOSED
 
 
 def test_a_peer_that_times_out_first_is_not_blamed():
@@ -259,7 +259,7 @@ def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
     doctor.join("0")
     doctor.join("1", purpose="job")
     assert doctor.last("0") == doctor.last("1") == Busy()
-    assert doctor.roster.phase is Phase.CLOSED
+    assert doctor.roster.phase is RosterPhase.CLOSED
 
 
 def events_of(bench, links):
@@ -331,7 +331,7 @@ def test_every_interleaving_is_safe_and_ends(count, links, depth):
                     bench.settle()
                 bench.roster.service_started()
                 bench.settle()
-                assert bench.roster.phase is Phase.CLOSED
+                assert bench.roster.phase is RosterPhase.CLOSED
                 assert not bench.open
     assert verdicts >= {Release, TimedOut}
     assert len(seen) > 300

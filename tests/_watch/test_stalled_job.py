@@ -2,19 +2,29 @@
 
 import json
 import os
+import re
 import signal
+import time
 
 import pytest
 from children import PROGRAMS, command, wait_until
 from jobs import FIRST, Job, line_of
 
 from tpucluster._machine.packages import installed_version, numbers
+from tpucluster._machine.processes import stat
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
 STALLS = PROGRAMS / "stalls.py"
 SOON = {"TPUCLUSTER_STALL_WARN": "2"}
 FOR_EVER = line_of("stalls.py", "# For ever.")
+WAITING = """import os, time
+def wait(name):
+    for _ in range(1000):
+        if not os.path.exists(name):
+            time.sleep(0.1)
+"""
+POLLING = {"orbax/polling.py": WAITING}
 
 
 def on_jax(name):
@@ -36,13 +46,18 @@ def install(job, files):
         ("slow_steps_on_one_line", False),
         ("training_on_another_thread", False),
         ("short_tasks_in_a_pool", False),
+        ("light_work_in_a_coroutine", False),
+        ("a_busy_pool", False),
+        ("a_busy_daemon", False),
+        ("uploads_on_one_host", False),
+        on_jax("steps_from_anywhere"),
         on_jax("a_tight_jitted_loop"),
         on_jax("a_long_compile"),
     ],
 )
 def test_a_working_job_is_neither_remarked_on_nor_ended(work, real):
     with Job(2, real=real, TPUCLUSTER_STALL_EXIT="2", **SOON) as job:
-        hosts = job.start_all(STALLS, work)
+        hosts = job.start_all(STALLS, work, **install(job, POLLING))
         assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 2, hosts
 
 
@@ -70,14 +85,13 @@ def test_a_wait_that_polls_for_signals():
     with Job(2, real=True, **SOON) as job:
         for host in job.start_all(STALLS, "waits_for_an_array"):
             host.wait_for(
-                f"2 processes: {line_of('stalls.py', '# It polls')} in waits_for_an_array"
+                f"2 processes: {line_of('stalls.py', '# It polls for')} in waits_for_an_array"
             )
 
 
 def test_a_wait_that_polls_in_a_library():
-    polling = "import time\ndef wait():\n    for _ in range(1000):\n        time.sleep(0.1)\n"
     with Job(2, **SOON) as job:
-        env = install(job, {"orbax/polling.py": polling})
+        env = install(job, POLLING)
         for host in job.start_all(STALLS, "polls_in_a_library", **env):
             host.wait_for(" in polls_in_a_library, in orbax\n")
 
@@ -100,6 +114,44 @@ def test_a_dead_thread_is_shown_and_the_job_ends_as_retryable():
         [1],
         42,
     ]
+
+
+@pytest.mark.parametrize(
+    "hang", ["hangs_beside_pollers", "overstays", "hangs_with_a_stuck_child", "hangs_in_a_handler"]
+)
+def test_a_hang_is_remarked_on_and_ended_with_nothing_left_over(hang):
+    with Job(2, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
+        for host in job.start_all(STALLS, hang):
+            assert host.wait() == 42, host
+            assert host.said[0].startswith("2 of 2 processes have not moved"), host
+            assert "own hook" not in host.output
+            for pid in re.findall(r"child (\d+)", host.output):
+                wait_until(lambda pid=pid: not (found := stat(pid)) or found.has_exited, 10)
+
+
+def test_the_thread_that_holds_the_exit_off_is_named():
+    with Job(2, TPUCLUSTER_STALL_EXIT="2") as job:
+        for host in job.start_all(STALLS, "one_host_polls"):
+            where = line_of("stalls.py", "# It polls.")
+            host.wait_for(f'by worker 1 (127.0.1.2): its thread "MainThread" runs at {where}.')
+            assert host.is_running
+
+
+def test_a_job_that_is_suspended_and_continued_is_left_alone():
+    with Job(2, TPUCLUSTER_STALL_EXIT="3.5") as job:
+        hosts = job.start_all(STALLS, "waits_for_a_signal")
+        for host in hosts:
+            host.wait_for("started")
+        for number, pause in (
+            (0, 2),
+            (signal.SIGSTOP, 4),
+            (signal.SIGCONT, 0.6),
+            (signal.SIGUSR1, 0),
+        ):
+            for host in hosts:
+                os.kill(host.pid, number)
+            time.sleep(pause)
+        assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 2, hosts
 
 
 def test_stall_exit_ends_a_job_of_one_too():

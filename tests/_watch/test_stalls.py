@@ -3,13 +3,14 @@
 import pytest
 from made_up_job import Job, at
 
-from tpucluster._watch import messages, pictures, wording
+from tpucluster._watch import messages, pictures, text
 from tpucluster._watch.messages import DeadThread, Frame, Row, Snapshot, Stack
+from tpucluster._watch.movement import Sign
 
 
 def said(job):
     """What every host that can hear has logged, which must be the same."""
-    (lines,) = {tuple(job.hosts[r].lines) for r in job.hosts.keys() - job.frozen - job.cut_off}
+    (lines,) = {tuple(job.lines(r)) for r in job.hosts.keys() - job.frozen - job.cut_off}
     return list(lines)
 
 
@@ -31,8 +32,12 @@ def test_a_stall_is_remarked_on_once_and_so_is_its_end():
     ]
     job.stopped.clear()
     job.wait(100)
-    assert said(job)[1:] == [wording.MOVING_AGAIN]
-    assert (job.hosts[0].first, job.hosts[0].ends_at, job.hub.next_due) == (None, None, None)
+    assert said(job)[1:] == [text.MOVING_AGAIN.text]
+    assert (job.hosts[0].first, job.hosts[0].ends_at, job.coordinator.timers.next_due) == (
+        None,
+        None,
+        None,
+    )
 
 
 def test_long_steps_are_not_remarked_on():
@@ -70,9 +75,9 @@ def test_stall_exit_needs_every_process_to_have_stopped(last):
     job = Job(3, stall_exit=120, not_watching=[2] * (last == "is not watching"))
     job.stop(0, 1)
     job.wait(500)
-    if last == "stops":
+    if last in ("stops", "finishes"):
         job.stop(2)
-    elif last == "finishes":
+    if last == "finishes":
         job.hosts[2].shutting_down(None, job.now, is_idle=True)
     elif last == "freezes":
         job.frozen.add(2)
@@ -96,10 +101,10 @@ def test_a_frozen_process_is_named_within_a_minute_while_the_rest_wait(culprit, 
     assert line.startswith(f"no answer from process {culprit} (")
     job.frozen.clear()
     job.wait(60)
-    assert "answers again" in job.hosts[1].lines[1]
+    assert "answers again" in job.lines(1)[1]
     job.kill(2)
     job.wait(1)
-    assert wording.FIRST in job.hosts[1].lines[-1]
+    assert text.FIRST in job.lines(1)[-1]
 
 
 @pytest.mark.parametrize("aborted", [0, 1])
@@ -111,12 +116,12 @@ def test_jaxs_abort_of_the_rest_is_not_taken_for_the_cause(aborted):
     job.wait(100)
     job.kill(1) if aborted else job.hosts[3].closed(job.now)
     job.wait(1)
-    _, first, then = job.hosts[3].lines
+    _, first, then = job.lines(3)
     assert first.startswith("lost contact with process 2 (vm2, pid 102): it was silent for")
-    assert (wording.FIRST in first, wording.CONSEQUENCE in then) == (True, True)
+    assert (text.FIRST in first, text.CONSEQUENCE in then) == (True, True)
     job.hosts[2].closed(job.now)  # It thaws.
     assert job.hosts[2].first.rank == 2
-    assert wording.FIRST not in str(job.hosts[2].lines)
+    assert text.FIRST not in str(job.lines(2))
 
 
 def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
@@ -127,7 +132,7 @@ def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
     job.kill(1)
     job.wait(1)
     assert job.hosts[0].first.rank == 2
-    assert [wording.UNORDERED in line for line in job.hosts[0].lines] == [False, True, True]
+    assert [text.UNORDERED in line for line in job.lines(0)] == [False, True, True]
 
 
 def test_a_host_that_was_cut_off_does_not_blame_process_0():
@@ -136,8 +141,62 @@ def test_a_host_that_was_cut_off_does_not_blame_process_0():
     job.cut_off.add(2)
     job.wait(100)
     job.hosts[2].closed(job.now)
-    assert "It may be this host that is cut off" in job.hosts[2].lines[0]
-    assert wording.UNORDERED in job.hosts[2].lines[1]
+    assert "It may be this host that is cut off" in job.lines(2)[0]
+    assert text.UNORDERED in job.lines(2)[1]
+
+
+def test_a_computing_process_is_looked_at_every_20_s():
+    job = Job(2, stall_warn=300)
+    job.wait(1000)
+    assert job.looks[1, "computing"] == 50
+
+
+@pytest.mark.parametrize("phase", range(0, 20, 3))
+def test_a_host_that_is_lost_is_named_within_a_minute_of_the_last_computation(phase):
+    job = Job(3, stall_warn=300)
+    job.wait(phase)
+    job.stop(0, 1)
+    job.frozen.add(2)
+    job.wait(50)
+    assert said(job)[0].startswith("no answer from process 2")
+
+
+def test_time_in_which_every_host_is_suspended_is_not_counted():
+    job = Job(3, stall_warn=300, stall_exit=300)
+    job.stop(0, 1, 2)
+    job.wait(200)
+    job.now += 1000
+    job.wait(100)
+    assert (said(job), job.hosts[1].ends_at) == ([], None)
+    job.wait(25)
+    assert job.hosts[1].first.kind == messages.STALLED
+
+
+def test_the_host_that_holds_the_exit_off_is_named_once():
+    job = Job(3, stall_exit=120)
+    job.signs[2] = Sign(0, 'its thread "MainThread" runs at a.py:7')
+    job.stop(0, 1)
+    job.wait(119)
+    assert said(job) == []
+    job.wait(1000)
+    assert said(job) == [
+        "some processes have not moved for 2 min, but TPUCLUSTER_STALL_EXIT is held off by "
+        'process 2 (vm2): its thread "MainThread" runs at a.py:7.'
+    ]
+
+
+@pytest.mark.parametrize("rest", ["wait", "have finished"])
+def test_a_wait_for_a_host_in_may_take_is_neither_remarked_on_nor_ended(rest):
+    job = Job(3, stall_warn=60, stall_exit=60)
+    job.signs[0] = Sign(0, "it is inside may_take()", is_excused=True)
+    job.stop(0, 1, 2)
+    for rank in (1, 2) if rest == "have finished" else ():
+        job.hosts[rank].shutting_down(None, job.now, is_idle=True)
+    job.wait(250)
+    assert (said(job), job.hosts[1].ends_at) == ([], None)
+    del job.signs[0]
+    job.wait(80)
+    assert job.hosts[1].first.kind == messages.STALLED
 
 
 def rows_at(*snapshots):

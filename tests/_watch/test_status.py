@@ -1,19 +1,34 @@
 import os
 import threading
-from unittest import mock
 
 import pytest
+from made_up_job import Job, at
 from problems import plan_for
 
 from tpucluster._cli import main
 from tpucluster._net import local_names
-from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
-from tpucluster._watch import messages, status, timing
-from tpucluster._watch.status_server import StatusServer
-from tpucluster._watch.surveys import Result
+from tpucluster._watch import status, timing
+from tpucluster._watch.callers import Callers
+from tpucluster._watch.loops import ProcessLoop
+from tpucluster._watch.movement import Runtime
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.watcher import Watcher
+
+
+@pytest.fixture
+def start():
+    loops = []
+
+    def start(count=1):
+        plan = plan_for(0, count, token=os.urandom(4).hex(), port=2)
+        loops.append(loop := ProcessLoop(plan, Settings({}), Limits(), Runtime()))
+        loop.start()
+        loop.released(None, None, None)
+        return loop, status.name_for(plan)
+
+    yield start
+    for loop in loops:
+        loop.stop()
 
 
 def test_with_no_job_it_says_so(monkeypatch, capsys):
@@ -25,53 +40,46 @@ def test_with_no_job_it_says_so(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("caller", "is_answered"), [(0, True), (1000, True), (1001, False)])
-def test_only_the_jobs_own_user_and_root_are_answered(monkeypatch, caller, is_answered):
-    plan = plan_for(0, 1, token=os.urandom(4).hex())
+def test_only_the_jobs_own_user_and_root_are_answered(start, monkeypatch, caller, is_answered):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(local_names, "other_end", lambda _: local_names.Caller(1, caller))
-    watcher = Watcher(Meeting(plan), Settings({}), Limits())
-    watcher.start()
-    watcher.released()
-    with local_names.connect(status.name_for(plan)) as connection:
+    with local_names.connect(start()[1]) as connection:
         connection.settimeout(10)
         assert bool(connection.recv(1)) == is_answered
-    watcher.stop()
 
 
-def test_the_command_waits_longer_for_a_large_job(monkeypatch):
-    plan = plan_for(0, 20_000, token=os.urandom(4).hex(), port=2)
-    name, row = status.name_for(plan), messages.Row(0, "process 0", messages.RUNNING)
+def test_the_command_waits_longer_for_a_large_job(start, monkeypatch):
+    may_answer, saw = threading.Event(), Callers.saw
+    monkeypatch.setattr(Callers, "saw", lambda *args: may_answer.wait(60) and saw(*args))
+    monkeypatch.setattr(timing, "REQUEST", 0.05)
+    _, name = start(20_000)
     monkeypatch.setattr(local_names, "in_use", lambda _: {1: name})
-    monkeypatch.setattr(Watcher, "_ask_for_rows", lambda *_: None)
-    watcher = Watcher(Meeting(plan), Settings({}), Limits())
-    watcher.start()
-    watcher.released()
-    answer = [lambda: watcher._status.answer(Result([row], {}))]
-    late = threading.Timer(timing.status(1) + 0.5, watcher.post, answer)
-    late.start()
-    answers = status.ask_local_jobs(is_brief=False)
+    (late := threading.Timer(timing.status(1) + 0.5, may_answer.set)).start()
+    (answer,) = status.ask_local_jobs(is_brief=False)
     late.join()
-    watcher.stop()
-    assert [each.rows for each in answers] == [[row]]
+    assert len(answer.rows) == 20_000
 
 
 @pytest.mark.parametrize(("count", "waits"), [(4, [2, 3]), (12_500, [5, 6]), (10**9, [9, 10])])
-def test_process_0_is_given_up_later_in_a_large_job(monkeypatch, count, waits):
-    monkeypatch.setattr("time.monotonic", lambda: 0)
-    without_hub = mock.Mock(return_value=Result([], {}))
-    server = StatusServer(mock.Mock(), count, mock.Mock(), without_hub)
-    server.greeted("link")
-    server.requested("link", is_brief=False)
-    for calls, now in enumerate(waits):
-        server.advance(now)
-        assert without_hub.call_count == calls
+def test_process_0_is_given_up_later_in_a_large_job(count, waits):
+    assert waits[0] < timing.survey_result(count) < waits[1]
 
 
-def test_a_fault_in_the_watch_is_logged_once_and_goes_no_further(monkeypatch, caplog):
-    watcher = Watcher(Meeting(plan_for(0, 1, token=os.urandom(4).hex())), Settings({}), Limits())
-    watcher.start()
+def test_without_process_0s_answer_a_process_speaks_of_itself():
+    callers = Callers(Job(3).hosts[1])
+    callers.came("link", 0)
+    callers.asked("link", 0, is_brief=False)
+    callers.advance(2)
+    assert not callers.needs_own_view
+    callers.advance(3)
+    assert callers.needs_own_view
+    callers.saw("a.py:2", at("a.py", 2))
+    assert [row.state for row in callers.outbox[-1][1].rows] == ["no-answer", "running", "unknown"]
+
+
+def test_a_fault_in_the_watch_is_logged_once_and_goes_no_further(start, caplog):
+    loop, _ = start()
     for _ in range(2):
-        watcher.post(lambda: 1 / 0)
-    watcher.wait_for_first_failure()
-    watcher.stop()
+        loop.post(lambda: 1 / 0)
+    loop.stop()
     assert caplog.text.count("the watch broke down") == 1

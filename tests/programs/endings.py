@@ -134,10 +134,9 @@ def all_raise_and_one_into_a_slow_hook():
     fail()
 
 
-def raises_without_a_free_tool_id():
-    for tool in range(6):
-        sys.monitoring.use_tool_id(tool, "another")
-    raises()
+def calls_the_built_in_exit():
+    start()
+    exit(37)
 
 
 def exits_abruptly():

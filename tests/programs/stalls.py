@@ -1,14 +1,21 @@
 """Ways to work and to stand still. The argument names one, which every process follows."""
 
+import asyncio
 import concurrent.futures
+import http.server
+import multiprocessing
 import os
 import queue
+import signal
+import socket
 import sys
 import threading
 import time
 
 import jax
 from jax._src.distributed import global_state as state
+
+import tpucluster
 
 SECONDS = 4  # Twice the tests' threshold.
 HEARTBEAT = int(os.environ.get("HEARTBEAT", 0))
@@ -62,6 +69,106 @@ def a_long_compile():
     state.client.wait_at_barrier("compiled", 60_000)
 
 
+def light_work_in_a_coroutine():
+    async def work():
+        for _ in range(8):
+            await asyncio.sleep(0.5)
+
+    asyncio.run(work())
+
+
+def burn(seconds=SECONDS):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+def a_busy_pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(burn)
+
+
+def on_a_daemon(work):
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join()
+
+
+def a_busy_daemon():
+    on_a_daemon(burn)
+
+
+def steps_from_anywhere():
+    """Its main thread waits throughout."""
+    step, x = jax.jit(lambda x: x + 1), jax.numpy.zeros(4)
+
+    def steps():
+        for_a_while(lambda: (step(x), time.sleep(0.2)))
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle(self):
+            jax.numpy.var(x)
+            steps()
+
+    if state.process_id == 0:
+        with jax.debug_nans(True):
+            steps()
+        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.handle_request, daemon=True).start()
+            socket.create_connection(server.server_address).recv(1)
+    else:
+        on_a_daemon(steps)
+        jax.config.update("jax_debug_nans", True)
+        on_a_daemon(steps)
+
+
+def uploads_on_one_host():
+    from orbax import polling
+
+    if state.process_id == 1:
+        with tpucluster.may_take(60), tpucluster.may_take(0.1):
+            time.sleep(1.5 * SECONDS)
+        open("uploaded", "w").close()
+    polling.wait("uploaded")
+
+
+@tpucluster.may_take(1)
+def overstays():
+    waits_for_ever()
+
+
+def poll():
+    for _ in range(1000):
+        threading.Event().wait(0.1)  # It polls.
+
+
+def hangs_beside_pollers():
+    threading.Thread(target=poll, daemon=True).start()
+    threading.Thread(target=for_a_while, args=[lambda: time.sleep(0.01)], daemon=True).start()
+    waits_for_ever()
+
+
+def one_host_polls():
+    poll() if state.process_id == 1 else waits_for_ever()
+
+
+def hangs_with_a_stuck_child():
+    def stuck():
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        time.sleep(100)
+
+    (child := multiprocessing.get_context("fork").Process(target=stuck, daemon=True)).start()
+    print("child", child.pid, flush=True)
+    waits_for_ever()
+
+
+def hangs_in_a_handler():
+    sys.excepthook = lambda *_: print("own hook")
+    try:
+        raise FileNotFoundError
+    except FileNotFoundError:
+        waits_for_ever()
+
+
 def sleeps():
     time.sleep(SECONDS)  # One line.
     for _ in range(15):
@@ -72,6 +179,11 @@ def sleeps_and_ends():
     time.sleep(SECONDS)
 
 
+def waits_for_a_signal():
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+    time.sleep(100)
+
+
 def waits_for_ever():
     threading.Event().wait(100)  # For ever.
 
@@ -79,7 +191,7 @@ def waits_for_ever():
 def polls_in_a_library():
     from orbax import polling
 
-    polling.wait()
+    polling.wait("nothing")
 
 
 def waits_for_an_array():

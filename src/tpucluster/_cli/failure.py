@@ -5,6 +5,7 @@ import sys
 
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._exit import report
+from tpucluster._exit.shell import this_process
 from tpucluster._settings import Settings
 
 _PART_OF_A_LAUNCH = ("detect", "env")
@@ -15,7 +16,7 @@ def fail(error: TpuClusterError, options: argparse.Namespace) -> int:
     status, settings = status_of_failure(retryable=error.retryable), Settings()
     if options.name in _PART_OF_A_LAUNCH:
         failure = report.Report.of_error(error, report.BRING_UP, status=status).of_launch(settings)
-        report.publish(failure, settings)
+        this_process.failed(failure, settings)
         if vars(options).get("json") or vars(options).get("format") == "json":
             print(failure.to_json())
     return status

@@ -32,10 +32,10 @@ from tpucluster._metadata.client import (
     share_deadline,
 )
 from tpucluster._settings import Settings, Sourced, convert, in_range
+from tpucluster._stacks import without_our_frames
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import counted, quoted, trim, whole_number
-from tpucluster._values.tracebacks import without_our_frames
 
 _ENDPOINTS = "worker-network-endpoints"
 _WORKER_NUMBER = "agent-worker-number"
@@ -61,7 +61,7 @@ def outside_a_bring_up() -> Iterator["Resolver"]:
         with Resolver(Settings()) as resolver:
             yield resolver
     except TpuClusterError:
-        from tpucluster._exit.act import this_process  # A healthy host has no need of it.
+        from tpucluster._exit.shell import this_process  # A healthy host has no need of it.
 
         this_process.expect_failure()
         raise

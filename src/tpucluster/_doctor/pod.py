@@ -13,6 +13,7 @@ from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Rel
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome
 from tpucluster._rollcall.plan import make_plan
+from tpucluster._rollcall.roster import Roster
 from tpucluster._values.text import counted, printable
 
 _BUSY_CHECKS = ("lock", "chips")
@@ -36,14 +37,14 @@ def examine_pod(
             return {"pod": ONLY_FOR_GRPC}
         with contextlib.closing(GuestMeeting(plan)) as meeting:
             outcome = meeting.wait()
-            meeting.release_peers()
+            meeting.tell_roster(Roster.service_started)
     except PortInUseError:
         return {"pod": _stood_down(str(host.coordinator))}
     except TpuClusterError as error:
         return {"pod": Finding.of(error)}
     findings = {"pod": _presence(meeting, outcome)}
-    if meeting.attendance and findings["pod"].status != "unknown":
-        findings.update(_summary(meeting.attendance, plan.names))
+    if (attendance := meeting.decision[1]) and findings["pod"].status != "unknown":
+        findings.update(_summary(attendance, plan.names))
     return findings
 
 

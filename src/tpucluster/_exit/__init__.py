@@ -1,5 +1,5 @@
 """How this process ends.
 
-``observe`` and ``sys_exit`` give facts, ``decide`` turns them into what to say and which status to
-exit with, and ``act`` carries that out: it tells the watch, writes the ``report`` and exits.
+``hooks`` give facts, and the ``machine`` turns them into actions without any I/O. The ``shell``
+carries those out: it alone writes the ``report`` and calls ``os._exit``.
 """

@@ -70,10 +70,6 @@ class Report:
         return json.dumps(dataclasses.asdict(self))
 
 
-def is_wanted(settings: Settings) -> bool:
-    return bool(settings.text("TPUCLUSTER_REPORT")) or settings.in_kubernetes
-
-
 def publish(report: Report, settings: Settings) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
     report = report.of_launch(settings)

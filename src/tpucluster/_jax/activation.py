@@ -10,7 +10,7 @@ With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports nex
 import os
 import sys
 
-from tpucluster._exit import sys_exit
+from tpucluster._old_pythons import wrap_sys_exit
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
@@ -27,14 +27,21 @@ def enable() -> None:
     global is_enabled
     if not is_enabled:  # Python may read a .pth file twice.
         is_enabled, value = True, os.environ.get("TPUCLUSTER_ENABLE", "")
-        if not _is_off(value) and _is_off(os.environ.get("TPUCLUSTER_DISABLE", "")):
-            sys_exit.wrap_if_needed()
+        if _is_on("ENABLE") and not _is_on("DISABLE"):
+            prepare_to_see_exits()
         after_import("jax", lambda: _install_if_asked(value))
 
 
-def _is_off(value: str) -> bool:
+def prepare_to_see_exits() -> None:
+    """Leave ``sys.exit`` alone unless the variables have a use for the status."""
+    is_watched = _is_on("WATCH", "1") and _is_on("ROLL_CALL", "1")
+    wrap_sys_exit(is_needed=is_watched or _is_on("RETRY_STATUS") or _is_on("REPORT"))
+
+
+def _is_on(name: str, default: str = "0") -> bool:
     """Settings has the real rules, and is too slow to import here."""
-    return value.strip().lower() in ("", "0", "false", "no", "off")
+    value = os.environ.get(f"TPUCLUSTER_{name}", "").strip(" \t\r\n'\"") or default
+    return value.lower() not in ("0", "false", "no", "off")
 
 
 def _install_if_asked(value: str) -> None:

@@ -19,7 +19,7 @@ from tpucluster._threads import start_daemon
 from tpucluster._watch import timing
 
 if TYPE_CHECKING:
-    from tpucluster._watch.watcher import Watcher
+    from tpucluster._watch.loops import ProcessLoop
 
 
 def warn_of_fewer_processes(backend: Any) -> None:
@@ -38,48 +38,49 @@ def warn_of_fewer_processes(backend: Any) -> None:
 
 
 @contextlib.contextmanager
-def watching_tpu(where: str, watcher: "Watcher | None") -> Iterator[None]:
+def watching_tpu(where: str, watch: "ProcessLoop | None") -> Iterator[None]:
     started = threading.Event()
-    if watcher is not None:
-        watcher.backend_starting()
+    if watch is not None:
+        watch.report_backend(is_starting=True)
     is_connected = internals.is_connected(internals.find("distributed", "global_state"))
-    start_daemon("backend", lambda: _wait(started, watcher, is_connected))
+    start_daemon("backend", lambda: _wait(started, watch, is_connected))
     try:
         yield
     except Exception as error:
         started.set()
         with _never_failing():
-            _explain(error, where, watcher)
+            _explain(error, where, watch)
         raise
     finally:
         started.set()
-        if watcher is not None:
-            watcher.backend_start_over()
+        if watch is not None:
+            watch.report_backend(is_starting=False)
 
 
-def _wait(started: threading.Event, watcher: "Watcher | None", is_connected: bool) -> None:
+def _wait(started: threading.Event, watch: "ProcessLoop | None", is_connected: bool) -> None:
     if started.wait(timing.SLOW_BACKEND):
         return
     with _never_failing():
         settings = Settings()
-        if watcher is not None:
-            watcher.report_slow_backend()
+        if watch is not None:
+            watch.report_slow_backend()
         elif not is_connected and is_tpu_host(settings) and settings.watch:
             from tpucluster._jax.preflight import timeout_of
-            from tpucluster._watch.unconnected import meet_while_waiting
+            from tpucluster._jax.unconnected import meet_while_waiting
 
             meet_while_waiting(settings, timeout_of(settings, {}), started)
 
 
-def _explain(error: Exception, where: str, watcher: "Watcher | None") -> None:
+def _explain(error: Exception, where: str, watch: "ProcessLoop | None") -> None:
     settings = Settings()
     # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
     if not is_tpu_host(settings) and not internals.asks_for_tpu():
         return
     from tpucluster._doctor.checks import examine_tpu
     from tpucluster._exit import report
-    from tpucluster._exit.act import this_process
-    from tpucluster._exit.observe import is_multiprocessing_child
+    from tpucluster._exit.hooks import is_multiprocessing_child
+    from tpucluster._exit.machine import Ending
+    from tpucluster._exit.shell import this_process
     from tpucluster._watch import messages
 
     findings = examine_tpu(settings)
@@ -92,9 +93,8 @@ def _explain(error: Exception, where: str, watcher: "Watcher | None") -> None:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
         problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
         add_to_message(error, f"tpucluster: {causes}. {problem.fix}")
-    if watcher is not None:
-        watcher.report_failure(messages.BACKEND, error, problem, where)
-        watcher.wait_for_first_failure()
+    if watch is not None:
+        watch.report_failure(Ending(type(error).__name__, problem, where), messages.BACKEND)
         return
     if findings:
         # JAX may swallow the error, and go on with the CPU.
@@ -102,8 +102,8 @@ def _explain(error: Exception, where: str, watcher: "Watcher | None") -> None:
     # A data loader that strays onto the TPU is not the job, and must not write its report.
     if not this_process.is_forked and not is_multiprocessing_child():
         this_process.expect_failure()
-        this_process.first_is_retryable = is_busy
-        report.publish(report.Report.of_error(error, report.BACKEND, problem), settings)
+        failure = report.Report.of_error(error, report.BACKEND, problem)
+        this_process.failed(failure, settings, is_first=True)
 
 
 @contextlib.contextmanager

@@ -12,19 +12,21 @@ from typing import Any
 
 from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
-from tpucluster._exit.act import this_process
+from tpucluster._exit.shell import this_process
 from tpucluster._jax import preflight
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._log import log
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._own_code import note_callers
 from tpucluster._rollcall.channel import check_port
+from tpucluster._rollcall.job import JobMeeting
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
+from tpucluster._stacks import note_callers
 from tpucluster._threads import why_no_threads
 from tpucluster._values.deadline import Deadline
+from tpucluster._watch.movement import Runtime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class Call:
     versions: Mapping[str, str]
     registry: Sequence[type]
     our_classes: Sequence[type]
+    runtime: Runtime
     uses_mtls: bool = False
     is_recoverable: bool = False  # jax_enable_recoverability
     is_repeat: bool = False  # This process has been connected before.
@@ -46,7 +49,7 @@ class Call:
 def bring_up(call: Call) -> Membership:
     """Connect, or raise with nothing left open. Close the result at shutdown()."""
     settings, arguments = Settings(), call.arguments
-    membership = Membership(settings, call.service_is_up)
+    membership = Membership(settings, call.runtime)
     with Selection(Resolver(settings, arguments)) as selection:
         try:
             # 1. Choose the class, as JAX would.
@@ -85,10 +88,9 @@ def bring_up(call: Call) -> Membership:
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
-                limits = preflight.limits_of(settings, arguments)
-                membership.join(
-                    plan, settings, limits, is_repeat=call.is_repeat, may_rejoin=call.is_recoverable
-                )
+                options = {"is_repeat": call.is_repeat, "may_rejoin": call.is_recoverable}
+                meeting = JobMeeting(plan, call.service_is_up, **options)
+                membership.join(meeting, settings, preflight.limits_of(settings, arguments))
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
                 check_port(plan)

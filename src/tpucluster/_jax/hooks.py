@@ -4,31 +4,34 @@ Every hooked process loads this, a loader's workers included, so each hook impor
 """
 
 import contextlib
+import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tpucluster._errors import ClusterNotFoundError, Problem, TpuClusterError, add_to_message
-from tpucluster._exit import sys_exit
 from tpucluster._jax import internals
+from tpucluster._jax.activation import prepare_to_see_exits
 from tpucluster._jax.internals import Patch
 from tpucluster._log import log
+from tpucluster._old_pythons import wrap_sys_exit
 from tpucluster._settings import Settings
 
 if TYPE_CHECKING:
     from tpucluster._jax.membership import Membership
+    from tpucluster._watch.movement import Runtime
 
 
 class Hooks:
-    def __init__(self, classes: Sequence[type]) -> None:
-        self.classes = classes
+    def __init__(self, patch: Patch) -> None:
+        self._patch = patch
         self.export_libtpu_env = self._has_connected = False
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
         self._memberships: dict[Any, Membership] = {}  # By JAX's State.
 
-    def attach(self, patch: Patch, state_class: Any) -> None:
+    def attach(self, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
         bridge = internals.find("", "xla_bridge")
         for owner, name, hook in (
@@ -39,8 +42,14 @@ class Hooks:
             (sys.modules.get("jax.distributed"), "initialize", self.public_initialize),
         ):
             if callable(getattr(owner, name, None)):
-                patch.wrap(owner, name, hook)
-        sys_exit.wrap_if_needed()  # Now, since `sys.exit(main())` looks it up before main() runs.
+                self._patch.wrap(owner, name, hook)
+        prepare_to_see_exits()
+
+    @functools.cached_property
+    def runtime(self) -> "Runtime":
+        from tpucluster._jax.runtime import JaxRuntime
+
+        return JaxRuntime(self._patch)
 
     def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
         from tpucluster._detect.explicit import OVERRIDES
@@ -70,7 +79,8 @@ class Hooks:
                 service_is_up=lambda: getattr(state, "service", True) is not None,
                 versions=internals.loaded_versions(),
                 registry=internals.registry() or [],
-                our_classes=self.classes,
+                our_classes=self._patch.classes,
+                runtime=self.runtime,
                 uses_mtls=internals.uses_mtls(bound.arguments),
                 is_recoverable=internals.is_recoverable(),
                 is_repeat=self._has_connected,
@@ -98,10 +108,10 @@ class Hooks:
         self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
     ) -> Any:
         from tpucluster._jax import backend
-        from tpucluster._own_code import caller_location
+        from tpucluster._stacks import caller_location
 
         where = caller_location()
-        watcher = next(filter(None, (each.watcher for each in self._memberships.values())), None)
+        watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
         if self._last_error:
             error, self._last_error = self._last_error, ""
             log.warning(
@@ -110,9 +120,7 @@ class Hooks:
                 where,
                 error,
             )
-        with (
-            backend.watching_tpu(where, watcher) if platform == "tpu" else contextlib.nullcontext()
-        ):
+        with backend.watching_tpu(where, watch) if platform == "tpu" else contextlib.nullcontext():
             started = original(platform, *args, **kw)
         if platform == "tpu":
             backend.warn_of_fewer_processes(started)
@@ -120,12 +128,13 @@ class Hooks:
         return started
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
-        if state in self._memberships:
-            from tpucluster._exit.act import this_process
-
-            this_process.before_shutdown()
-        try:
+        if state not in self._memberships:
             return original(state, *args, **kw)
+        from tpucluster._exit.shell import this_process
+
+        try:
+            with this_process.shutting_down():
+                return original(state, *args, **kw)
         finally:
             self.leave(state)
 
@@ -134,9 +143,9 @@ class Hooks:
             membership.close()
 
     def leave_all(self) -> None:
-        from tpucluster._exit.act import this_process
+        from tpucluster._exit.shell import this_process
 
         for state in list(self._memberships):
             self.leave(state)
         this_process.stop()
-        sys_exit.unwrap()
+        wrap_sys_exit(is_needed=False)

@@ -43,7 +43,8 @@ def install(
     hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
     if is_installed():
         # Its caller is about to connect, and the other hosts should not wait for imports then.
-        importlib.import_module("tpucluster._jax.bringup")
+        for name in ("bringup", "runtime"):
+            importlib.import_module(f"tpucluster._jax.{name}")
 
 
 def hook_jax(
@@ -78,8 +79,8 @@ def hook_jax(
                     "no effect on that connection. Call it first."
                 )
             patch = Patch(registry, OUR_CLASSES)
-            _installed = (patch, Hooks(patch.classes))
-            _installed[1].attach(patch, state_class if can_wrap else None)
+            _installed = (patch, Hooks(patch))
+            _installed[1].attach(state_class if can_wrap else None)
         patch, hooks = _installed
         for cls in classes:
             if cls not in patch.classes:

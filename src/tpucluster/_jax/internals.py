@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tpucluster._machine.packages import TPU_CLUSTERS
-from tpucluster._values.tracebacks import without_our_frames
+from tpucluster._stacks import without_our_frames
 
 
 def private(module: str) -> Any:
@@ -72,6 +72,7 @@ class Patch:
     def __init__(self, registry: list[Any], classes: Sequence[type]) -> None:
         self.classes = list(classes)
         self.wrapped: dict[tuple[Any, str], tuple[Any, Any]] = {}  # The original and its wrapper.
+        self.on_undo: list[Callable[[], object]] = []
         self._registry = registry
         self._before = list(registry)
         self._first = classes[0]
@@ -109,3 +110,5 @@ class Patch:
             if getattr(owner, name) is wrapper:
                 setattr(owner, name, original)
         self.wrapped.clear()
+        while self.on_undo:
+            self.on_undo.pop()()

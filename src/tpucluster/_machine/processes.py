@@ -94,6 +94,7 @@ class Stat(NamedTuple):
     started: float  # seconds after boot
     is_mere_fork: bool  # It has run no program of its own.
     has_exited: bool  # All its threads have, and only its parent's wait is left.
+    cpu_ticks: int  # With those of the children that it has waited for.
 
 
 def stat(pid: int) -> Stat | None:
@@ -103,7 +104,29 @@ def stat(pid: int) -> Stat | None:
         return None
     started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
     has_exited = fields[0] in "ZX" and int(fields[17]) <= 1
-    return Stat(int(fields[1]), started, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), has_exited)
+    is_mere_fork, ticks = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), sum(map(int, fields[11:15]))
+    return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks)
+
+
+class Descendants:
+    """This process's children, and theirs. The many other processes are each read only once."""
+
+    def __init__(self) -> None:
+        self._is_ours: dict[int, bool] = {}
+
+    def cpu_seconds(self) -> float:
+        me, known, times = os.getpid(), self._is_ours, os.times()
+        self._is_ours = {pid: known[pid] if pid in known else me in lineage(pid) for pid in pids()}
+        found = (stat(pid) for pid, is_ours in self._is_ours.items() if is_ours and pid != me)
+        ticks = sum(each.cpu_ticks for each in found if each)
+        return ticks / os.sysconf("SC_CLK_TCK") + times.children_user + times.children_system
+
+
+def thread_seconds(native_id: int | None) -> float:
+    """By Linux's number for its CPU clock: asking pthreads can crash if the thread has gone."""
+    with contextlib.suppress(OSError):
+        return time.clock_gettime(~native_id << 3 | 6) if native_id else 0.0
+    return 0.0
 
 
 def lineage(pid: int) -> Iterator[int]:

@@ -2,19 +2,18 @@
 
 Each turn reads whatever has arrived, and then calls ``after_events``, where a subclass lets its
 state machine advance and carries out what that asks. Nothing blocks, so one slow or silent client
-cannot hold up the rest. Other threads reach the machine through ``post``, and so it needs no lock.
+cannot hold up the rest. Other threads share only what is posted, so the machine needs no lock.
 """
 
 import abc
 import collections
 import contextlib
 import errno
-import itertools
 import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tpucluster._log import log
@@ -24,14 +23,13 @@ _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
 _MAX_UNIDENTIFIED = 1024
 _MAX_UNSENT = 16 << 20
-_LINES_PER_TURN = 256
-_MAX_WAITING_LINES = 20_000
+_PARTS_PER_SEND = 256
 _OUT_OF_FILES_PAUSE = 0.05
 _STOP_SECONDS = 10.0
 
 
 class Link:
-    __slots__ = ("address", "decoder", "socket", "timed_out", "unsent")
+    __slots__ = ("address", "decoder", "is_backed_up", "socket", "timed_out", "unsent")
 
     def __init__(
         self, connection: socket.socket, decoder: wire.Decoder | None, address: str = ""
@@ -39,18 +37,19 @@ class Link:
         self.socket = connection
         self.decoder = decoder  # None once what it sends is of no interest.
         self.address = address
-        self.unsent = b""
+        self.unsent: list[bytes | memoryview] = []
+        self.is_backed_up = False
         self.timed_out = False  # It ended in silence, and not because the other end closed it.
 
 
 class SocketLoop(abc.ABC):
     def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
         self.links: dict[Hashable, Link] = {}
-        self.name = name
+        self._name = name
         self._listeners = list(listeners)
         self._unidentified: dict[Link, None] = {}
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
-        self._long_answers: dict[Link, collections.deque[bytes]] = {}
+        self._awaited: list[threading.Event] = []
         self._is_running = True
         self._accept_again: float | None = None
         with sockets.no_fork:
@@ -91,6 +90,13 @@ class SocketLoop(abc.ABC):
         with contextlib.suppress(OSError):
             self._wake_writer.send(b"!")
 
+    def post_and_wait(self, action: Callable[[], object], seconds: float) -> None:
+        """Wait until the turn is over, and so until whatever ``action`` has to say is sent."""
+        is_done = threading.Event()
+        self.post(action)
+        self.post(lambda: self._awaited.append(is_done))
+        is_done.wait(seconds if self._thread.is_alive() else 0)
+
     def stop(self) -> None:
         """From another thread: end the loop after one more turn, and wait for that."""
         self.post(self.finish)
@@ -116,54 +122,45 @@ class SocketLoop(abc.ABC):
             self.close(link)
 
     def carry_out(self, outbox: Iterable[tuple[Hashable, Any]]) -> None:
-        """Send each (link, message); None for a message closes the link."""
-        last, data = None, b""
+        """Send each (link, message), and one link's together. None closes the link."""
+        last, data, touched = None, b"", dict[Link, bool]()
         for key, message in outbox:
-            if (link := self.links.get(key)) is None:
+            if (link := self.links.get(key)) is None or touched.get(link):
                 continue
-            if message is None:
+            touched[link] = message is None
+            if message is not None and message is not last:  # One often goes to thousands.
+                last = message
+                data = message.data if isinstance(message, wire.Batch) else wire.encode(message)
+            if message is not None:
+                link.unsent.append(data)
+        for link, is_closing in touched.items():
+            self.send(link)
+            if is_closing:
                 self.close(link)
-                continue
-            if message is not last:  # One message often goes to thousands.
-                last, data = message, wire.encode(message)
-            self.send(link, data)
 
-    def send_when_free(self, link: Link, lines: Sequence[bytes]) -> None:
-        """For a long answer, which whatever ``send`` is given overtakes between its lines."""
-        waiting = self._long_answers.setdefault(link, collections.deque())
-        if len(waiting) < _MAX_WAITING_LINES:
-            waiting.extend(lines)
-
-    def _send_some_long_answers(self) -> bool:
-        """Returns whether more could go at once."""
-        free = (link for link in self._long_answers if not link.unsent)
-        links = list(itertools.islice(free, _LINES_PER_TURN))
-        for link in links:
-            line = self._long_answers[link].popleft()
-            if not self._long_answers[link]:
-                del self._long_answers[link]
-            self.send(link, line)
-        return bool(links)
-
-    def send(self, link: Link, data: bytes) -> None:
-        was_waiting, link.unsent = bool(link.unsent), link.unsent + data
+    def send(self, link: Link, data: bytes = b"") -> None:
+        unsent = link.unsent = [*link.unsent, data]
         try:
-            link.unsent = link.unsent[link.socket.send(link.unsent) :]
+            sent = link.socket.sendmsg(unsent[:_PARTS_PER_SEND])
         except BlockingIOError:
-            pass
+            sent = 0
         except OSError as error:
             link.timed_out |= not isinstance(error, ConnectionError)
-            link.unsent = b""  # The next read finds what it sent last, and then the end.
-        if len(link.unsent) > _MAX_UNSENT:
+            sent = sum(map(len, unsent))  # The next read finds what it sent last, and then the end.
+        while unsent and sent >= len(unsent[0]):
+            sent -= len(unsent.pop(0))
+        if unsent:
+            unsent[0] = memoryview(unsent[0])[sent:]  # No copy, since thousands may share it.
+        if sum(map(len, unsent)) > _MAX_UNSENT:
             self.close(link)
-        elif bool(link.unsent) != was_waiting:
-            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if link.unsent else 0)
+        elif bool(unsent) != link.is_backed_up:
+            link.is_backed_up = bool(unsent)
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0)
             self._selector.modify(link.socket, events, link)
 
     def close(self, link: Link) -> None:
         if self.links.pop(link, None) is not None:
             self.identify(link)
-            self._long_answers.pop(link, None)
             self._selector.unregister(link.socket)
             link.socket.close()
             self.closed(link)
@@ -175,15 +172,15 @@ class SocketLoop(abc.ABC):
                 while self._is_running:
                     self._read_events(seconds)
                     seconds = self.after_events()
-                    if self._send_some_long_answers():
-                        seconds = 0
+                    while self._awaited:
+                        self._awaited.pop().set()
             except Exception:
                 self.ended(broke_down=True)
                 raise
             self.ended(broke_down=False)
         except Exception:
             # A fault of ours must not reach the job.
-            log.exception("tpucluster: the %s broke down", self.name.replace("-", " "))
+            log.exception("tpucluster: the %s broke down", self._name)
         finally:
             for listener in self._listeners:
                 sockets.stop_listening(listener)
@@ -205,7 +202,7 @@ class SocketLoop(abc.ABC):
             elif key.data in self.links and events & selectors.EVENT_READ:
                 self._read(key.data)
             elif key.data in self.links:
-                self.send(key.data, b"")
+                self.send(key.data)
         while self._posted:
             self._posted.popleft()()
 

@@ -43,6 +43,17 @@ def encode(message: Any) -> bytes:
     return json.dumps(body, default=fields, separators=(",", ":")).encode() + b"\n"
 
 
+@dataclasses.dataclass
+class Batch:
+    """Messages that may go to thousands of processes, and so are encoded once."""
+
+    messages: tuple[Any, ...]
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        return b"".join(map(encode, self.messages))
+
+
 def by_type(classes: Iterable[type]) -> dict[str, type]:
     """The messages that a Decoder knows. Their readers are made now, while nobody is waiting."""
     known = {_type_of(cls): cls for cls in classes}

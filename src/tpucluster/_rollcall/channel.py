@@ -17,7 +17,7 @@ from tpucluster._machine.processes import Process, listening_sockets, port_holde
 from tpucluster._net import dns, sockets, wire
 from tpucluster._rollcall import messages, timing
 from tpucluster._rollcall.messages import Busy, Conflict
-from tpucluster._rollcall.peer import Outcome, Peer, Phase, Visitor
+from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase, Visitor
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
@@ -51,7 +51,7 @@ def attend(
     ``keep`` is given the connection if both ends agree to watch.
     """
     dialler, next_turn = Dialler(name), 0.0
-    while peer.phase is not Phase.DONE:
+    while peer.phase is not PeerPhase.DONE:
         deadline = Deadline(peer.deadline - time.monotonic())
         deadline.sleep(jittered(peer.pause))
         connection = dialler.dial(deadline)
@@ -64,7 +64,7 @@ def attend(
                     closing.pop_all()
                     keep((connection, decoder))
         # The first redials are milliseconds apart, and must not take the CPU from process 0.
-        if peer.phase is Phase.DIALLING and time.monotonic() >= next_turn:
+        if peer.phase is PeerPhase.DIALLING and time.monotonic() >= next_turn:
             next_turn = time.monotonic() + _TURN_WHILE_DIALLING
             each_turn()
     return peer.outcome
@@ -144,6 +144,21 @@ def _connect(endpoint: dns.Endpoint, seconds: float) -> socket.socket:
         connection.close()
         raise
     return connection
+
+
+def inquire(address: Address) -> messages.Absent | None:
+    """Who is missing from the roll call there, if it says so at once."""
+    deadline = Deadline(_ANSWER_SECONDS)
+    connection = Dialler.after_look_up(address, deadline).dial(deadline)
+    if not isinstance(connection, socket.socket):
+        return None
+    decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE)
+    with connection, contextlib.suppress(OSError, wire.ProtocolError):
+        connection.sendall(wire.encode(messages.Inquiry()))
+        while not deadline.expired() and (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
+            for message in decoder.feed(data):
+                return message.absent if isinstance(message, messages.Ping) else None
+    return None
 
 
 def take_port(plan: Plan, deadline: Deadline) -> list[socket.socket] | Conflict:

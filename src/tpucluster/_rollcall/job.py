@@ -4,6 +4,7 @@ On top of the plain meeting it guards the rank against other launches, and, when
 the ranks, looks the host list up in the background so that the missing can be named.
 """
 
+import queue
 import time
 from collections.abc import Callable
 
@@ -27,39 +28,52 @@ _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retr
 
 
 class JobMeeting(Meeting):
-    def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        service_is_up: Callable[[], bool] = lambda: True,
+        *,
+        is_repeat: bool = False,
+        may_rejoin: bool = False,
+    ) -> None:
+        """``may_rejoin``: JAX lets this process into a running job."""
         super().__init__(plan, service_is_up)
+        self._is_repeat, self._may_rejoin = is_repeat, may_rejoin
         self.guard = RankGuard(plan)
         self._next_check = Deadline(0)
         self._list_due: Deadline | None = None
-        self._slices: list[tuple[tuple[str, ...], str]] = []  # From the look-up's thread.
+        self._slices: queue.SimpleQueue[tuple[tuple[str, ...], str]] = queue.SimpleQueue()
         if not plan.names.follows_list:
             self._list_due = Deadline(min(timing.LIST_LOOK_UP, plan.seconds / 2))
 
-    def join(self, *, is_repeat: bool = False, may_rejoin: bool = False) -> None:
-        """Return when JAX may start, or raise. ``may_rejoin``: JAX lets it into a running job."""
+    def join(self) -> None:
+        """Return when JAX may start, or raise."""
         plan, peer = self.plan, self.peer
-        if plan.hello.rank != 0:
-            peer.old_service_until = time.monotonic() + timing.OLD_SERVICE * is_repeat
-            peer.may_join_jax |= may_rejoin
         self._refuse_a_holders_child()
+        if plan.hello.count == 1:
+            self._join_alone()
+            return
+        if plan.hello.rank != 0:
+            peer.old_service_until = time.monotonic() + (
+                timing.OLD_SERVICE if self._is_repeat else 0
+            )
+            peer.may_join_jax |= self._may_rejoin
         self.guard.take(min(timing.RANK_GRACE, plan.seconds))
         outcome = self.wait()
         assert not isinstance(outcome, Busy)  # A job dials again instead.
         if not isinstance(outcome, Release):
             raise self.error_for(outcome)
-        if may_rejoin and outcome.abandoned and peer.welcome is None:
+        if self._may_rejoin and outcome.abandoned and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
-        libtpus = {rank: hello.libtpu for rank, hello in self.attendance.items()}
+        libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
             log.warning("tpucluster: %s", problem)
 
-    def join_alone(self) -> None:
+    def _join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
-        self._refuse_a_holders_child()
         if not self.guard.take(timing.RANK_GRACE):
             pid = self.guard.holder_pid
             raise port_in_use_error(self.plan.bind.port or 0, describe(pid) if pid else None)
@@ -98,9 +112,8 @@ class JobMeeting(Meeting):
     def _give_way_to_a_newer_launch(self) -> None:
         if successor := self.guard.successor():
             conflict = Conflict("launch", self.plan.hello_now(), successor)
-            if (server := self.server) is not None:
-                launch_end = time.monotonic() - self.guard.launch_age
-                server.post(lambda: server.roster.give_way(conflict, launch_end))
+            launch_end = time.monotonic() - self.guard.launch_age
+            self.tell_roster(lambda roster: roster.give_way(conflict, launch_end))
             raise self.error_for(conflict)
 
     def _refuse_another_job(self, release: Release) -> None:
@@ -116,12 +129,11 @@ class JobMeeting(Meeting):
     def _place_this_host(self) -> None:
         if self._list_due is not None and self._list_due.expired():
             self._list_due, settings = None, Settings()
-            start_daemon("list", lambda: self._slices.append(_own_slice(settings)))
-        if self._slices and self.peer.welcome is not None:
-            hosts, own = self._slices.pop()
+            start_daemon("list", lambda: self._slices.put(_own_slice(settings)))
+        if not self._slices.empty() and self.peer.welcome is not None:
+            hosts, own = self._slices.get()
             self.peer.place(own)
-            if self.server is not None:
-                self.server.roster.table.host_list = hosts
+            self.tell_roster(lambda roster: roster.table.use_host_list(hosts))
 
 
 def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:

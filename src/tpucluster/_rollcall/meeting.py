@@ -25,12 +25,12 @@ from tpucluster._rollcall.messages import (
     Note,
     Release,
     TimedOut,
-    Trouble,
+    Verdict,
 )
 from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._rollcall.roster import GuestRoster, Phase, Roster
-from tpucluster._rollcall.server import Server
+from tpucluster._rollcall.roster import GuestRoster, Roster
+from tpucluster._rollcall.server import RollCallLoop
 from tpucluster._values.deadline import Deadline, Progress
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
@@ -45,8 +45,9 @@ class Meeting:
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         self.plan = plan
         self.peer = self.peer_class(plan.hello, plan.made_at, plan.seconds)
-        self.server: Server | None = None
-        self.make_server: Callable[..., Server] = Server
+        self.server: RollCallLoop | None = None
+        self.make_server: Callable[..., RollCallLoop] = RollCallLoop
+        self.on_news: Callable[[Status | None], None] = lambda _: None
         self._kept: list[Kept] = []
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
@@ -55,9 +56,13 @@ class Meeting:
         self._logged: set[Note] = set()
 
     @property
-    def attendance(self) -> dict[int, Hello]:
-        """On process 0, everyone who checked in."""
-        return dict(self.server.roster.table.attendance) if self.server else {}
+    def decision(self) -> tuple[Verdict | None, dict[int, Hello]]:
+        """On process 0, the roster's verdict and everyone who checked in."""
+        return (
+            self.server.decision.result()
+            if self.server and self.server.decision.done()
+            else (None, {})
+        )
 
     def wait(self) -> Outcome:
         plan = self.plan
@@ -74,9 +79,11 @@ class Meeting:
         self.peer.deadline = self.next_stage().end
         outcome = attend(self.peer, name, self.each_turn, self._kept.append)
         if self.server is not None:
-            if isinstance(outcome, Release) and self.server.roster.verdict is None:
-                self.server.post(self.server.roster.met_jax)  # Our own address led to JAX.
-            self.server.port_is_free.wait(timing.LINGER + 1 if self._is_ending(outcome) else 0)
+            has_verdict = self.server.decision.done()
+            if isinstance(outcome, Release) and not has_verdict:
+                self.tell_roster(lambda roster: roster.met_jax())  # Our own address led to JAX.
+            if has_verdict or not isinstance(outcome, Conflict):  # It is about to free the port.
+                self.server.port_is_free.wait(timing.LINGER + 1)
         return outcome
 
     def error_for(self, outcome: TimedOut | Conflict | Unreachable) -> TpuClusterError:
@@ -84,14 +91,9 @@ class Meeting:
         waited = min(time.monotonic() - self.peer.welcomed_at, self.plan.seconds)
         return explain.failure(self.plan, outcome, waited)
 
-    def release_peers(self) -> None:
-        """JAX's service is up, whether or not the server's thread has seen that yet."""
-        if self.server is not None and self.server.roster.phase is Phase.HANDING_OVER:
-            self.server.post(self.server.roster.service_started)
-
-    def tell_waiting_peers(self, trouble: Trouble) -> None:
-        if (server := self.server) is not None:
-            server.post(lambda: server.roster.own_failure(trouble))
+    def tell_roster(self, event: Callable[[Roster], None]) -> None:
+        if self.server is not None:
+            self.server.tell_roster(event)
 
     def take_connection(self) -> Kept | None:
         """The connection to process 0, if it was kept for the watch. The taker closes it."""
@@ -110,8 +112,8 @@ class Meeting:
         return take_port(self.plan, self.next_stage())
 
     def each_turn(self) -> None:
-        peer, verdict = self.peer, self.server and self.server.roster.verdict
-        status = peer.status
+        peer, verdict = self.peer, self.decision[0]
+        self.on_news(status := peer.status)
         for note in peer.notes:
             if note not in self._logged:
                 self._logged.add(note)
@@ -135,11 +137,6 @@ class Meeting:
 
     def answer_final_ping(self, youngest_age: float) -> None:
         self.peer.confirm()
-
-    def _is_ending(self, outcome: Outcome) -> bool:
-        """Whether our own roster is about to give up the port, which is then worth waiting for."""
-        has_verdict = self.server is not None and self.server.roster.verdict is not None
-        return has_verdict or not isinstance(outcome, Conflict)
 
 
 class GuestMeeting(Meeting):

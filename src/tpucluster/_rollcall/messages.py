@@ -120,8 +120,10 @@ class Trouble:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Listing:
     """A process whose rank was given has looked up its entry in its slice's list."""
+
+    wire_type = "place"
 
     listed: HostName
 
@@ -167,5 +169,5 @@ class Busy:
 
 
 Verdict = Release | TimedOut | Conflict | Busy
-Message = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Place | Leave | Verdict
+Message = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave | Verdict
 TYPES = by_type(typing.get_args(Message))

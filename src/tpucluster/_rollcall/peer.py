@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from tpucluster._rollcall import messages, timing
 
 
-class Phase(enum.Enum):
+class PeerPhase(enum.Enum):
     DIALLING = enum.auto()
     GREETING = enum.auto()  # Connected, and the Hello is sent.
     WAITING = enum.auto()
@@ -38,7 +38,7 @@ Status = messages.Absent | Unreachable
 
 class Peer:
     def __init__(self, hello: messages.Hello, now: float, seconds: float) -> None:
-        self.phase = Phase.DIALLING
+        self.phase = PeerPhase.DIALLING
         self.outbox: list[messages.Message] = []
         self.pause = 0.0
         self.deadline = now + seconds
@@ -59,7 +59,7 @@ class Peer:
 
     @property
     def is_connected(self) -> bool:
-        return self.phase not in (Phase.DIALLING, Phase.DONE)
+        return self.phase not in (PeerPhase.DIALLING, PeerPhase.DONE)
 
     def seconds_left(self, now: float) -> float:
         """Until its own time is up, or process 0's as the final ping gave it."""
@@ -68,13 +68,13 @@ class Peer:
         return max(0.0, min(end, self.deadline) - now)
 
     def connected(self, now: float) -> None:
-        self.phase, self._held_for = Phase.GREETING, None
+        self.phase, self._held_for = PeerPhase.GREETING, None
         self.outbox = [replace(self._hello, age=self._hello.age + int((now - self._start) * 1000))]
         self._connected_at, self._answer_due = now, now + timing.greeting(self._hello.count)
 
     def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         """The dial failed for ``reason``, or the connection has ended."""
-        self.phase, self.status = Phase.DIALLING, self._unreachable(reason, other_run)
+        self.phase, self.status = PeerPhase.DIALLING, self._unreachable(reason, other_run)
         self.final_ping = None
         self.pause = timing.redial(self._hello.count, now - self._start, reason)
         if now >= self.deadline:
@@ -123,20 +123,20 @@ class Peer:
     def place(self, host: str) -> None:
         """Say which entry of the slice's list this host is."""
         self._hello = replace(self._hello, listed=host)
-        self.outbox.append(messages.Place(host))
+        self.outbox.append(messages.Listing(host))
 
     def advance(self, now: float) -> None:
-        if self.is_connected and self.phase is not Phase.LEAVING and now >= self.deadline:
+        if self.is_connected and self.phase is not PeerPhase.LEAVING and now >= self.deadline:
             # Leaving in silence could let the others start JAX with this rank gone.
-            self.phase, self._answer_due = Phase.LEAVING, now + timing.LEAVE_GRACE
+            self.phase, self._answer_due = PeerPhase.LEAVING, now + timing.LEAVE_GRACE
             self.outbox.append(messages.Leave())
-        elif self.phase in (Phase.GREETING, Phase.LEAVING) and now >= self._answer_due:
+        elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= self._answer_due:
             self.disconnected(now)
-        elif self.phase is Phase.GREETING and now >= self._connected_at + timing.PROMPT_ANSWER:
+        elif self.phase is PeerPhase.GREETING and now >= self._connected_at + timing.PROMPT_ANSWER:
             self.status = self._unreachable("unresponsive")
 
     def finish(self, outcome: Outcome) -> None:
-        self.phase, self.outcome = Phase.DONE, outcome
+        self.phase, self.outcome = PeerPhase.DONE, outcome
 
     def renew_deadline(self, now: float) -> None:
         self.deadline, self.welcomed_at = now + self._seconds, now
@@ -149,8 +149,8 @@ class Peer:
             self.renew_deadline(now)
         self.welcome, self.status = welcome, None
         self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
-        if self.phase is Phase.GREETING:
-            self.phase = Phase.WAITING
+        if self.phase is PeerPhase.GREETING:
+            self.phase = PeerPhase.WAITING
 
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None

@@ -51,6 +51,9 @@ class RankTable:
     def is_full(self) -> bool:
         return len(self.holders) == len(self._states)
 
+    def use_host_list(self, hosts: tuple[str, ...]) -> None:
+        self.host_list = hosts
+
     def take(self, member: Member) -> None:
         rank = member.hello.rank
         self.holders[rank], self.attendance[rank] = member, member.hello
@@ -115,7 +118,7 @@ def _first_label(host: str) -> str:
     return host if is_ip(host) else host.partition(".")[0]
 
 
-class Phase(enum.Enum):
+class RosterPhase(enum.Enum):
     GATHERING = enum.auto()
     CONFIRMING = enum.auto()  # Every rank is claimed, and the last ping is out.
     HANDING_OVER = enum.auto()  # The port is free, and the peers wait for JAX to take it.
@@ -125,7 +128,7 @@ class Phase(enum.Enum):
 
 class Roster:
     def __init__(self, own: messages.Hello, now: float, deadline: float) -> None:
-        self.phase = Phase.GATHERING
+        self.phase = RosterPhase.GATHERING
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
         self.verdict: messages.Verdict | None = None
         self.table = RankTable(own)
@@ -143,7 +146,7 @@ class Roster:
 
     @property
     def is_listening(self) -> bool:
-        return self.phase not in (Phase.HANDING_OVER, Phase.CLOSED)
+        return self.phase not in (RosterPhase.HANDING_OVER, RosterPhase.CLOSED)
 
     def received(self, link: Hashable, message: messages.Message, now: float) -> None:
         member = self.links.get(link)
@@ -165,7 +168,7 @@ class Roster:
             return
         elif isinstance(message, messages.Leave):
             self._leaving[member.hello.rank] = None
-        elif isinstance(message, messages.Place):
+        elif isinstance(message, messages.Listing):
             member.hello = replace(member.hello, listed=message.listed)
             self.table.attendance[member.hello.rank] = member.hello
 
@@ -179,12 +182,12 @@ class Roster:
             self._release(messages.Release(abandoned=True))
 
     def service_started(self) -> None:
-        if self.phase is Phase.HANDING_OVER and self.verdict is not None:
+        if self.phase is RosterPhase.HANDING_OVER and self.verdict is not None:
             self.conclude(self.verdict)
 
     def own_failure(self, trouble: messages.Trouble) -> None:
         """Process 0 has failed on its way into JAX, so the peers that wait are told why."""
-        if self.phase is Phase.HANDING_OVER:
+        if self.phase is RosterPhase.HANDING_OVER:
             self.outbox += [(link, trouble) for link in self.links]
             self.kept.clear()
             self.conclude(
@@ -193,7 +196,7 @@ class Roster:
 
     def give_way(self, conflict: messages.Conflict, launch_end: float) -> None:
         """End for a newer launch. Ours is told why; whoever started after its end dials again."""
-        self.phase, self.verdict = Phase.CLOSED, conflict
+        self.phase, self.verdict = RosterPhase.CLOSED, conflict
         ids_decide = self._own.run or conflict.second.run
         for member in list(self.links.values()):
             is_ours = ids_decide or member.born <= launch_end
@@ -202,25 +205,25 @@ class Roster:
     def advance(self, now: float) -> None:
         """Call after each batch of events, and several times a second."""
         table = self.table
-        if self.phase is Phase.LINGERING and now >= self._linger_until:
-            self.phase = Phase.CLOSED
+        if self.phase is RosterPhase.LINGERING and now >= self._linger_until:
+            self.phase = RosterPhase.CLOSED
         if self.verdict is not None:
             return
         # Silence alone evicts nobody, but a host that died without closing must not keep its rank.
         for rank in list(table.challengers):
             if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
                 self._dismiss(table.holders[rank], None)
-        if self.phase is Phase.CONFIRMING and not self._asked:
+        if self.phase is RosterPhase.CONFIRMING and not self._asked:
             self._release(_RELEASE)
-        elif self.phase is Phase.GATHERING and table.is_full and not table.challengers:
-            self.phase = Phase.CONFIRMING
+        elif self.phase is RosterPhase.GATHERING and table.is_full and not table.challengers:
+            self.phase = RosterPhase.CONFIRMING
             self._ping(table.holders.values(), now)
         elif now >= self._deadline or self._leaving:
             self._time_out(now)
         if self.verdict is None and now >= self._next_heartbeat:
             self._next_heartbeat = now + timing.heartbeat(self._own.count)
             answered = [m for m in table.holders.values() if not m.awaited_pong]
-            if self.phase is Phase.GATHERING:
+            if self.phase is RosterPhase.GATHERING:
                 self._ping(answered, now)
             else:  # It only names the silent. Waiting for its answers would delay the release.
                 news = messages.Ping(0, self.absent(now, _RANGES_IN_PING))
@@ -230,7 +233,7 @@ class Roster:
         return self.table.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
 
     def conclude(self, verdict: messages.Verdict) -> None:
-        self.phase, self.verdict = Phase.CLOSED, verdict
+        self.phase, self.verdict = RosterPhase.CLOSED, verdict
         for member in list(self.links.values()):
             self._dismiss(member, verdict)
 
@@ -283,7 +286,7 @@ class Roster:
         if holder is None:
             table.take(newcomer)
         else:
-            self.phase, table.challengers[hello.rank] = Phase.GATHERING, newcomer
+            self.phase, table.challengers[hello.rank] = RosterPhase.GATHERING, newcomer
             if holder.hello.token == hello.token:
                 self._dismiss(holder, None)
             else:
@@ -335,7 +338,7 @@ class Roster:
 
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings += 1
-        is_last = self.phase is Phase.CONFIRMING
+        is_last = self.phase is RosterPhase.CONFIRMING
         youngest = max(0, int((now - self.table.youngest_born) * 1000))
         absent, left = self.absent(now, _RANGES_IN_PING), max(0, int((self._deadline - now) * 1000))
         ping = messages.Ping(self._pings, absent, is_last, youngest, left)
@@ -345,12 +348,12 @@ class Roster:
             self.outbox.append((member.link, ping))
 
     def _release(self, verdict: messages.Release) -> None:
-        self.phase, self.verdict = Phase.HANDING_OVER, verdict
+        self.phase, self.verdict = RosterPhase.HANDING_OVER, verdict
         for rank in {0, *self._leaving} & self.table.holders.keys():
             self._dismiss(self.table.holders[rank], verdict)
 
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
-        self.phase, self.verdict = Phase.LINGERING, conflict
+        self.phase, self.verdict = RosterPhase.LINGERING, conflict
         self._linger_until = min(now + timing.LINGER, self._deadline)
         for member in list(self.links.values()):
             self._tell(member, conflict)
@@ -372,7 +375,7 @@ class Roster:
         # A rank claimed twice says nothing of how many more claims are on their way.
         everyone = max(conflict.first.count, conflict.second.count)
         if conflict.reason != "rank" and len(self._told_ranks) >= everyone:
-            self.phase = Phase.CLOSED
+            self.phase = RosterPhase.CLOSED
 
     def _dismiss(self, member: Member, farewell: messages.Message | None) -> None:
         if farewell == _RELEASE and self._own.watch and member.hello.watch:
@@ -389,8 +392,8 @@ class Roster:
             self.table.vacate(rank, gave_up=gave_up)
             self._asked.pop(rank, None)
             self._leaving.pop(rank, None)
-            if self.phase is Phase.CONFIRMING:
-                self.phase = Phase.GATHERING
+            if self.phase is RosterPhase.CONFIRMING:
+                self.phase = RosterPhase.GATHERING
         elif self.table.challengers.get(rank) is member:
             del self.table.challengers[rank]
 

@@ -9,14 +9,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from tpucluster._net import sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall import timing
-from tpucluster._rollcall.messages import TYPES, Busy, Hello
-from tpucluster._rollcall.roster import Phase, Roster
+from tpucluster._rollcall.messages import TYPES, Busy, Hello, Verdict
+from tpucluster._rollcall.roster import Roster, RosterPhase
 
 _TICK = 0.05
 _SERVICE_POLL = 0.001
@@ -25,15 +26,21 @@ _HANDSHAKE = b"\0\0\0\x04\0\0\0\0\0" + b"\0\0\0\x04\x01\0\0\0\0"
 _DIAL_AGAIN = b"\0\0\x08\x07\0\0\0\0\0" + bytes(8)
 
 
-class Server(SocketLoop):
+class RollCallLoop(SocketLoop):
+    """Other threads use ``tell_roster``, and learn of its work by the future and the two events."""
+
     def __init__(
         self, listeners: Iterable[socket.socket], roster: Roster, service_is_up: Callable[[], bool]
     ) -> None:
-        super().__init__("roll-call", listeners)
+        super().__init__("coordinator", listeners)
         self.roster = roster
-        self.port_is_free = threading.Event()
+        self.decision: Future[tuple[Verdict, dict[int, Hello]]] = Future()  # And who checked in.
+        self.port_is_free, self.peers_have_gone = threading.Event(), threading.Event()
         self._service_is_up = service_is_up
         self._grpc_clients: list[Link] = []
+
+    def tell_roster(self, event: Callable[[Roster], None]) -> None:
+        self.post(lambda: event(self.roster))
 
     def accepted(self, connection: socket.socket, address: Any) -> Link:
         sockets.keep_alive(connection, timing.HOST_GONE)
@@ -54,7 +61,7 @@ class Server(SocketLoop):
     def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
         if isinstance(error, wire.Http2Error):
             self.roster.met_jax()
-            if self.roster.phase is Phase.HANDING_OVER:
+            if self.roster.phase is RosterPhase.HANDING_OVER:
                 link.decoder = None
                 self.identify(link)
                 self.send(link, _HANDSHAKE)
@@ -68,21 +75,22 @@ class Server(SocketLoop):
         roster = self.roster
         roster.advance(time.monotonic())
         if (
-            roster.phase is Phase.HANDING_OVER
+            roster.phase is RosterPhase.HANDING_OVER
             and self.port_is_free.is_set()
             and self._service_is_up()
         ):
             roster.service_started()
+        self._post_decision()
         # The port must be free before anyone hears a verdict: JAX, or a job, binds it next.
         if not roster.is_listening:
             self.stop_listening()
             self.port_is_free.set()
         outbox, roster.outbox = roster.outbox, []
         self.carry_out(outbox)
-        if roster.phase is Phase.CLOSED:
+        if roster.phase is RosterPhase.CLOSED:
             self.roll_call_ended()
             return 0
-        return _SERVICE_POLL if roster.phase is Phase.HANDING_OVER else _TICK
+        return _SERVICE_POLL if roster.phase is RosterPhase.HANDING_OVER else _TICK
 
     def roll_call_ended(self) -> None:
         self.finish()
@@ -91,7 +99,13 @@ class Server(SocketLoop):
         self.stop_listening()
         if broke_down:
             self.roster.met_jax()  # JAX may still bring this pod up.
+        self._post_decision()
         self.port_is_free.set()
+        self.peers_have_gone.set()
         for link in self._grpc_clients:
             if link in self.links:
                 self.send(link, _DIAL_AGAIN)
+
+    def _post_decision(self) -> None:
+        if self.roster.verdict is not None and not self.decision.done():
+            self.decision.set_result((self.roster.verdict, dict(self.roster.table.attendance)))

@@ -1,7 +1,7 @@
 """The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from tpucluster._net.wire import by_type
@@ -51,8 +51,13 @@ class Failure:
     retryable: bool = False
     after: Annotated[tuple[int, ...], 1] = ()  # A rank that had finished before it, if any had.
     status: int | None = None  # With which the process exits.
-    waited: int = 0  # The seconds for which it has been silent, or held in shutdown().
+    lasted: int = field(default=0, metadata={"key": "waited"})  # Seconds; 0 if it was sudden.
     is_ordered: bool = True  # Unless it cannot be told from another which came first.
+
+    @property
+    def was_held(self) -> bool:
+        """It is an exception that shutdown() has held for the whole grace."""
+        return self.kind == RAISED and self.lasted > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +119,8 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class Where:
-    number: int
-    wants_snapshot: bool = False  # An earlier release's hub has no room for one.
+    number: int  # 0 asks only whether the process is there.
+    wants_snapshot: bool = False  # An earlier release's coordinator has no room for one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +130,9 @@ class Here:
     location: str
     has_reached_backend: bool = False
     snapshot: Snapshot | None = None
+    still: int | None = None  # The milliseconds since it last moved.
+    mover: Annotated[str, 300] = ""  # What made it count as moving then.
+    is_excused: bool = False  # By a compile or may_take(), so that a wait for it is no stall.
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +189,7 @@ class EndJob:
 
 @dataclass(frozen=True, slots=True)
 class Still:
-    """This process has run none of its own code for that long. It is answered with Noted."""
+    """This process has not moved for that long. It is answered with Noted."""
 
     milliseconds: int
 
@@ -217,7 +225,7 @@ class Bye:
     """The close that follows is no failure."""
 
 
-FromPeer = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
-FromHub = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Suspect
-Message = FromPeer | FromHub | Failure | Bye
+FromProcess = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
+FromCoordinator = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Suspect
+Message = FromProcess | FromCoordinator | Failure | Bye
 TYPES = by_type(typing.get_args(Message))

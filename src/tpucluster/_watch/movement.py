@@ -1,153 +1,210 @@
-"""Whether this process has run any of its own code, on any thread, since it was last looked at.
+"""Whether this process moves.
 
-Sampled frames alone cannot tell: a tight jitted loop is nearly always at the same instruction. From
-Python 3.12, an event that fires once says so exactly. Before that, each thread's CPU clock says
-whether it ran at all, and two marks say whether that was more than a library's polling.
+JAX is asked first, and the interpreter only when JAX has been idle. A process moves when it:
+
+1. starts a computation or compiles, on any thread, or is inside ``may_take``;
+2. has a thread, or child processes, that keep a tenth of a core busy; or
+3. runs own code on a thread that is not a daemon, which by Python's own rule is the program's work.
 """
 
-import contextlib
+import datetime
+import functools
 import inspect
-import sys
-import threading
+import math
+import numbers
 import time
 import traceback
-from types import CodeType, FrameType
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar, cast
 
-from tpucluster._own_code import place_of, places_of
-from tpucluster._values import monitoring
-from tpucluster._watch.snapshots import Thread, is_compiling, is_ours, program_threads
+from tpucluster._errors import ConfigurationError
+from tpucluster._machine.processes import Descendants, thread_seconds
+from tpucluster._stacks import (
+    ThreadFrames,
+    is_compiling,
+    location,
+    place_of,
+    places_of,
+    program_threads,
+)
+from tpucluster._values.text import fitted, printable
+from tpucluster._watch.timing import Limits
 
-_BUSY_SHARE = 0.01  # Of a core. Polling takes far less.
+F = TypeVar("F", bound=Callable[..., Any])
+
+_BUSY_SHARE = 0.1  # Of a core. Pollers and heartbeats take far less.
+_CHILDREN = 0  # In place of a thread's id.
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# These run own code in pieces that are too short to be caught in the act.
+_POOL_WORKER = ("concurrent.futures.thread", "_worker")
+_LOOP_TURN = ("asyncio.base_events", "_run_once")
 
-_main_has_not_run: set[bool] = set()  # Never freed, since Python may still hold its address.
+_computed_at = -math.inf
+_allowances: dict[object, float] = {}  # When each open block of may_take() runs out.
+_calls: dict[int | None, FrameType] = {}  # Kept for one tick, and only while nothing moves.
+
+
+class Runtime:
+    """What JAX can tell of this process. This one tells nothing."""
+
+    def start(self) -> bool:
+        """From now on, call ``note_computation``. False if computations will go unseen."""
+        return True
+
+    def has_unfinished_computation(self) -> bool:
+        return False
+
+
+def note_computation(*_: object) -> None:
+    """It runs in every step of the job, so it does no more than this."""
+    global _computed_at
+    _computed_at = time.monotonic()
+    _calls.clear()
+
+
+class may_take:
+    """For at most ``seconds``, this process counts as moving, and so does a wait for it.
+
+    Use it in a ``with`` statement or as a decorator, on any thread, around an upload, a wait for a
+    checkpoint or one long computation. It nests, and does nothing without a watch.
+    """
+
+    __module__ = "tpucluster"
+
+    def __init__(self, seconds: float | datetime.timedelta) -> None:
+        value = seconds.total_seconds() if isinstance(seconds, datetime.timedelta) else seconds
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not is_number or not 0 < value < math.inf:
+            raise ConfigurationError(
+                f"The argument seconds of may_take() is {printable(repr(seconds))}.",
+                fix="Give a positive, finite number of seconds, as in may_take(600).",
+            )
+        self._seconds = float(value)
+        self._keys: list[object] = []
+
+    def __enter__(self) -> None:
+        _allowances[key := object()] = time.monotonic() + self._seconds
+        self._keys.append(key)
+
+    def __exit__(self, *exc_info: object) -> None:
+        del _allowances[self._keys.pop()]
+
+    def __call__(self, function: F) -> F:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with may_take(self._seconds):
+                return function(*args, **kwargs)
+
+        async def await_call(*args: Any, **kwargs: Any) -> Any:
+            with may_take(self._seconds):
+                return await function(*args, **kwargs)
+
+        wrapper = await_call if inspect.iscoroutinefunction(function) else call
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+class Sign(NamedTuple):
+    """The process has moved since ``at``. Without a ``mover``, that only cannot be ruled out."""
+
+    at: float
+    mover: str = ""
+    is_computing: bool = False
+    is_excused: bool = False
+
+
+class _Look(NamedTuple):
+    at: float
+    used: dict[int | None, float]  # The CPU seconds of each thread, and of the children.
+    positions: dict[int | None, list[tuple[int, int]]]  # Of each working thread's own frames.
 
 
 class Movement:
-    def __init__(self, now: float, long_wait: float) -> None:
-        self._signal = _Events() if monitoring.is_available() else _Clocks()
-        self._since, self._long_wait = now, long_wait
-        self._positions: set[tuple[int, int]] = set()
+    def __init__(self, limits: Limits, runtime: Runtime) -> None:
+        self._limits, self._runtime, self._children = limits, runtime, Descendants()
+        self._last: _Look | None = None
+        self._window: _Look | None = None  # From which the share of a core is measured.
 
-    def seconds_still(self, now: float) -> float:
-        """Call it regularly. A compile is no stall, and nor is having no own code under way."""
+    def look(self, now: float) -> Sign | None:
+        """None if the process has not moved since the last look."""
+        last, calls, self._last = self._last, dict(_calls), None
+        _calls.clear()
+        if now < max(list(_allowances.values()), default=0):
+            return Sign(now, "it is inside may_take()", is_excused=True)
+        if now - _computed_at < self._limits.idle:
+            return Sign(_computed_at, "it computes", is_computing=True)
         threads = program_threads()
-        own = [frame for thread in threads for frame in _own_frames(thread)]
-        before, self._positions = self._positions, {(id(f.f_code), f.f_lasti) for f in own}
-        is_long = now - self._since >= self._long_wait
-        has_run = self._signal.has_run(threads, {frame.f_code for frame in own}, is_long)
-        is_busy = any(is_compiling(places_of(thread.frame)) for thread in threads)
-        if has_run or is_busy or not own or before != self._positions:
-            self._since = now
-        return now - self._since
+        if any(is_compiling(places_of(thread.innermost)) for thread in threads):
+            return Sign(now, "it compiles", is_excused=True)
+        working = [thread for thread in threads if not thread.is_daemon]
+        used = {thread.native_id: thread_seconds(thread.native_id) for thread in threads}
+        used[_CHILDREN] = self._children.cpu_seconds()
+        look = self._last = _Look(now, used, {t.native_id: _position(t) for t in working})
+        if last is None or self._window is None or _computed_at > last.at:
+            sign: Sign | None = Sign(_computed_at)
+        else:
+            sign = self._busy(threads, self._window, look) or self._ran(working, last, look, calls)
+        if sign is not None or (self._window and now - self._window.at >= self._limits.still):
+            self._window = look
+        if sign is None or not sign.mover:
+            _calls.update((t.native_id, call) for t in working if (call := _call_under_way(t)[1]))
+        return sign
 
     def close(self) -> None:
-        self._signal.close()
+        _calls.clear()
 
-
-class _Events:
-    def __init__(self) -> None:
-        self._armed: set[CodeType] = set()
-        self._has_run, self._watches_calls = True, False
-        monitoring.listen("LINE", self._ran)
-        monitoring.listen("JUMP", self._ran)
-        monitoring.listen("PY_START", self._called)
-
-    def has_run(self, threads: list[Thread], codes: set[CodeType], is_long: bool) -> bool:
-        has_run, self._has_run = self._has_run, False
-        if has_run or codes != self._armed:
-            self.close()
-            self._armed = codes
-            for code in codes:
-                monitoring.set_events_of(code, "LINE", "JUMP")
-        elif is_long and not self._watches_calls:
-            # For own code that a library calls. It is a change to all code, and so comes late.
-            self._watches_calls = True
-            monitoring.switch("PY_START", on=True)
-        return has_run
-
-    def close(self) -> None:
-        for code in self._armed:
-            monitoring.set_events_of(code)
-        if self._watches_calls:
-            self._watches_calls = False
-            monitoring.switch("PY_START", on=False)
-
-    def _ran(self, *_: object) -> None:
-        if not is_ours(threading.current_thread().name):  # Ours may call the user's log handler.
-            self.close()
-            self._has_run = True
-
-    def _called(self, *_: object) -> object:
-        if not place_of(sys._getframe(1)).is_own:
-            return monitoring.DISABLE
-        self._ran()
-        return None
-
-
-class _Clocks:
-    def __init__(self) -> None:
-        self._used: dict[int | None, float | None] = {}
-        self._looked_at = time.monotonic()
-
-    def has_run(self, threads: list[Thread], codes: set[CodeType], is_long: bool) -> bool:
-        before, self._used = self._used, {t.native_id: _cpu_seconds(t.native_id) for t in threads}
-        elapsed, self._looked_at = time.monotonic() - self._looked_at, time.monotonic()
-        has_run = False
+    def _busy(self, threads: list[ThreadFrames], start: _Look, look: _Look) -> Sign | None:
+        """Over a long window, so that a heartbeat's short burst does not count."""
+        least = _BUSY_SHARE * max(self._limits.still, look.at - start.at)
+        busy = {key for key, used in look.used.items() if used - start.used.get(key, 0) >= least}
         for thread in threads:
-            then, now = before.get(thread.native_id), self._used[thread.native_id]
-            used = None if then is None or now is None else now - then
-            if used != 0:
-                has_run |= (used or 0) >= _BUSY_SHARE * elapsed or _may_have_run_own_code(thread)
-        return has_run
+            if thread.native_id in busy:
+                return Sign(look.at, _words_for(thread, "keeps a core busy"))
+        return Sign(look.at, "its child processes keep a core busy") if _CHILDREN in busy else None
 
-    def close(self) -> None:
-        pass
+    def _ran(
+        self, working: list[ThreadFrames], last: _Look, look: _Look, calls: dict[Any, FrameType]
+    ) -> Sign | None:
+        sign, is_waiting = None, functools.cache(self._runtime.has_unfinished_computation)
+        for thread in working:
+            key, (may_run_own_code, call) = thread.native_id, _call_under_way(thread)
+            has_run = look.positions[key] != last.positions.get(key, [])
+            if not has_run and may_run_own_code and look.used[key] != last.used.get(key):
+                if call is None:  # It is in C, where JAX's wait for a result polls for signals.
+                    has_run = not is_waiting()
+                elif key in calls:
+                    has_run = call is not calls[key]
+                else:
+                    sign = Sign(last.at)
+            if has_run:
+                return Sign(last.at, _words_for(thread, "runs"))
+        return sign
 
 
-def _own_frames(thread: Thread) -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_stack(thread.frame) if place_of(frame).is_own]
+def _position(thread: ThreadFrames) -> list[tuple[int, int]]:
+    frames = (frame for frame, _ in traceback.walk_stack(thread.innermost))
+    return [(id(frame.f_code), frame.f_lasti) for frame in frames if place_of(frame).is_own]
 
 
-def _cpu_seconds(native_id: int | None) -> float | None:
-    """By Linux's number for the clock: asking pthreads for it can crash if the thread has gone."""
-    with contextlib.suppress(OSError):
-        return time.clock_gettime(~native_id << 3 | 6) if native_id else None
-    return None
+def _call_under_way(thread: ThreadFrames) -> tuple[bool, FrameType | None]:
+    """Whether the thread may run own code, and a frame that must return before it can.
 
-
-def _may_have_run_own_code(thread: Thread) -> bool:
-    """Of a thread that has used a little CPU."""
-    callee = None
-    for frame, _ in traceback.walk_stack(thread.frame):
-        if place_of(frame).is_own:
-            break
+    Only the frame itself will do, since a later call's frame may well have the same id.
+    """
+    call = turn = None
+    for frame, _ in traceback.walk_stack(thread.innermost):
+        place = place_of(frame)
+        if place.is_own or (place.module, frame.f_code.co_name) == _POOL_WORKER:
+            return True, turn or call
+        if (place.module, frame.f_code.co_name) == _LOOP_TURN:
+            turn = frame
+        elif not place.is_standard:
+            turn = None  # That event loop is a library's, and so is its polling.
         if not frame.f_code.co_flags & _RESUMABLE:  # Such a frame outlives its caller's wait.
-            callee = frame
-    else:
-        return False
-    if callee is None:
-        return not thread.is_main or _main_has_run_bytecode()
-    # Own code has not run if it is still in the same call. A reference would keep arrays alive,
-    # and an id may be used again, so the call's frame is marked where only a tracer looks.
-    is_same_call = callee.f_trace is _mark
-    if callee.f_trace is None:
-        callee.f_trace = _mark
-    return not is_same_call
+            call = frame
+    return turn is not None, turn
 
 
-def _mark(*_: object) -> None:
-    return None
-
-
-def _main_has_run_bytecode() -> bool:
-    """Python makes a pending call only between bytecodes, and not as JAX polls for signals."""
-    import ctypes
-
-    if _main_has_not_run:
-        return False
-    _main_has_not_run.add(True)
-    api = ctypes.pythonapi
-    if api.Py_AddPendingCall(api.PySet_Clear, ctypes.py_object(_main_has_not_run)):
-        _main_has_not_run.clear()  # Its queue is full.
-    return True
+def _words_for(thread: ThreadFrames, doing: str) -> str:
+    return (
+        f'its thread "{fitted(thread.name, 60)}" {doing} at {location(places_of(thread.innermost))}'
+    )

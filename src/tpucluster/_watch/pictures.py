@@ -31,7 +31,7 @@ def size(rows: Iterable[Row]) -> int:
 def named(rows: Sequence[Row]) -> str:
     labels = [f"{row.name} ({row.host})" if row.host else row.name for row in rows[:ROWS_IN_BRIEF]]
     rest = size(rows) - len(labels)
-    return ", ".join(labels) + f" and {rest} more" * (rest > 0)
+    return ", ".join(labels) + (f" and {rest} more" if rest else "")
 
 
 def in_a_line(rows: Sequence[Row]) -> str:
@@ -72,10 +72,6 @@ def odd_one(rows: Sequence[Row]) -> Row | None:
     return others[0][0] if others and size(largest) > size(others[0]) else None
 
 
-def has_compile(snapshots: Iterable[Snapshot]) -> bool:
-    return any(stack.doing == messages.COMPILING for each in snapshots for stack in each.stacks)
-
-
 def _by_location(row: Row) -> Hashable:
     return row.state, row.location
 
@@ -90,7 +86,9 @@ def _grouped(
     largest, *others = sorted(groups.values(), key=size, reverse=True)
     others.sort(key=lambda group: (group[0].state in _ORDINARY, size(group)))
     rest = sum(map(size, others[_MOST_GROUPS:]))
-    return [largest, *others[:_MOST_GROUPS]], [f"{counted(rest, 'process')} elsewhere"] * (rest > 0)
+    return [largest, *others[:_MOST_GROUPS]], [
+        f"{counted(rest, 'process')} elsewhere"
+    ] if rest else []
 
 
 def _who(group: list[Row], groups: list[list[Row]]) -> str:

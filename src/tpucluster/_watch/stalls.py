@@ -1,178 +1,198 @@
-"""The hub's part that knows who stands still and who does not answer. It does no I/O.
+"""The coordinator's part that knows who stands still and who does not answer. It does no I/O.
 
 Processes say when they stop and when they move again. While any waits, all are asked regularly
-whether they are there, since one that is frozen can say nothing.
+whether they are there, since one that is frozen can say nothing. A survey precedes each remark and
+the exit, and each process then says how long it has stood still, leaving out any suspension.
+
+The methods return the messages for every process.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 
-from tpucluster._rollcall.messages import LONGEST_TEXT
-from tpucluster._rollcall.naming import RankNames, as_absent
-from tpucluster._values.text import fitted
-from tpucluster._watch import messages, pictures, timing, wording
-from tpucluster._watch.messages import Failure, Remark
-from tpucluster._watch.surveys import Result
-
-WARN, EXIT = "warn", "exit"  # What a survey is needed for.
-_MOST_LABELLED = 8
+from tpucluster._watch import messages, text, timing
+from tpucluster._watch.messages import Message
+from tpucluster._watch.surveys import Members, Overview, SurveyRound
+from tpucluster._watch.timing import Timer
 
 
 class Stalls:
-    def __init__(
-        self,
-        names: RankNames,
-        count: int,
-        limits: timing.Limits,
-        tell_all: Callable[[messages.Message], None],
-        lost: Callable[[int, int], Failure],
-    ) -> None:
-        self.timers = timing.Timers()
-        self._names, self._count, self._limits = names, count, limits
-        self._tell_all, self._lost = tell_all, lost
+    def __init__(self, members: Members, limits: timing.Limits, timers: timing.Timers) -> None:
+        self._members, self._count = members, len(members.hellos)
+        self._limits, self._timers = limits, timers
         # Each has the time since when.
         self._still: dict[int, float] = {}
-        self._idle: dict[int, float] = {}
+        self._done: dict[int, float] = {}  # Its program is over, or it waits in shutdown().
         self._unanswered: dict[int, float] = {}
         self._silent: dict[int, float] = {}  # Named as not answering.
         self._remarked: set[int] = set()  # Named as still, and not seen to move since.
         self._suspect: int | None = None  # The silent process that every host knows of.
-        self._last_picture: list[str] = []
+        self._last_picture: tuple[str, ...] = ()
         self._quiet_until = -math.inf
-        self._has_ended_job = False
+        self._has_ended_job = self._has_named_mover = False
 
-    def stands_still(self, rank: int, since: float) -> None:
+    def stands_still(self, rank: int, since: float, now: float) -> None:
         self._still[rank] = since
         if self._limits.stall_warn is not None:
-            self.timers.start(WARN, since + self._limits.stall_warn)
+            self._timers.start(Timer.STALL_WARN, since + self._limits.stall_warn)
+        if self._limits.stall_exit is not None:
+            self._timers.start(Timer.HELD_OFF, since + self._limits.stall_exit)
+        self._has_stopped(since)
+        self._timers.start(Timer.PROBE, now - self._limits.still + self._limits.probe)
+
+    def is_done(self, rank: int, since: float) -> None:
+        self._done[rank] = since
         self._has_stopped(since)
 
-    def is_idle(self, rank: int, now: float) -> None:
-        self._idle[rank] = now
-        self._has_stopped(now)
-
-    def moved(self, rank: int) -> None:
+    def moved(self, rank: int) -> list[Message]:
         self._still.pop(rank, None)
-        if self._remarked == {rank}:
-            self._last_picture = []
-            self._tell_all(Remark(wording.MOVING_AGAIN))
+        self._has_named_mover &= bool(self._still)
+        was_last = self._remarked == {rank}
         self._remarked.discard(rank)
+        if was_last:
+            self._last_picture = ()
+        return [text.MOVING_AGAIN] if was_last else []
 
-    def heard(self, rank: int) -> None:
-        if self._silent.keys() == {rank}:
-            self._tell_all(Remark(wording.ANSWERING_AGAIN))
-        self._end_silence(rank)
+    def heard(self, rank: int) -> list[Message]:
+        news = [text.ANSWERING_AGAIN] if self._silent.keys() == {rank} else []
+        return [*news, *self._end_silence(rank)]
 
-    def closed(self, rank: int) -> None:
+    def closed(self, rank: int) -> list[Message]:
         self._still.pop(rank, None)
         self._remarked.discard(rank)
-        self._end_silence(rank)
+        return self._end_silence(rank)
 
-    def advance(self, ranks: Collection[int], now: float) -> Iterator[str]:
-        """``ranks`` are those that are linked. It yields what it needs a survey for."""
-        self._look_for_silence(ranks, now)
-        for purpose, limit, find_start in (
-            (WARN, self._limits.stall_warn, self._oldest_unremarked),
-            (EXIT, self._limits.stall_exit, self._last_movement),
+    def look_for_silence(self, ranks: Collection[int], now: float) -> list[Message]:
+        """``ranks`` are those that are linked."""
+        limits, timers = self._limits, self._timers
+        if timers.is_due(Timer.PROBE_ANSWERS, now):
+            # Process 0 may itself have been held up, and have answers yet to read.
+            timers.start(Timer.SILENCE, now + limits.tick)
+        news: list[Message] = []
+        if timers.is_due(Timer.SILENCE, now):
+            overdue = {r for r, at in self._unanswered.items() if at <= now - limits.patience}
+            news += self._name_the_silent(sorted(overdue - self._silent.keys()), now)
+        if timers.is_due(Timer.PROBE, now) and any(
+            r in self._still or r in self._done for r in ranks
         ):
-            if self.timers.is_due(purpose, now) and limit and (since := find_start()) is not None:
-                if now >= since + limit:
-                    yield purpose
-                else:
-                    self.timers.start(purpose, since + limit)
+            timers.start(Timer.PROBE, now + limits.probe)
+            if not timers.is_running(Timer.PROBE_ANSWERS):
+                timers.start(Timer.PROBE_ANSWERS, now + limits.patience)
+                self._unanswered = {**dict.fromkeys(ranks, now), **self._unanswered}
+                news.append(messages.Where(0))
+        return news
 
-    def surveyed(self, purposes: Collection[str], result: Result, now: float) -> None:
-        if WARN in purposes:
-            self._remark_on_stall(result, now)
-        if EXIT in purposes:
-            self._end_job(result, now)
+    def needs_survey(self, now: float) -> set[Timer]:
+        """The limits that seem to have passed."""
+        passed = set()
+        for timer, limit, find_start in (
+            (Timer.STALL_WARN, self._limits.stall_warn, self._oldest_unremarked),
+            (Timer.STALL_EXIT, self._limits.stall_exit, self._last_movement),
+            (Timer.HELD_OFF, self._limits.stall_exit, self._oldest_unexplained),
+        ):
+            if self._timers.is_due(timer, now) and limit and (since := find_start()) is not None:
+                if now >= since + limit:
+                    passed.add(timer)
+                else:
+                    self._timers.start(timer, since + limit)
+        return passed
+
+    def surveyed(self, survey: SurveyRound, overview: Overview, now: float) -> list[Message]:
+        for times in (self._still, self._done):
+            for rank in times.keys() & survey.replies.keys():
+                times[rank] = max(times[rank], survey.replies[rank].moved_at or -math.inf)
+        if survey.has_excuse:
+            # The rest may well be waiting for it, and need a while to move on once it has ended.
+            self._quiet_until = now + 2 * self._limits.still
+        news: list[Message] = []
+        if Timer.STALL_WARN in survey.purposes:
+            is_quiet = now < self._quiet_until
+            news += [] if is_quiet else self._remark_on_stall(overview, now)
+            self._timers.start(Timer.STALL_WARN, now + (self._limits.still if is_quiet else 0))
+        if Timer.STALL_EXIT in survey.purposes:
+            news += self._end_job(overview, now)
+        if Timer.HELD_OFF in survey.purposes:
+            news += self._name_the_movers(survey, now) if now >= self._quiet_until else []
+            self._timers.start(Timer.HELD_OFF, now + self._limits.still)
+        return news
 
     def _has_stopped(self, since: float) -> None:
-        self.timers.start("probe", since + self._limits.probe)
+        self._timers.start(Timer.PROBE, since + self._limits.probe)
         if self._limits.stall_exit is not None:
-            self.timers.start(EXIT, since + self._limits.stall_exit)
+            self._timers.start(Timer.STALL_EXIT, since + self._limits.stall_exit)
+
+    def _stopped(self) -> dict[int, float]:
+        return {**self._silent, **self._done, **self._still}
 
     def _oldest_unremarked(self) -> float | None:
         return min((at for r, at in self._still.items() if r not in self._remarked), default=None)
 
+    def _oldest_unexplained(self) -> float | None:
+        is_explained = self._has_named_mover or self._has_ended_job
+        return None if is_explained else min(self._still.values(), default=None)
+
     def _last_movement(self) -> float | None:
-        """When the last process stopped, if all have and some of them in their own code."""
-        stopped = {**self._silent, **self._idle, **self._still}
-        return max(stopped.values()) if self._still and len(stopped) == self._count else None
+        """When the last process stopped, if all have and some are not done."""
+        stopped = self._stopped()
+        is_stalled = self._still and len(stopped) == self._count and not self._has_ended_job
+        return max(stopped.values()) if is_stalled else None
 
-    def _remark_on_stall(self, result: Result, now: float) -> None:
+    def _remark_on_stall(self, overview: Overview, now: float) -> list[Message]:
         limit, oldest = self._limits.stall_warn or 0, self._oldest_unremarked()
-        if pictures.has_compile(result.snapshots.values()):
-            # The rest may well be waiting for it, and need a while to move on once it has ended.
-            self._quiet_until = now + 2 * self._limits.still
-        if now < self._quiet_until:
-            self.timers.start(WARN, now + self._limits.still)
-            return
-        if oldest is not None and now >= oldest + limit:
-            # Those that stopped soon after it are part of the same stall.
-            counted = {rank: at for rank, at in self._still.items() if at <= now - limit / 2}
-            self._remarked.update(counted)
-            self._show(len(counted), now - max(counted.values()), result)
-        self.timers.start(WARN, now)
+        if oldest is None or now < oldest + limit:
+            return []
+        # Those that stopped soon after it are part of the same stall.
+        counted = {rank: at for rank, at in self._still.items() if at <= now - limit / 2}
+        self._remarked.update(counted)
+        return self._show(text.stall(len(counted), now - max(counted.values()), overview))
 
-    def _end_job(self, result: Result, now: float) -> None:
-        since, limit = self._last_movement(), self._limits.stall_exit or 0
-        if since is None or now < since + limit or self._has_ended_job:
-            return
+    def _end_job(self, overview: Overview, now: float) -> list[Message]:
+        since = self._last_movement()
+        if since is None or now < since + (self._limits.stall_exit or 0):
+            self._timers.start(Timer.STALL_EXIT, now)
+            return []
         self._has_ended_job = True
-        self._show(self._count, now - since, result)
-        odd = pictures.odd_one(result.rows)
-        failure = Failure(
-            kind=messages.STALLED,
-            rank=odd.rank if odd else 0,
-            host=odd.host if odd else "",
-            message=fitted(pictures.in_a_line(result.rows), LONGEST_TEXT),
-            retryable=True,
-            waited=round(now - since),
+        remark = text.stall(self._count, now - since, overview)
+        return [*self._show(remark), messages.Stalled(text.stalled(now - since, overview))]
+
+    def _show(self, remark: messages.Remark) -> list[Message]:
+        is_new, self._last_picture = remark.details != self._last_picture, remark.details
+        return [remark] if is_new else []
+
+    def _name_the_movers(self, survey: SurveyRound, now: float) -> list[Message]:
+        limit, oldest, stopped = (
+            self._limits.stall_exit or 0,
+            self._oldest_unexplained(),
+            self._stopped(),
         )
-        self._tell_all(messages.Stalled(failure))
+        if oldest is None or now < oldest + limit:
+            return []
+        movers = {
+            self._members.label(rank): reply.mover
+            for rank, reply in sorted(survey.replies.items())
+            if stopped.get(rank, now) > now - limit / 2 and rank not in self._done
+        }
+        self._has_named_mover = bool(movers)
+        return [text.held_off(movers, now - oldest)] if movers else []
 
-    def _show(self, number: int, seconds: float, result: Result) -> None:
-        if (picture := pictures.in_lines(result.rows, result.snapshots)) != self._last_picture:
-            self._last_picture = picture
-            details = tuple(fitted(line, messages.LONGEST_DETAIL) for line in picture)
-            self._tell_all(Remark(wording.stall(number, self._count, seconds), details=details))
-
-    def _look_for_silence(self, ranks: Collection[int], now: float) -> None:
-        limits, timers = self._limits, self.timers
-        if timers.is_due("probe", now) and any(r in self._still or r in self._idle for r in ranks):
-            timers.start("probe", now + limits.probe)
-            if not timers.is_running("answers"):
-                timers.start("answers", now + limits.patience)
-                self._unanswered = {**dict.fromkeys(ranks, now), **self._unanswered}
-                self._tell_all(messages.Where(0))
-        if timers.is_due("answers", now):
-            # Process 0 may itself have been held up, and have answers yet to read.
-            timers.start("silence", now + limits.tick)
-        if timers.is_due("silence", now):
-            overdue = (r for r, at in self._unanswered.items() if at <= now - limits.patience)
-            self._name_the_silent(sorted(set(overdue) - self._silent.keys()), now)
-
-    def _name_the_silent(self, ranks: list[int], now: float) -> None:
+    def _name_the_silent(self, ranks: list[int], now: float) -> list[Message]:
         if not ranks:
-            return
+            return []
         self._silent.update((rank, self._unanswered[rank]) for rank in ranks)
-        since = self._silent[ranks[0]]
-        who = self._names.list(as_absent(ranks))
-        if len(ranks) <= _MOST_LABELLED:  # The list alone has no addresses in other slices.
-            who = ", ".join(self._names.label(rank, self._lost(rank, 0).host) for rank in ranks)
-        text = wording.not_answering(who, now - since)
-        self._tell_all(Remark(fitted(text, messages.LONGEST_REMARK)))
+        since = self._silent[rank := ranks[0]]
         self._has_stopped(since)
+        news: list[Message] = [text.not_answering(ranks, self._members, now - since)]
         if self._suspect is None:
-            self._suspect = ranks[0]
+            self._suspect, pid = rank, self._members.hellos[rank].pid
             seconds = max(0, int(since + self._limits.heartbeat / 2 - now))
-            failure = self._lost(ranks[0], max(1, int(now - since)))
-            self._tell_all(messages.Suspect(ranks[0], failure, seconds))
+            failure = text.lost(rank, self._members.host(rank), pid, max(1, int(now - since)))
+            news.append(messages.Suspect(rank, failure, seconds))
+        return news
 
-    def _end_silence(self, rank: int) -> None:
+    def _end_silence(self, rank: int) -> list[Message]:
         self._unanswered.pop(rank, None)
         self._silent.pop(rank, None)
-        if rank == self._suspect:
-            self._suspect = None
-            self._tell_all(messages.Suspect(rank))
+        if rank != self._suspect:
+            return []
+        self._suspect = None
+        return [messages.Suspect(rank)]

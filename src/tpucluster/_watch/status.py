@@ -1,6 +1,6 @@
 """`tpucluster status`: asking this host's watching processes about their jobs.
 
-Each listens on a local name that tells its job, rank and pid. It greets a caller with a ``Job``,
+Each listens on a local name that tells its job, rank and pid. It sends a caller a ``Greeting``,
 asks process 0 where everyone is, and passes the ``Rows`` on. A frozen process cannot answer, so all
 of a job's processes here are asked at once, and the fullest answer counts.
 """
@@ -25,7 +25,9 @@ _MOST_ASKED = 3  # Of one job's processes.
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Greeting:
+    wire_type = "job"
+
     coordinator_address: Annotated[str, 300]
     failures: Annotated[tuple[Report, ...], 1] = ()  # The first, if there is one.
     count: int = 0
@@ -33,7 +35,7 @@ class Job:
 
 @dataclass
 class Answer:
-    job: Job
+    job: Greeting
     rows: list[Row] = field(default_factory=list)
     snapshots: dict[int, messages.Snapshot] = field(default_factory=dict)
     is_complete: bool = False
@@ -44,7 +46,7 @@ class Answer:
         return self.is_complete, size(row for row in self.rows if row.state not in unseen)
 
 
-_TYPES = wire.by_type([Job, messages.Shared, Rows])
+_TYPES = wire.by_type([Greeting, messages.Shared, Rows])
 
 
 def name_for(plan: Plan) -> str:
@@ -75,7 +77,7 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
                 silent = Row(
                     rank, f"process {rank}", messages.NO_ANSWER, socket.gethostname(), process.pid
                 )
-                answer = Answer(Job(printable(parts[4])), [silent])
+                answer = Answer(Greeting(printable(parts[4])), [silent])
                 answers.setdefault(parts[1], []).append(answer)
                 decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
                 selector.register(
@@ -109,7 +111,7 @@ def _read(
     try:
         data = connection.recv(wire.MAX_COORDINATOR_LINE)
         for message in decoder.feed(data):
-            if isinstance(message, Job):
+            if isinstance(message, Greeting):
                 answer.job = message
                 continue
             if isinstance(message, messages.Shared):

@@ -2,27 +2,55 @@
 
 import collections
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from tpucluster._net.wire import Batch
+from tpucluster._rollcall.messages import Hello
+from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Here, Row, Snapshot
+from tpucluster._watch.timing import Timer
 
 ROWS_IN_BRIEF = 8  # Of those that are alike.
 _MOST_SNAPSHOTS = 100  # Processes beyond that many different ones have only their location.
 
 
+class Members(NamedTuple):
+    """The job's processes, as they checked in."""
+
+    names: RankNames
+    hellos: Mapping[int, Hello]
+
+    def host(self, rank: int) -> str:
+        hello = self.hellos[rank]
+        return self.names.host(rank) or hello.listed or hello.address or hello.host
+
+    def label(self, rank: int) -> str:
+        return self.names.label(rank, self.host(rank))
+
+
+class Reply(NamedTuple):
+    state: str
+    location: str = ""
+    snapshot: int = 0  # As in a Row.
+    has_reached_backend: bool = False
+    moved_at: float | None = None
+    mover: str = ""
+
+
 @dataclass
-class Survey:
+class SurveyRound:
     number: int
     awaited: set[int]
-    answers: dict[int, tuple[str, str, int]] = field(default_factory=dict)  # As in a Row.
-    at_backend: set[int] = field(default_factory=set)
+    replies: dict[int, Reply] = field(default_factory=dict)
     snapshots: dict[Snapshot, int] = field(default_factory=dict)
     askers: set[tuple[Hashable, bool]] = field(default_factory=set)  # Whether each wants it brief.
-    purposes: set[str] = field(default_factory=set)  # The hub's own.
+    purposes: set[Timer] = field(default_factory=set)  # The coordinator's own.
+    has_excuse: bool = False
 
-    def add(self, rank: int, here: Here) -> None:
+    def add(self, rank: int, here: Here, now: float) -> None:
         self.awaited.discard(rank)
         number = 0
         if (snapshot := here.snapshot) is not None:
@@ -30,22 +58,25 @@ class Survey:
             room = _MOST_SNAPSHOTS * (2 if snapshot.dead_threads else 1)
             if not number and len(self.snapshots) < room:
                 number = self.snapshots[snapshot] = len(self.snapshots) + 1
-        self.answers[rank] = (here.state, here.location, number)
-        if here.has_reached_backend:
-            self.at_backend.add(rank)
+            self.has_excuse |= any(each.doing == messages.COMPILING for each in snapshot.stacks)
+        self.has_excuse |= here.is_excused
+        moved_at = None if here.still is None else now - here.still / 1000
+        self.replies[rank] = Reply(
+            here.state, here.location, number, here.has_reached_backend, moved_at, here.mover
+        )
 
 
 @dataclass
-class Result:
+class Overview:
     rows: Sequence[Row]
     snapshots: dict[int, Snapshot]
 
     @functools.cached_property
-    def in_full(self) -> tuple[messages.Message, ...]:
-        return self._parts(self.rows, is_brief=False)
+    def in_full(self) -> Batch:
+        return self._batch(self.rows, is_brief=False)
 
     @functools.cached_property
-    def in_brief(self) -> tuple[messages.Message, ...]:
+    def in_brief(self) -> Batch:
         """Its size does not grow with the job's."""
         groups = collections.defaultdict(list)
         for row in self.rows:
@@ -54,15 +85,13 @@ class Result:
         for group in groups.values():
             *named, last = group[:ROWS_IN_BRIEF]
             rows += [*named, replace(last, more=len(group) - len(named) - 1)]
-        return self._parts(rows, is_brief=True)
+        return self._batch(rows, is_brief=True)
 
-    def _parts(self, rows: Sequence[Row], *, is_brief: bool) -> tuple[messages.Message, ...]:
+    def _batch(self, rows: Sequence[Row], *, is_brief: bool) -> Batch:
         size = messages.ROWS_PER_MESSAGE
         starts = range(0, len(rows), size)
-        return (
-            *(messages.Shared(*each) for each in self.snapshots.items()),
-            *(
-                messages.Rows(tuple(rows[at : at + size]), at == starts[-1], is_brief)
-                for at in starts
-            ),
+        shared = (messages.Shared(*each) for each in self.snapshots.items())
+        parts = (
+            messages.Rows(tuple(rows[n : n + size]), n == starts[-1], is_brief) for n in starts
         )
+        return Batch((*shared, *parts))

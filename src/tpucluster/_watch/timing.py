@@ -1,8 +1,9 @@
 """The watch's intervals, in seconds."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
-# The hub collects failures for this long before it decides which was first.
+# The coordinator collects failures for this long before it decides which was first.
 SETTLE = 0.05
 # If process 0 has not passed a failure on by OVERDUE, it is told so. By ECHO, the process logs it.
 OVERDUE = 0.2
@@ -33,14 +34,14 @@ def survey(count: int) -> float:
     return min(1.0 + count / 25_000, 1.5)
 
 
-def hub_answer(count: int) -> float:
+def survey_result(count: int) -> float:
     """How long a process waits for a survey's result, whose cost grows with the job."""
     return 2.3 + min(count / 4000, 7.5)
 
 
 def status(count: int) -> float:
     """How long `tpucluster status` waits for a process here."""
-    return hub_answer(count) + 0.2
+    return survey_result(count) + 0.2
 
 
 def reuse(count: int) -> float:
@@ -68,7 +69,7 @@ class Limits:
 
     @property
     def probe(self) -> float:
-        """While some process waits, the hub asks this often whether all are there."""
+        """While some process waits, the coordinator asks this often whether all are there."""
         return min(30.0, 0.3 * self.heartbeat)
 
     @property
@@ -78,36 +79,74 @@ class Limits:
 
     @property
     def still(self) -> float:
-        """A process tells the hub once it has stood still for this long."""
+        """A process tells the coordinator once it has stood still for this long."""
         halves = (each / 2 for each in (self.stall_warn, self.stall_exit) if each)
         return min([self.probe, *halves])
 
     @property
     def tick(self) -> float:
-        """How often each process looks at itself."""
+        """How often a process looks at itself while it seems not to move."""
         return max(0.05, min(1.0, self.still / 4))
+
+    @property
+    def idle(self) -> float:
+        """Its threads are not looked at within this long of a computation."""
+        return max(self.tick, self.still / 3)
+
+    @property
+    def rest(self) -> float:
+        """How long the watch sleeps in a process that computes: 20 s by default."""
+        return 2 * self.idle
+
+
+class Timer(Enum):
+    # The coordinator's, for failures and surveys.
+    SETTLE = auto()
+    COUNT = auto()
+    END = auto()
+    EARLY_FINISH = auto()
+    SLOW_BACKEND = auto()
+    SURVEY = auto()
+    LAST_ANSWERS = auto()
+    STALE = auto()
+    # The coordinator's, for stalls.
+    PROBE = auto()
+    PROBE_ANSWERS = auto()
+    SILENCE = auto()
+    STALL_WARN = auto()
+    STALL_EXIT = auto()
+    HELD_OFF = auto()
+    # Every process's.
+    OVERDUE = auto()
+    ECHO = auto()
+    HELD = auto()
+    HELD_FOR_GOOD = auto()
+    SILENT_COORDINATOR = auto()
+    BACKEND_ANSWER = auto()
+    STATUS_REQUEST = auto()
+    STATUS_ANSWER = auto()
 
 
 class Timers:
     """Named moments, for a state machine that is told the time."""
 
     def __init__(self) -> None:
-        self._due: dict[str, float] = {}
+        self._due: dict[Timer, float] = {}
 
     @property
     def next_due(self) -> float | None:
         return min(self._due.values(), default=None)
 
-    def start(self, name: str, due: float) -> None:
+    def start(self, name: Timer, due: float) -> None:
         """One that is running already can only be brought forward."""
         self._due[name] = min(due, self._due.get(name, due))
 
-    def is_running(self, name: str) -> bool:
+    def is_running(self, name: Timer) -> bool:
         return name in self._due
 
-    def cancel(self, name: str) -> None:
+    def cancel(self, name: Timer) -> None:
         self._due.pop(name, None)
 
-    def is_due(self, name: str, now: float) -> bool:
+    def is_due(self, name: Timer, now: float) -> bool:
         """True once."""
         return self._due.get(name, now + 1) <= now and self._due.pop(name) is not None

@@ -2,8 +2,8 @@ import sysconfig
 
 import pytest
 
-from tpucluster import _own_code
-from tpucluster._own_code import Place, location
+from tpucluster import _stacks
+from tpucluster._stacks import Place, location
 
 
 def place(module, file):
@@ -12,7 +12,7 @@ def place(module, file):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(_own_code, "_callers", {"trainer"})
+    monkeypatch.setattr(_stacks, "_callers", {"trainer"})
     for name in ("parser", "trainer", "ours"):
         (tmp_path / f"site-packages/{name}-1.dist-info").mkdir(parents=True)
     (tmp_path / "site-packages/ours-1.dist-info/direct_url.json").touch()

@@ -1,8 +1,8 @@
-"""Which frames are the user's own code, and where in it a thread or an exception is.
+"""The only reader of frames: which are the user's own code, and where a thread or an exception is.
 
 Own code is everything but the standard library, JAX, tpucluster and the libraries listed here, so
 that a training package counts whether or not it is installed. A framework that may run the whole
-training loop is left off the list on purpose: its work must not pass for a stall.
+training loop is left off the list on purpose, since its frames say where a job is.
 """
 
 import contextlib
@@ -11,12 +11,15 @@ import os
 import re
 import sys
 import sysconfig
+import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from tpucluster._errors import TpuClusterError
+from tpucluster._old_pythons import without_collector
 from tpucluster._values.text import fitted
 
 LONGEST_PATH = 88  # With its line, a location then fits the 100 characters that hosts accept.
@@ -31,10 +34,13 @@ _LIBRARY_NAMES = """
     tensorflow_datasets tensorstore torch tqdm typeguard typer tyro urllib3 uvloop wandb yaml zmq
 """
 _LIBRARIES = frozenset(_LIBRARY_NAMES.split())
+_COMPILER = ("jax._src.compiler", "jax._src.interpreters.mlir")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
 _STANDARD_FOLDERS = (f"{os.path.dirname(os.__file__)}/", f"{sysconfig.get_path('scripts')}/")
 
 _callers: set[str] = set()  # The packages through which initialize() was called.
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Place(NamedTuple):
@@ -70,6 +76,33 @@ class Place(NamedTuple):
         return fitted("/".join(parts[-depth:])[-LONGEST_PATH:], LONGEST_PATH)
 
 
+class ThreadFrames(NamedTuple):
+    name: str
+    native_id: int | None
+    is_main: bool
+    is_daemon: bool
+    innermost: FrameType
+
+
+def program_threads() -> list[ThreadFrames]:
+    """All but ours, the main one first. Drop them soon: a frame keeps its arrays alive."""
+    known, main = {each.ident: each for each in threading.enumerate()}, threading.main_thread()
+    frames = without_collector(sys._current_frames)
+    del frames[threading.get_ident()]  # This very frame would be in a cycle with them.
+    threads = [
+        ThreadFrames(each.name, each.native_id, each is main, each.daemon, frame)
+        if (each := known.get(ident))
+        else ThreadFrames("unnamed", None, False, True, frame)
+        for ident, frame in frames.items()
+    ]
+    theirs = (thread for thread in threads if not thread.name.startswith("tpucluster-"))
+    return sorted(theirs, key=lambda thread: not thread.is_main)
+
+
+def is_compiling(places: Iterable[Place]) -> bool:
+    return any(place.namespace.get("__name__") in _COMPILER for place in places)
+
+
 def place_of(frame: FrameType) -> Place:
     return Place(frame.f_globals, frame.f_code, frame.f_lineno)
 
@@ -80,9 +113,10 @@ def places_of(frame: FrameType | None) -> list[Place]:
 
 
 def places_passed_by(error: BaseException) -> list[Place]:
-    """Innermost first."""
-    steps = traceback.walk_tb(error.__traceback__)
-    return [Place(frame.f_globals, frame.f_code, line) for frame, line in steps][::-1]
+    """Innermost first, and then the callers that it has not reached yet."""
+    trace = error.__traceback__
+    passed = [Place(each.f_globals, each.f_code, line) for each, line in traceback.walk_tb(trace)]
+    return passed[::-1] + places_of(trace.tb_frame.f_back if trace else None)
 
 
 def location(places: Iterable[Place]) -> str:
@@ -139,3 +173,19 @@ def _from_index(folder: str) -> set[str]:
                 names.add(record.name.partition("-")[0].lower())
                 names.update((record / "top_level.txt").read_text().split())
     return names
+
+
+def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
+    """The message of an error of ours says it all, so its traceback ends at the user's call."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except TpuClusterError as error:
+            error.__traceback__ = None
+            if sys.version_info < (3, 11):  # There, a bare raise brings the frames back.
+                raise error
+            raise
+
+    return call

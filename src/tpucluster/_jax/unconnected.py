@@ -11,16 +11,18 @@ from tpucluster._detect.parsers import parse_bounds
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
-from tpucluster._exit.act import exit_now
+from tpucluster._exit.shell import this_process
 from tpucluster._log import say
 from tpucluster._rollcall.meeting import GuestMeeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
+from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline, Progress
-from tpucluster._watch import timing, wording
-from tpucluster._watch.watcher import Watcher
+from tpucluster._watch import text, timing
+from tpucluster._watch.loops import ProcessLoop
+from tpucluster._watch.movement import Runtime
 
 _METADATA_SECONDS = 4.0
 
@@ -42,7 +44,7 @@ class _Meeting(GuestMeeting):
 
     def report_wait(self, status: Status) -> None:
         if self.progress.is_due():
-            say(wording.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}."))
+            say(text.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}.").text)
 
 
 def meet_while_waiting(settings: Settings, timeout: float, started: threading.Event) -> None:
@@ -59,29 +61,32 @@ def meet_while_waiting(settings: Settings, timeout: float, started: threading.Ev
         return
     except TpuClusterError as error:
         problem = Problem.of(error)
-        say(wording.slow_backend(str(problem)))
+        say(text.slow_backend(str(problem)).text)
         if isinstance(error, HostsMissingError) and settings.exit_after is not None:
-            say(wording.ending(settings.exit_after))
+            say(text.ending(settings.exit_after).text)
             if not started.wait(settings.exit_after):
                 status = settings.failure_status(retryable=problem.retryable)
-                report.publish(
-                    report.Report.of_error(error, report.BACKEND, status=status), settings
-                )
-                exit_now(status)
+                failure = report.Report.of_error(error, report.BACKEND, status=status)
+                this_process.begin(settings)
+                this_process.failed(failure, settings, is_first=True)
+                this_process.end()
 
 
 def _meet(plan: Plan, settings: Settings, started: threading.Event) -> None:
     with contextlib.ExitStack() as parts:
         meeting = parts.enter_context(contextlib.closing(_Meeting(plan, started)))
-        watcher = Watcher(meeting, settings, timing.Limits())  # For `tpucluster status`.
-        watcher.start()
-        parts.callback(watcher.stop)
+        watch = ProcessLoop(plan, settings, timing.Limits(), Runtime())  # For `tpucluster status`.
+        meeting.on_news = watch.heard_in_roll_call
+        watch.start()
+        parts.callback(watch.stop)
         outcome = meeting.wait()
-        meeting.release_peers()
+        meeting.tell_roster(Roster.service_started)
     if outcome == Release():
-        say(wording.not_at_backend([]))
+        say(text.not_at_backend([]).text)
     elif isinstance(outcome, Release | Busy):
-        say(wording.slow_backend(f"Another job is using {plan.coordinator}, so they cannot meet."))
+        say(
+            text.slow_backend(f"Another job is using {plan.coordinator}, so they cannot meet.").text
+        )
     else:
         raise meeting.error_for(outcome)
 

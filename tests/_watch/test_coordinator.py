@@ -1,22 +1,22 @@
-"""The hub and the witnesses together, with a made-up clock and no sockets."""
+"""The coordinator and the processes together, with a made-up clock and no sockets."""
 
 import pytest
-from made_up_job import Job
+from made_up_job import ERROR, Job
 
-from tpucluster._watch import messages, pictures, timing, wording
-from tpucluster._watch.messages import Failure, Row
+from tpucluster._watch import messages, pictures, text, timing
+from tpucluster._watch.messages import Row
 
 
 def test_a_healthy_job_sets_no_timer_and_ends_in_silence():
     job = Job(3, exit_after=0, not_watching=[2])
     job.wait(1000)
-    assert (job.hub.next_due, job.sent) == (None, {})
-    for witness in job.hosts.values():
-        witness.tell(messages.Finished())
+    assert (job.coordinator.timers.next_due, job.sent) == (None, {})
+    for watch in job.hosts.values():
+        watch.tell(messages.Finished())
     job.wait(1)
     job.kill(1)
     job.wait(100)
-    assert (job.hosts[0].lines, job.hosts[0].ends_at) == ([], None)
+    assert (job.lines(0), job.hosts[0].ends_at) == ([], None)
 
 
 def test_a_thousand_failures_are_a_few_lines():
@@ -26,9 +26,9 @@ def test_a_thousand_failures_are_a_few_lines():
     for rank in range(10, 1001):
         job.kill(rank)
     job.wait(3)
-    first, *consequences, count = job.hosts[0].lines
-    assert first == f"process 7 (vm7) raised ValueError, at a.py:1. {wording.FIRST}"
-    assert [line.endswith(wording.CONSEQUENCE) for line in consequences] == [True] * 3
+    first, *consequences, count = job.lines(0)
+    assert first == f"process 7 (vm7) raised ValueError, at a.py:1. {text.FIRST}"
+    assert [line.endswith(text.CONSEQUENCE) for line in consequences] == [True] * 3
     assert count.startswith("991 processes")
 
 
@@ -38,7 +38,7 @@ def test_a_close_that_is_overtaken_by_its_consequence_still_comes_first():
     job.wait(timing.SETTLE / 2)
     job.kill(1)
     job.wait(timing.SETTLE)
-    assert {witness.first.rank for witness in job.hosts.values()} == {1}
+    assert {watch.first.rank for watch in job.hosts.values()} == {1}
 
 
 def test_an_earlier_finish_is_mentioned():
@@ -47,8 +47,8 @@ def test_an_earlier_finish_is_mentioned():
     job.wait(1)
     job.fail(1)
     job.wait(60)
-    assert "By then process 2 had finished." in job.hosts[0].lines[0]
-    assert len(job.hosts[0].lines) == 1
+    assert "By then process 2 had finished." in job.lines(0)[0]
+    assert len(job.lines(0)) == 1
 
 
 def test_only_an_exception_ends_the_job():
@@ -59,14 +59,15 @@ def test_only_an_exception_ends_the_job():
     assert job.hosts[0].ends_at is None
     job.fail(2)
     job.wait(1)
-    assert {int(witness.ends_at) for witness in job.hosts.values()} == {111}
+    assert {int(watch.ends_at) for watch in job.hosts.values()} == {111}
 
 
 def test_without_process_0s_word_a_failure_is_not_called_the_first():
-    witness = Job(2).hosts[1]
-    witness.failed(Failure(messages.RAISED, 1, error="ValueError"), 1)
-    witness.advance(1 + timing.ECHO)
-    assert witness.lines == ["process 1 raised ValueError."]
+    job = Job(2)
+    job.frozen.add(0)
+    job.fail(1)
+    job.wait(timing.ECHO)
+    assert job.lines(1) == ["process 1 (vm1) raised ValueError, at a.py:1."]
 
 
 def test_only_a_close_without_a_goodbye_is_lost_contact():
@@ -74,8 +75,8 @@ def test_only_a_close_without_a_goodbye_is_lost_contact():
     job.hosts[1].received(messages.Bye(), 1)
     for rank in (1, 2):
         job.hosts[rank].closed(1)
-    assert job.hosts[1].lines == []
-    assert job.hosts[2].lines[0].startswith("lost contact with process 0 (127.0.0.1, pid 100)")
+    assert job.lines(1) == []
+    assert job.lines(2)[0].startswith("lost contact with process 0 (127.0.0.1, pid 100)")
 
 
 def test_a_survey_tells_the_frozen_from_the_unwatched():
@@ -95,7 +96,7 @@ def test_answers_that_a_busy_process_0_has_yet_to_read_still_count():
     job.hosts[2].tell(messages.Survey())
     job.wait(0)
     job.now += 5  # Spent on the answers of the others.
-    job.hub.advance(job.now)
+    job.coordinator.advance(job.now)
     job.frozen.clear()
     job.wait(1)
     assert pictures.in_a_line(job.rows) == "3 processes at a.py:2"
@@ -114,14 +115,14 @@ def test_a_process_that_has_left_is_not_said_to_be_waiting():
     job.hosts[1].tell(messages.Bye())
     job.hosts[2].outbox += [messages.Finished(), messages.Bye()]
     job.wait(100)
-    assert job.hosts[0].lines == []
+    assert job.lines(0) == []
 
 
 def test_process_0_never_reports_having_lost_itself():
     job = Job(2)
     job.kill(0)
     job.wait(1)
-    assert job.hosts[1].lines == []
+    assert job.lines(1) == []
 
 
 def test_an_exception_that_process_0_reads_late_is_not_put_behind_a_kill():
@@ -133,21 +134,20 @@ def test_an_exception_that_process_0_reads_late_is_not_put_behind_a_kill():
     job.wait(0)
     job.kill(2)
     job.wait(1)
-    first, second = job.hosts[0].lines
-    assert first == f"process 1 (vm1) raised ValueError, at a.py:1. {wording.UNORDERED}"
+    first, second = job.lines(0)
+    assert first == f"process 1 (vm1) raised ValueError, at a.py:1. {text.UNORDERED}"
     assert "lost contact with process 2" in second
-    assert wording.FIRST not in str([each.lines for each in job.hosts.values()])
+    assert text.FIRST not in str([each.lines for each in job.hosts.values()])
 
 
 @pytest.mark.parametrize(("grace", "seconds"), [(0, 30), (100, 100)])
 def test_an_exception_in_shutdown_is_a_remark_and_only_much_later_a_failure(grace, seconds):
     job = Job(2, exit_after=grace)
-    in_hand = Failure(messages.RAISED, 1, error="ValueError", location="a.py:1")
-    job.hosts[1].shutting_down(in_hand, job.now, is_idle=True)
+    job.hosts[1].shutting_down(ERROR, job.now, is_idle=True)
     job.wait(4.9)
-    assert job.hosts[0].lines == []
+    assert job.lines(0) == []
     job.wait(seconds - 5)
-    assert (len(job.hosts[0].lines), job.hosts[0].first) == (1, None)
+    assert (len(job.lines(0)), job.hosts[0].first) == (1, None)
     job.wait(1)
     assert job.hosts[0].first.rank == 1
     assert job.hosts[0].ends_at <= job.now

@@ -1,0 +1,229 @@
+"""Process 0's side of the watch, as a state machine without I/O.
+
+Every watching process, process 0 included, has one link to it. It puts the failures in one order
+and passes them on. It asks where everyone is only when somebody wants to know or stands still, so a
+working job costs it nothing. After each call the loop sends what is in ``outbox``.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+
+from tpucluster._net.wire import Batch
+from tpucluster._watch import messages, text, timing
+from tpucluster._watch.messages import Failure, Message, Row
+from tpucluster._watch.stalls import Stalls
+from tpucluster._watch.surveys import Members, Overview, Reply, SurveyRound
+from tpucluster._watch.timing import Timer
+
+_MOST_TOLD = 4  # Later failures are only counted.
+_MOST_HELD = 3  # That are remarked on.
+_NEARLY = 0.9  # Of one of JAX's time-outs, whose start is known only roughly.
+_NO_REPLY = Reply(messages.NO_ANSWER)
+
+
+class CoordinatorWatch:
+    def __init__(
+        self, members: Members, links: Mapping[Hashable, int], limits: timing.Limits, now: float
+    ) -> None:
+        self.outbox: list[tuple[Hashable, Message | Batch]] = []
+        self.links = dict(links)
+        self.timers = timing.Timers()
+        self._members, self._count, self._limits = members, len(members.hellos), limits
+        self._states = {rank: messages.RUNNING for rank, h in members.hellos.items() if h.watch}
+        self._working = set(self._states)  # Those that may have work to lose.
+        self._leaving: set[int] = set()
+        self._held: set[int] = set()
+        self._stalls = Stalls(members, limits, self.timers)
+        self._failures: dict[int, Failure] = {}
+        self._unsettled: list[Failure] = []
+        self._overdue: set[int] = set()  # Ranks whose failure has been read late.
+        self._first_finish: tuple[int, float] | None = None
+        self._has_raised = self._is_grace_over = self._has_counted = False
+        self._has_explained_backend = False
+        self._last_end: messages.EndJob | None = None
+        self._survey: SurveyRound | None = None
+        self._overview: Overview | None = None  # The last one, while it is fresh.
+        self._surveys = self._told = 0
+        for rank in sorted(self._working - set(links.values())):
+            self._lose(rank, now)  # It went between its release and now.
+
+    def received(self, link: Hashable, message: Message, now: float) -> None:
+        rank = self.links[link]
+        self._tell_all(self._stalls.heard(rank))
+        match message:
+            case Failure() if message.kind in (messages.RAISED, messages.BACKEND, messages.CONNECT):
+                self._fail(replace(message, rank=rank, host=self._members.host(rank)), now)
+            case messages.Overdue():
+                self._overdue.add(rank)
+            case messages.Held(failure):
+                self._remark_on_held(replace(failure, rank=rank, host=self._members.host(rank)))
+            case messages.Finished():
+                self._finish(rank, now)
+            case messages.Idle():
+                self._stalls.is_done(rank, now)
+                self._stop_working(rank)
+            case messages.Bye():
+                self._let_go(rank)
+            case messages.Still(milliseconds):
+                self.outbox.append((link, messages.Noted()))
+                if self._states.get(rank) == messages.FINISHED:  # That has a remark of its own.
+                    self._stalls.is_done(rank, now - milliseconds / 1000)
+                else:
+                    self._stalls.stands_still(rank, now - milliseconds / 1000, now)
+            case messages.Moved():
+                self._tell_all(self._stalls.moved(rank))
+            case messages.Survey(is_brief) if self._overview is not None:
+                self._reply(link, self._overview, is_brief=is_brief)
+            case messages.Survey(is_brief):
+                self._ask(now).askers.add((link, is_brief))
+            case messages.Stuck() if not self._has_explained_backend:
+                self._has_explained_backend = True
+                self._ask(now).purposes.add(Timer.SLOW_BACKEND)
+            case messages.Here() if self._survey and message.number == self._survey.number:
+                self._survey.add(rank, message, now)
+
+    def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
+        if (rank := self.links.pop(link, None)) is None:
+            return
+        if self._survey is not None:
+            self._survey.awaited.discard(rank)
+        self._tell_all(self._stalls.closed(rank))
+        is_running = rank not in self._leaving and messages.RUNNING in self._states.values()
+        if rank != 0 and is_running:  # Process 0 has not lost itself.
+            self._lose(rank, now, self._limits.host_gone if timed_out else 0)
+        self._stop_working(rank)
+
+    def advance(self, now: float) -> None:
+        is_due = self.timers.is_due
+        if is_due(Timer.SETTLE, now) or (is_due(Timer.END, now) and not self._unsettled):
+            self.settle(now)
+        if is_due(Timer.COUNT, now):
+            self._has_counted = True
+            self._tell_all([text.more_failures(len(self._failures) - 1)])
+        if is_due(Timer.EARLY_FINISH, now) and not self._failures:
+            self._ask(now).purposes.add(Timer.EARLY_FINISH)
+        if is_due(Timer.STALE, now):
+            self._overview = None
+        self._tell_all(self._stalls.look_for_silence(self.links.values(), now))
+        if purposes := self._stalls.needs_survey(now):
+            self._ask(now).purposes |= purposes
+        if is_due(Timer.SURVEY, now):  # Answers may have come while earlier ones were being read.
+            self.timers.start(Timer.LAST_ANSWERS, now + timing.SETTLE)
+        if self._survey and (is_due(Timer.LAST_ANSWERS, now) or not self._survey.awaited):
+            self.timers.cancel(Timer.SURVEY)
+            self.timers.cancel(Timer.LAST_ANSWERS)
+            survey, self._survey = self._survey, None
+            self._conclude(survey, now)
+
+    def settle(self, now: float) -> None:
+        """Announce the failures that have come in."""
+        arrived, self._unsettled = self._unsettled, []
+        # A kill makes its neighbours' collectives raise, and their news can overtake its close.
+        ordered = sorted(arrived, key=lambda each: each.kind != messages.LOST)
+        if ordered[:1] != arrived[:1] and arrived[0].rank in self._overdue:
+            # Read late, they may have been any time apart.
+            ordered = [replace(each, is_ordered=False) for each in arrived]
+        self._tell_all(told := ordered[: _MOST_TOLD - self._told])
+        self._told += len(told)
+        if len(self._failures) > self._told:  # Ever more rarely, as a large pod falls over.
+            pause = timing.RECOUNT if self._has_counted else timing.COUNT
+            self.timers.start(Timer.COUNT, now + pause)
+        is_over = not self._working and len(self._states) == self._count
+        end = messages.EndJob(is_over or self._is_grace_over)
+        if self._has_raised and self._last_end != end:
+            self._last_end = end
+            self._tell_all([end])
+
+    def _finish(self, rank: int, now: float) -> None:
+        if self._states.get(rank) == messages.RUNNING:
+            self._states[rank] = messages.FINISHED
+            self._tell_all(self._stalls.moved(rank))
+            if self._first_finish is None:
+                self._first_finish = (rank, now)
+                seconds = min(timing.EARLY_FINISH, self._limits.barrier / 2)
+                self.timers.start(Timer.EARLY_FINISH, now + seconds)
+
+    def _remark_on_held(self, failure: Failure) -> None:
+        if len(self._held) < _MOST_HELD and failure.rank not in self._held:
+            self._held.add(failure.rank)
+            self._tell_all([text.held(failure, self._members.names)])
+            self._tell_of_barrier(replace(failure, kind=messages.RAISED), timing.HELD)
+
+    def _tell_of_barrier(self, failure: Failure, waited: float) -> None:
+        seconds = max(0, int(_NEARLY * self._limits.barrier - waited))
+        failure = replace(failure, lasted=int(waited) or 1, status=None)
+        self._tell_all([messages.Suspect(failure.rank, failure, seconds)])
+
+    def _let_go(self, rank: int) -> None:
+        self._leaving.add(rank)
+        if self._states.get(rank) == messages.RUNNING:
+            del self._states[rank]  # It works on, unwatched.
+        elif self._first_finish is not None and self._first_finish[0] == rank:
+            self.timers.cancel(Timer.EARLY_FINISH)  # JAX has not held it, as in a recoverable job.
+        self._stop_working(rank)
+
+    def _lose(self, rank: int, now: float, silence: int = 0) -> None:
+        host, pid = self._members.host(rank), self._members.hellos[rank].pid
+        self._fail(text.lost(rank, host, pid, silence), now)
+        self._stop_working(rank)
+
+    def _fail(self, failure: Failure, now: float) -> None:
+        if (rank := failure.rank) not in self._failures:
+            self._states[rank] = messages.LOST if failure.kind == messages.LOST else messages.FAILED
+            finished = self._first_finish[:1] if self._first_finish and not self._failures else ()
+            self._failures[rank] = replace(failure, after=tuple(set(finished) - {rank}))
+            self._unsettled.append(self._failures[rank])
+        self._has_raised |= failure.kind == messages.RAISED
+        self._is_grace_over |= failure.was_held
+        self._overview = None
+        self.timers.start(Timer.SETTLE, now + timing.SETTLE)
+
+    def _stop_working(self, rank: int) -> None:
+        self._working.discard(rank)
+        if not self._working and self._has_raised:
+            self.timers.start(Timer.END, 0)
+
+    def _ask(self, now: float) -> SurveyRound:
+        if self._survey is None:
+            self._surveys += 1
+            self._survey = SurveyRound(self._surveys, set(self.links.values()))
+            self.timers.start(Timer.SURVEY, now + timing.survey(self._count))
+            self._tell_all([messages.Where(self._surveys, wants_snapshot=True)])
+        return self._survey
+
+    def _conclude(self, survey: SurveyRound, now: float) -> None:
+        rows = [self._row(rank, survey) for rank in sorted(self._members.hellos)]
+        overview = Overview(rows, {number: each for each, number in survey.snapshots.items()})
+        self._overview = overview
+        self.timers.start(Timer.STALE, now + timing.reuse(len(rows)))
+        for link, is_brief in survey.askers:
+            self._reply(link, overview, is_brief=is_brief)
+        if Timer.SLOW_BACKEND in survey.purposes:
+            late = [
+                r for r in rows if not survey.replies.get(r.rank, _NO_REPLY).has_reached_backend
+            ]
+            self._tell_all([text.not_at_backend(late)])
+        working = [row for row in rows if row.state != messages.FINISHED]
+        if Timer.EARLY_FINISH in survey.purposes and self._first_finish is not None and working:
+            rank, since = self._first_finish
+            if survey.has_excuse:
+                self.timers.start(Timer.EARLY_FINISH, now + timing.EARLY_FINISH)
+            elif messages.RUNNING in self._states.values():
+                self._tell_all([text.early_finish(rows[rank], now - since, overview)])
+            self._tell_of_barrier(Failure(messages.LEFT_EARLY, rank, rows[rank].host), now - since)
+        self._tell_all(self._stalls.surveyed(survey, overview, now))
+
+    def _reply(self, link: Hashable, overview: Overview, *, is_brief: bool) -> None:
+        self.outbox.append((link, overview.in_brief if is_brief else overview.in_full))
+
+    def _row(self, rank: int, survey: SurveyRound) -> Row:
+        state, location, snapshot, *_ = survey.replies.get(rank, _NO_REPLY)
+        if (known := self._states.get(rank, messages.NOT_WATCHING)) != messages.RUNNING:
+            failure = self._failures.get(rank)
+            state, location, snapshot = known, failure.location if failure else "", 0
+        names, hellos = self._members
+        host = self._members.host(rank)
+        return Row(rank, names.title(rank), state, host, hellos[rank].pid, location, snapshot)
+
+    def _tell_all(self, news: Iterable[Message]) -> None:
+        self.outbox += [(link, message) for message in news for link in self.links]

@@ -1,0 +1,298 @@
+"""The threads, sockets and clock around the watch's two state machines."""
+
+import contextlib
+import functools
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tpucluster._exit import report
+from tpucluster._exit.hooks import is_interactive
+from tpucluster._exit.machine import Ending
+from tpucluster._exit.shell import this_process
+from tpucluster._log import log, say
+from tpucluster._net import local_names, sockets, wire
+from tpucluster._net.loop import Link, SocketLoop
+from tpucluster._rollcall.channel import Kept, inquire
+from tpucluster._rollcall.messages import Welcome
+from tpucluster._rollcall.naming import RankNames
+from tpucluster._rollcall.peer import Status, Unreachable
+from tpucluster._rollcall.plan import Plan
+from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.server import RollCallLoop
+from tpucluster._settings import Settings
+from tpucluster._threads import start_daemon
+from tpucluster._watch import messages, status, text, timing
+from tpucluster._watch.callers import Callers
+from tpucluster._watch.coordinator import CoordinatorWatch
+from tpucluster._watch.messages import Failure
+from tpucluster._watch.movement import Movement, Runtime, Sign
+from tpucluster._watch.process import ProcessWatch, failure_of
+from tpucluster._watch.snapshots import Snapshots
+from tpucluster._watch.surveys import Members
+
+_SEND_SECONDS = 0.5
+_FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
+_STOP_SECONDS = 3.0
+_PHASES = {messages.CONNECT: report.BRING_UP, messages.BACKEND: report.BACKEND}
+_ERRORS = {messages.STALLED: "Stalled", messages.LEFT_EARLY: "FinishedEarly"}
+
+
+class CoordinatorLoop(RollCallLoop):
+    """Process 0's roll call, which goes on to serve the watch over the same connections."""
+
+    def __init__(
+        self,
+        listeners: Iterable[socket.socket],
+        roster: Roster,
+        service_is_up: Callable[[], bool],
+        *,
+        names: RankNames,
+        limits: timing.Limits,
+    ) -> None:
+        super().__init__(listeners, roster, service_is_up)
+        self._names, self._limits = names, limits
+        self._watch: CoordinatorWatch | None = None
+
+    def roll_call_ended(self) -> None:
+        kept = {link: rank for link, rank in self.roster.kept.items() if link in self.links}
+        if not kept:
+            self.finish()
+            return
+        members = Members(self._names, self.roster.table.attendance)
+        self._watch = CoordinatorWatch(members, kept, self._limits, time.monotonic())
+        for link in map(self.links.__getitem__, kept):
+            link.decoder = wire.Decoder(messages.TYPES, messages.MAX_LINE)
+            sockets.keep_alive(link.socket, self._limits.host_gone)
+
+    def received(self, link: Link, message: Any) -> None:
+        if self._watch is None:
+            super().received(link, message)
+        elif link in self._watch.links:
+            self._watch.received(link, message, time.monotonic())
+
+    def closed(self, link: Link) -> None:
+        if self._watch is None:
+            super().closed(link)
+        else:
+            self._watch.closed(link, time.monotonic(), timed_out=link.timed_out)
+
+    def after_events(self) -> float | None:
+        if (watch := self._watch) is None:
+            return super().after_events()
+        watch.advance(time.monotonic())
+        while watch.outbox:
+            outbox, watch.outbox = watch.outbox, []
+            self.carry_out(outbox)
+        if len(self.links) <= 1:
+            self.peers_have_gone.set()
+        return _seconds_until(watch.timers.next_due)
+
+    def ended(self, *, broke_down: bool) -> None:
+        super().ended(broke_down=broke_down)
+        if self._watch is not None:
+            # Even after a fault of ours, nobody may take the close for process 0's death.
+            if not broke_down:
+                self._watch.settle(time.monotonic())
+                self.carry_out(self._watch.outbox)
+            self.carry_out((link, messages.Bye()) for link in list(self.links))
+
+
+class ProcessLoop(SocketLoop):
+    """It starts with the roll call, so that `tpucluster status` can show that too.
+
+    The methods up to ``leave`` are for other threads, and post their work to this one. What may
+    block is an errand for a second thread, which starts now: Python 3.12 starts none at exit.
+    """
+
+    def __init__(
+        self, plan: Plan, settings: Settings, limits: timing.Limits, runtime: Runtime
+    ) -> None:
+        listeners = []
+        with contextlib.suppress(OSError):  # The watch can do without `status`.
+            listeners.append(local_names.listen(status.name_for(plan)))
+        super().__init__("watch", listeners)
+        self.on_leave: Callable[[], None] = self.stop
+        self._plan, self._settings, self._limits = plan, settings, limits
+        self._watch = ProcessWatch(plan.names, plan.hello, limits)
+        self._callers, self._snapshots = Callers(self._watch), Snapshots()
+        is_wanted = (limits.stall_warn or limits.stall_exit) and not is_interactive()
+        self._movement = Movement(limits, runtime) if is_wanted else None
+        self._link: Link | None = None
+        self._last_heard: Status | None = None
+        self._peers_have_gone: threading.Event | None = None
+        self._first: tuple[Failure, report.Report] | None = None
+        self._ends_at: float | None = None
+        self._is_ending, self._has_first = False, threading.Event()
+        self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._errand_thread = start_daemon("errands", self._run_errands)
+
+    def heard_in_roll_call(self, news: Status | None) -> None:
+        self.post(lambda: setattr(self, "_last_heard", news))
+
+    def released(
+        self, kept: Kept | None, welcome: Welcome | None, peers_have_gone: threading.Event | None
+    ) -> None:
+        self._peers_have_gone = peers_have_gone
+        self.post(lambda: self._take_link(kept, welcome))
+
+    def report_failure(self, ending: Ending, kind: str = messages.RAISED) -> None:
+        """It returns once that is sent and logged, since an excepthook may well exit abruptly."""
+        self.post_and_wait(
+            lambda: self._watch.failed(ending, time.monotonic(), kind), _SEND_SECONDS
+        )
+        self._has_first.wait(_FIRST_SECONDS)
+
+    def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None:
+        self.post(lambda: self._watch.shutting_down(in_hand, time.monotonic(), is_idle=is_idle))
+
+    def report_backend(self, *, is_starting: bool) -> None:
+        self.post(lambda: self._watch.backend_is_starting(is_starting))
+
+    def report_slow_backend(self) -> None:
+        self.post(lambda: self._watch.stuck_in_backend(time.monotonic()))
+
+    def report_of(self, ending: Ending) -> report.Report:
+        return self._report_of(failure_of(self._plan.hello, ending))
+
+    def say_goodbye(self) -> None:
+        """Process 0 goes last: JAX would abort a peer that outlived it, whatever its status."""
+        self.post_and_wait(lambda: self._watch.tell(messages.Bye()), _SEND_SECONDS)
+        if self._peers_have_gone is not None:
+            self._peers_have_gone.wait(timing.LAST_TO_GO)
+
+    def stop(self) -> None:
+        super().stop()
+        self._errands.put(None)
+        if self._errand_thread is not None:
+            self._errand_thread.join(_STOP_SECONDS)
+        self._snapshots.close()
+
+    def leave(self) -> None:
+        """For a process that exits without ``shutdown()``."""
+        self.on_leave()
+
+    def accepted(self, connection: socket.socket, address: Any) -> Link | None:
+        if not local_names.other_end(connection).is_trusted:
+            return None
+        link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
+        failures = (self._first[1],) if self._first else ()
+        greeting = status.Greeting(str(self._plan.coordinator), failures, self._plan.hello.count)
+        self.post(lambda: self.carry_out([(link, greeting)]))
+        self._callers.came(link, time.monotonic())
+        return link
+
+    def received(self, link: Link, message: Any) -> None:
+        if link is self._link:
+            self._watch.received(message, time.monotonic())
+            if isinstance(message, messages.Shared | messages.Rows):
+                self._callers.relay(message)
+        elif isinstance(message, messages.Survey):
+            self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
+
+    def closed(self, link: Link) -> None:
+        if link is self._link:
+            self._watch.closed(time.monotonic(), timed_out=link.timed_out)
+
+    def after_events(self) -> float | None:
+        watch, callers, now = self._watch, self._callers, time.monotonic()
+        if watch.needs_look(now):
+            sign = (
+                self._movement.look(now)
+                if self._movement
+                else Sign(now, "it is not looked at", True)
+            )
+            watch.looked(sign, now)
+        watch.advance(now)
+        callers.advance(now)
+        if watch.questions or callers.needs_own_view:
+            location, snapshot = self._snapshots.take()
+            watch.saw(location, snapshot, now)
+            if callers.needs_own_view:
+                callers.saw(location, snapshot)
+        if callers.needs_roll_call:
+            callers.needs_roll_call = False
+            self._errands.put(functools.partial(self._ask_roll_call, self._last_heard))
+        self._pass_on(now)
+        ends_at = (
+            watch.ends_at if watch.first else None
+        )  # A failure is named before it is acted on.
+        dues = filter(None, [watch.timers.next_due, watch.next_look, ends_at])
+        return None if self._is_ending else _seconds_until(min(dues, default=None))
+
+    def ended(self, *, broke_down: bool) -> None:
+        if self._movement is not None:
+            self._movement.close()
+        self._errands.put(self._has_first.set)
+        self.carry_out([(self._link, messages.Bye())])
+
+    def _pass_on(self, now: float) -> None:
+        watch, errand = self._watch, self._errands.put
+        outbox = [*((self._link, message) for message in watch.outbox), *self._callers.outbox]
+        watch.outbox, self._callers.outbox = [], []
+        self.carry_out(outbox)
+        if watch.ends_at is not None and watch.ends_at != self._ends_at:
+            self._ends_at = watch.ends_at
+            this_process.will_end(watch.ends_at)
+        while watch.lines:
+            line = watch.lines.pop(0)
+            errand(functools.partial(say, "\n  ".join([line.text, *line.details])))
+        if watch.first is not None and not (self._first and self._first[0] is watch.first):
+            self._first = (watch.first, first := self._report_of(watch.first))
+            errand(lambda: this_process.failed(first, self._settings, is_first=True))
+            errand(self._has_first.set)
+        if (
+            watch.first
+            and watch.ends_at is not None
+            and now >= watch.ends_at
+            and not self._is_ending
+        ):
+            self._is_ending = True
+            errand(this_process.end)
+
+    def _take_link(self, kept: Kept | None, welcome: Welcome | None) -> None:
+        self._watch.released(welcome if kept else None, time.monotonic())
+        if kept is not None:
+            connection, decoder = kept
+            sockets.keep_alive(connection, self._limits.host_gone)
+            decoder.classes, decoder.last = messages.TYPES, ()
+            self._link = Link(connection, decoder)
+            self.add(self._link)
+            for message in decoder.feed(b""):  # Whatever came in behind the release.
+                self.received(self._link, message)
+
+    def _report_of(self, failure: Failure) -> report.Report:
+        names, is_stall = self._plan.names, failure.kind == messages.STALLED
+        problem = text.problem_of(failure, names)
+        ranks = () if is_stall and not failure.host else (failure.rank,)
+        return report.Report(
+            error=failure.error or _ERRORS.get(failure.kind, "LostContact"),
+            message=problem.message,
+            fix=problem.fix,
+            retryable=problem.retryable,
+            ranks=ranks,
+            hosts=tuple(filter(None, (names.host(rank) or failure.host for rank in ranks))),
+            phase=_PHASES.get(failure.kind, report.RUNNING),
+            status=self._settings.failure_status(retryable=True) if is_stall else failure.status,
+        ).of_launch(self._settings)
+
+    def _ask_roll_call(self, last_heard: Status | None) -> None:
+        """Afresh, since its last ping may be seconds old."""
+        is_missing, absent = isinstance(last_heard, Unreachable), None
+        if not isinstance(last_heard, Unreachable):
+            absent = inquire(self._plan.coordinator) or last_heard
+        self.post(lambda: self._callers.heard(absent, is_coordinator_missing=is_missing))
+
+    def _run_errands(self) -> None:
+        while (errand := self._errands.get()) is not None:
+            try:
+                errand()
+            except Exception:
+                log.exception("tpucluster: the watch broke down")
+
+
+def _seconds_until(due: float | None) -> float | None:
+    return None if due is None else max(0, due - time.monotonic())

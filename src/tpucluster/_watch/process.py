@@ -1,0 +1,307 @@
+"""Every process's side of the watch, as a state machine without I/O.
+
+It passes this process's own news to the coordinator and words what comes back. Without a
+coordinator, it can speak only of this process. After each call the loop sends ``outbox`` and logs
+``lines``. It calls ``looked`` if ``needs_look``, and ``saw`` while there are ``questions``.
+"""
+
+import enum
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from tpucluster._exit.machine import Ending
+from tpucluster._rollcall.messages import LONGEST_TEXT, Hello, Welcome
+from tpucluster._rollcall.naming import RankNames
+from tpucluster._values.text import fitted
+from tpucluster._watch import messages, text, timing
+from tpucluster._watch.messages import Failure, Remark, Snapshot
+from tpucluster._watch.timing import Timer
+
+if TYPE_CHECKING:
+    from tpucluster._watch.movement import Sign
+
+_STALL_EXIT = "TPUCLUSTER_STALL_EXIT"
+_MOST_SUSPECTS = 8
+
+
+class Stage(enum.Enum):
+    ROLL_CALL = enum.auto()
+    WATCHING = enum.auto()
+    ALONE = enum.auto()  # A job of one; or process 0 does not watch, has finished or is lost.
+
+
+class _Suspicion(NamedTuple):
+    """JAX may abort the job on this process's account: it is silent, or long in the barrier."""
+
+    failure: Failure
+    known_at: float
+    sure_from: float  # From then on, JAX has had time to give up.
+
+
+class ProcessWatch:
+    def __init__(self, names: RankNames, own: Hello, limits: timing.Limits) -> None:
+        self.stage, self.state = Stage.ROLL_CALL, messages.RUNNING
+        self.names, self.own, self.timers = names, own, timing.Timers()
+        self.outbox: list[messages.Message] = []
+        self.lines: list[Remark] = []
+        self.questions: list[messages.Where] = []
+        self.first: Failure | None = None
+        self.ends_at: float | None = None  # When this process is to be ended.
+        self.next_look: float | None = None
+        self._limits, self._welcome = limits, Welcome()
+        self._own_failure: Failure | None = None
+        self._held: Failure | None = None
+        self._logged: set[int] = set()
+        self._suspicions: dict[int, _Suspicion] = {}
+        self._own_freeze: tuple[Failure, float] | None = None  # And until when it may be the cause.
+        self._last_sign: Sign | None = None
+        self._moved_at = self._quiet_since = -math.inf  # At the latest, and at the earliest.
+        self._ending_variable, self._coordinator_silence = "TPUCLUSTER_EXIT_AFTER", 0.0
+        self._is_still = self._is_idle = self._is_coordinator_silent = self._knows_first = False
+        self._has_reached_backend = self._has_explained_backend = self._has_announced_end = False
+
+    def released(self, welcome: Welcome | None, now: float) -> None:
+        """``welcome`` is None when there is no link to a coordinator."""
+        self.stage, self._welcome = Stage.WATCHING if welcome else Stage.ALONE, welcome or Welcome()
+        self._moved_at = self._quiet_since = now
+        if welcome or (self.own.count == 1 and self._limits.stall_exit):
+            self.next_look = now + self._limits.rest
+
+    def failed(self, ending: Ending, now: float, kind: str = messages.RAISED) -> None:
+        if kind == messages.RAISED:
+            self.state = messages.FAILED
+        self._fail(failure_of(self.own, ending, kind), now)
+
+    def shutting_down(self, in_hand: Ending | None, now: float, *, is_idle: bool) -> None:
+        """JAX's barrier is next. ``in_hand`` is an exception that may or may not be caught."""
+        if in_hand is None:
+            self.state = self.state if self.state == messages.FAILED else messages.FINISHED
+            self.tell(messages.Finished())
+        elif self._own_failure is None:
+            self._held = failure_of(self.own, in_hand)
+            self.timers.start(Timer.HELD, now + timing.HELD)
+            if self._limits.exit_after is not None:
+                seconds = max(self._limits.exit_after, timing.HELD_FOR_GOOD)
+                self._held = replace(self._held, lasted=max(1, int(seconds)))
+                self.timers.start(Timer.HELD_FOR_GOOD, now + seconds)
+        if is_idle:
+            self._is_idle = True
+            self.tell(messages.Idle())
+            self._expect_coordinator(now, self._limits.probe + self._limits.patience)
+        if is_idle and self.own.count == 1 and self.ends_at is not None:
+            self._plan_end(now, at_once=True)
+
+    def tell(self, message: messages.Message) -> None:
+        if self.stage is Stage.WATCHING:
+            self.outbox.append(message)
+
+    def backend_is_starting(self, is_starting: bool) -> None:
+        self._has_reached_backend = True
+        if self.state in (messages.RUNNING, messages.STARTING_BACKEND):
+            self.state = messages.STARTING_BACKEND if is_starting else messages.RUNNING
+
+    def stuck_in_backend(self, now: float) -> None:
+        if self.stage is Stage.WATCHING and not self._has_explained_backend:
+            self.outbox.append(messages.Stuck())
+            self.timers.start(Timer.BACKEND_ANSWER, now + timing.survey_result(self.own.count))
+        elif self.stage is Stage.ALONE and self.own.count > 1:
+            self.lines.append(text.slow_backend("Without a watch, the others cannot be seen."))
+
+    def needs_look(self, now: float) -> bool:
+        return self.next_look is not None and (now >= self.next_look or bool(self.questions))
+
+    def looked(self, sign: "Sign | None", now: float) -> None:
+        """``sign`` is of any movement since the last look."""
+        limits = self._limits
+        self._notice_own_freeze(now)
+        self.next_look = now + limits.tick
+        if sign is not None:
+            self._moved_at = sign.at if sign.is_computing else now
+            self._quiet_since = max(self._quiet_since, sign.at)
+        if sign is not None and sign.mover:
+            self._last_sign = sign
+            self.next_look = now + (limits.rest if sign.is_computing else limits.idle)
+        seconds = now - self._moved_at
+        if (is_still := sign is None and now - self._quiet_since >= limits.still) != self._is_still:
+            self._is_still = is_still
+            self.tell(messages.Still(int(seconds * 1000)) if is_still else messages.Moved())
+            self._expect_coordinator(now, limits.patience)
+        if self.own.count == 1 and limits.stall_exit is not None and seconds >= limits.stall_exit:
+            stall = Failure(messages.STALLED, 0, retryable=True, lasted=round(seconds))
+            self._end_for_stall(replace(stall, message="the job has only this one"), now)
+
+    def saw(self, location: str, snapshot: Snapshot, now: float) -> None:
+        """Answer the questions. A look has come just before."""
+        seconds, sign = max(0, now - self._moved_at), self._last_sign
+        here = messages.Here(0, self.state, location, self._has_reached_backend)
+        here = replace(here, still=int(seconds * 1000), mover=sign.mover if sign else "")
+        here = replace(
+            here, is_excused=bool(sign and sign.is_excused) and seconds < self._limits.still
+        )
+        while self.questions:
+            number, wants_snapshot = (where := self.questions.pop(0)).number, where.wants_snapshot
+            self.tell(replace(here, number=number, snapshot=snapshot if wants_snapshot else None))
+
+    def received(self, message: messages.Message, now: float) -> None:
+        self._notice_own_freeze(now)
+        if self._is_coordinator_silent:
+            self._is_coordinator_silent = False
+            self.lines.append(Remark(f"{self.names.label(0)} answers again."))
+        match message:
+            case Failure() if message.rank < self.own.count:
+                self._learn_in_order(message, now, may_be_first=True)
+            case Remark():
+                self.lines.append(message)
+                if message.is_about_backend:
+                    self._has_explained_backend = True
+                    self.timers.cancel(Timer.BACKEND_ANSWER)
+            case messages.Where(0):
+                self.tell(messages.Here(0, self.state, ""))
+            case messages.Where():
+                self.questions.append(message)
+            case messages.EndJob(is_over):
+                self._plan_end(now, at_once=is_over)
+            case messages.Stalled(failure) if failure.rank < self.own.count:
+                self._end_for_stall(failure, now)
+            case messages.Suspect(rank, None):
+                self._suspicions.pop(rank, None)
+            case messages.Suspect(_, Failure() as failure, seconds) if (
+                failure.rank < self.own.count
+            ):
+                if len(self._suspicions) < _MOST_SUSPECTS:
+                    self._suspicions[failure.rank] = _Suspicion(failure, now, now + seconds)
+            case messages.Bye():
+                self.stage = Stage.ALONE
+        self._expect_coordinator(now, self._limits.probe + self._limits.patience)
+
+    def closed(self, now: float, *, timed_out: bool = False) -> None:
+        was_watching, self.stage = self.stage is Stage.WATCHING, Stage.ALONE
+        self.timers.cancel(Timer.SILENT_COORDINATOR)
+        if was_watching and self.own.rank != 0:  # Process 0 has not lost itself.
+            self._notice_own_freeze(now)
+            failure = text.lost(
+                0, "", self._welcome.pid, self._limits.host_gone if timed_out else 0
+            )
+            # If it had stopped answering, this host may be the one that was cut off.
+            failure = replace(failure, is_ordered=not self._is_coordinator_silent)
+            self._learn_in_order(failure, now, may_be_first=not self.first)
+
+    def advance(self, now: float) -> None:
+        self._notice_own_freeze(now)
+        is_due, coordinator = self.timers.is_due, self.names.label(0)
+        if is_due(Timer.SILENT_COORDINATOR, now):
+            self._is_coordinator_silent = True
+            self.lines.append(text.silent_coordinator(coordinator, self._coordinator_silence))
+        if is_due(Timer.OVERDUE, now) and self.first is None:
+            self.tell(messages.Overdue())
+        if is_due(Timer.ECHO, now) and self.first is None and self._own_failure is not None:
+            self._learn(self._own_failure, may_be_first=False)
+        if is_due(Timer.HELD, now) and self._held is not None:
+            self.tell(messages.Held(self._held))
+            if self.stage is not Stage.WATCHING or not self._welcome.knows_stalls:
+                self.lines.append(text.held(self._held, self.names))
+        if is_due(Timer.HELD_FOR_GOOD, now) and self._held is not None:
+            self._fail(self._held, now)
+        if is_due(Timer.BACKEND_ANSWER, now):
+            self.lines.append(text.slow_backend(f"{coordinator} does not answer."))
+        if self.first and self.ends_at is not None and not self._has_announced_end:
+            self._has_announced_end = True
+            self.lines.append(text.ending(max(0, self.ends_at - now), self._ending_variable))
+
+    def _fail(self, failure: Failure, now: float) -> None:
+        self._own_failure = self._own_failure or failure
+        if self.stage is Stage.WATCHING:
+            self.outbox.append(failure)
+            self.timers.start(Timer.OVERDUE, now + timing.OVERDUE)
+            self.timers.start(Timer.ECHO, now + timing.ECHO)
+        else:
+            self._learn(failure, may_be_first=self.own.count == 1)
+        if failure.kind == messages.RAISED:
+            self._plan_end(now, at_once=failure.was_held)
+
+    def _expect_coordinator(self, now: float, seconds: float) -> None:
+        """It asks regularly while any process waits."""
+        self.timers.cancel(Timer.SILENT_COORDINATOR)
+        is_remote = self.stage is Stage.WATCHING and self.own.rank != 0
+        is_waiting = (self._is_still or self._is_idle) and not self._is_coordinator_silent
+        if is_remote and is_waiting and self._welcome.knows_stalls:
+            self._coordinator_silence = seconds
+            self.timers.start(Timer.SILENT_COORDINATOR, now + seconds + self._limits.tick)
+
+    def _notice_own_freeze(self, now: float) -> None:
+        """A look that is overdue means that this process was suspended, or the silent one."""
+        limits, own = self._limits, self.own
+        if self.next_look is None or (gap := now - self.next_look) <= 2 * limits.tick:
+            return
+        self.next_look = now
+        self._moved_at += gap
+        self._quiet_since += 0 if self._is_still else gap
+        self._expect_coordinator(now, limits.probe + limits.patience)  # Its answer may be unread.
+        if gap >= limits.heartbeat / 2:
+            # It cannot know what happened meanwhile, and so claims no order.
+            failure = text.lost(own.rank, own.listed or own.host, own.pid, int(gap))
+            self._own_freeze = (replace(failure, is_ordered=False), now + limits.patience)
+
+    def _end_for_stall(self, failure: Failure, now: float) -> None:
+        if self._limits.stall_exit is not None and self._ending_variable != _STALL_EXIT:
+            self._ending_variable, self._has_announced_end = _STALL_EXIT, False
+            self._logged.discard(failure.rank)
+            self._learn(failure, may_be_first=True)
+            self.ends_at = now
+
+    def _learn_in_order(self, failure: Failure, now: float, *, may_be_first: bool) -> None:
+        """When JAX aborts a job its connections close, and that must not pass for the cause."""
+        is_first_loss = failure.kind == messages.LOST and self.first is None
+        if is_first_loss and (cause := self._cause_of_abort(now)) is not None:
+            self._learn(cause, may_be_first=True)
+            failure = replace(failure, is_ordered=cause.is_ordered)
+        self._learn(failure, may_be_first=may_be_first)
+
+    def _cause_of_abort(self, now: float) -> Failure | None:
+        if self._own_freeze is not None and now <= self._own_freeze[1]:
+            return self._own_freeze[0]
+        for failure, known_at, sure_from in self._suspicions.values():
+            # A silence may have begun long before it was noticed.
+            if (is_sure := now >= sure_from) or failure.kind == messages.LOST:
+                return replace(
+                    failure, lasted=failure.lasted + int(now - known_at), is_ordered=is_sure
+                )
+        return None
+
+    def _learn(self, failure: Failure, *, may_be_first: bool) -> None:
+        """``may_be_first``: no other process can have failed before it, unheard of."""
+        is_first = may_be_first and not self._knows_first
+        order = text.FIRST if is_first else text.CONSEQUENCE if self._knows_first else ""
+        self._knows_first |= may_be_first
+        if is_first or self.first is None:
+            self.first = failure
+        if failure.rank not in self._logged:
+            self._logged.add(failure.rank)
+            parts = [
+                text.problem_of(failure, self.names).message,
+                order if failure.is_ordered else text.UNORDERED,
+                failure.fix if self.first is failure else "",
+            ]
+            self.lines.append(Remark(" ".join(filter(None, parts))))
+
+    def _plan_end(self, now: float, *, at_once: bool) -> None:
+        if self._limits.exit_after is not None:
+            end = now if at_once else now + self._limits.exit_after
+            self.ends_at = min(end, self.ends_at or end)
+
+
+def failure_of(own: Hello, ending: Ending, kind: str = messages.RAISED) -> Failure:
+    is_exit = ending.error == "SystemExit"
+    return Failure(
+        kind=kind,
+        rank=own.rank,
+        host=own.listed or own.host,
+        pid=own.pid,
+        error=fitted(ending.error, 100),
+        message=fitted(ending.problem.message.rstrip("."), LONGEST_TEXT),
+        location=ending.location,
+        fix="Read that process's own log." if is_exit else fitted(ending.problem.fix, LONGEST_TEXT),
+        retryable=ending.problem.retryable,
+        status=ending.status,
+    )
