@@ -1,0 +1,40 @@
+"""What works on JAX alone works under the watch."""
+
+import logging
+import os
+
+import pytest
+from children import PROGRAMS
+from jobs import Job
+
+from tpucluster import _log
+
+
+@pytest.mark.spawns
+@pytest.mark.python
+@pytest.mark.parametrize(
+    ("program", "status", "env"),
+    [
+        ("exits_with_a_generator_open", 3, {}),
+        ("exits_in_a_handler_with_only_install", 0, {}),
+        ("drops_its_locals", 0, {}),
+        ("is_profiled", 0, {}),
+        ("is_interrupted_while_generators_close", 0, {}),
+        ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
+        ("reads_and_sets_an_exit_code", 0, {}),
+    ],
+)
+def test_a_program_ends_as_it_would_alone(program, status, env):
+    with Job(2, environment="gce", **env) as job:
+        hosts = job.start_all(PROGRAMS / "harm.py", program)
+        assert [host.wait(30) for host in hosts] == [status] * 2, hosts
+
+
+def test_a_file_handler_gets_its_records_while_standard_error_is_full(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(_log, "_has_room", lambda: False)
+    handlers = [logging.FileHandler(tmp_path / "log"), logging.StreamHandler()]
+    monkeypatch.setattr(logging.root, "handlers", handlers)
+    _log.say("a line")
+    handlers[0].close()
+    assert (tmp_path / "log").read_text() == f"tpucluster: a line{os.linesep}"
+    assert capfd.readouterr().err == ""

@@ -1,0 +1,93 @@
+"""Programs that work on JAX alone, and that a careless watch would harm. The argument names one."""
+
+import contextlib
+import cProfile
+import gc
+import os
+import pstats
+import signal
+import sys
+import threading
+import time
+import weakref
+
+import jax
+
+import tpucluster
+
+tpucluster.install()
+
+
+def batches():
+    stop = threading.Event()
+    threading.Thread(target=stop.wait, args=[100]).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def exits_with_a_generator_open():
+    jax.distributed.initialize()
+    next(loader := batches())
+    sys.exit(3 if loader else 0)
+
+
+def exits_in_a_handler_with_only_install():
+    next(loader := batches())
+    try:
+        raise KeyError(loader)
+    except KeyError:
+        sys.exit(0)
+
+
+def drops_its_locals():
+    def connect():
+        weights = threading.Event()
+        jax.distributed.initialize()
+        return weakref.ref(weights)
+
+    gc.disable()
+    assert connect()() is None
+
+
+def is_profiled():
+    def work():
+        for _ in range(25):
+            time.sleep(0.1)
+
+    jax.distributed.initialize()
+    time.sleep(0.5)  # The connections have settled.
+    with cProfile.Profile() as profile:
+        work()
+    (seconds,) = [row[3] for key, row in pstats.Stats(profile).stats.items() if key[2] == "work"]
+    assert seconds >= 2.5, seconds
+
+
+def is_interrupted_while_generators_close():
+    jax.distributed.initialize()
+    sys.unraisablehook = lambda _: os._exit(9)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(200):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            for _ in range(10**7):
+                any(each for each in (1, 1))
+
+
+def keeps_sys_exit():
+    jax.distributed.initialize()
+    assert sys.exit.__class__ is len.__class__
+
+
+def reads_and_sets_an_exit_code():
+    jax.distributed.initialize()
+    error = SystemExit(3)
+    error.code += 1
+    assert error.code == 4
+    jax.distributed.shutdown()
+    tpucluster.uninstall()
+    assert (error.code, type(SystemExit.code).__name__) == (4, "member_descriptor")
+
+
+globals()[sys.argv[1]]()
