@@ -1,7 +1,7 @@
 """Fails when the installed JAX's TPU bring-up uses a variable, key or argument that is new to us.
 
 tpucluster's classes replace JAX's, and so would hide a new feature. Support it, or decide that it
-does not concern us, and then add it below.
+does not concern us, and then add it below. It also fails if a computation goes unseen.
 """
 
 import ast
@@ -10,6 +10,7 @@ import inspect
 import re
 import sys
 
+from evidence import computations
 from tpucluster._jax import internals
 
 KNOWN_NAMES = {
@@ -80,4 +81,7 @@ def news():
 if __name__ == "__main__":
     version, unknown = importlib.metadata.version("jax"), news()
     print(f"JAX {version}: {', '.join(unknown) or 'nothing'} is new to tpucluster")
-    sys.exit(bool(unknown))
+    print(
+        f"It hides {', '.join(hidden := computations.hidden()) or 'no computation'} from the watch"
+    )
+    sys.exit(bool(unknown or hidden))

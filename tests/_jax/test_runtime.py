@@ -1,0 +1,32 @@
+"""The watch sees JAX's computations."""
+
+from pathlib import Path
+
+import pytest
+from children import python
+from jobs import Job
+
+pytestmark = pytest.mark.jax
+
+ROOT = Path(__file__).parents[2]
+HIDDEN = "from evidence.computations import hidden; print(hidden())"
+NEW_JAX = "import jax; del jax._src.api._update_debug_special_global; "
+
+
+@pytest.mark.connects
+def test_each_way_of_starting_a_computation_is_seen():
+    result = python("-c", HIDDEN, cwd=ROOT)
+    assert result.stdout.endswith("[]\n"), result.stderr
+
+
+def test_the_drift_check_fails_on_a_jax_that_hides_them():
+    assert "'the hook', 'jax_debug_nans', 'jit'" in python("-c", NEW_JAX + HIDDEN, cwd=ROOT).stdout
+
+
+def test_on_such_a_jax_stall_exit_is_off_and_says_so():
+    program = f"{NEW_JAX}import time; jax.distributed.initialize(); time.sleep(2)"
+    with Job(1, real=True, TPUCLUSTER_STALL_EXIT="0.5") as job:
+        host = job.start(0, "-c", program)
+        assert host.wait() == 0, host
+        (line,) = host.said
+    assert line.startswith("TPUCLUSTER_STALL_EXIT does nothing, because this JAX")
