@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from typing import Any
 
 GO = "the mishap is now"
@@ -26,11 +27,18 @@ def main(mishap: str, culprit: str) -> None:
         jax.devices()
     gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather
     gather(0)
+    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
     if is_culprit:
         load_batch(mishap)
     if mishap == "stall":
         gather(1)
     threading.Event().wait()  # A long step.
+
+
+def beat() -> None:
+    """Real jobs have such threads, which must not pass for work."""
+    for _ in range(10**6):
+        time.sleep(0.1)
 
 
 def start_libtpu() -> None:
