@@ -20,15 +20,14 @@ from evidence import ROOT
 from evidence.chaos.scenario import generate
 from tpucluster._detect import resolver
 from tpucluster._exit import hooks, shell
-from tpucluster._metadata.client import KeyRead
-from tpucluster._metadata.connection import Connection
+from tpucluster._metadata import Connection, KeyRead
 from tpucluster._net import sockets
 from tpucluster._net.loop import SocketLoop
 from tpucluster._rollcall import channel, guard
+from tpucluster._rollcall.channel import RollCallLoop
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
-from tpucluster._rollcall.server import RollCallLoop
 from tpucluster._settings import Settings, Sourced
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Bye

@@ -12,11 +12,11 @@ import time
 
 from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
-from tpucluster._jax.membership import Membership
+from tpucluster._jax.bringup import Membership
 from tpucluster._net import wire
 from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import meeting, messages
-from tpucluster._rollcall.job import JobMeeting
+from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline

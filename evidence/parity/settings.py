@@ -13,7 +13,7 @@ from evidence.parity import differences
 from evidence.parity.trial import Trial
 from evidence.parity.variations import VARIATIONS, Host
 from tpucluster._machine.packages import TPU_CLUSTERS
-from tpucluster._metadata.client import KeyRead
+from tpucluster._metadata import KeyRead
 from tpucluster.testing import MetadataServer
 from tpucluster.testing._layout import Layout, without_real_cluster
 

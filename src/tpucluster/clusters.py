@@ -9,7 +9,7 @@ from tpucluster._jax.classes import (
     MultisliceGceTpuCluster,
     SingleSliceGceTpuCluster,
 )
-from tpucluster._metadata.client import MetadataClient
+from tpucluster._metadata import MetadataClient
 
 __all__ = [
     "BaseTpuCluster",

@@ -7,7 +7,7 @@ from platforms import gce, gke, megascale
 
 from tpucluster import ClusterNotFoundError, ConfigurationError, MetadataError, detect
 from tpucluster._detect.resolver import Resolver
-from tpucluster._metadata.client import KeyRead
+from tpucluster._metadata import KeyRead
 from tpucluster._settings import Settings
 from tpucluster.testing import Fault
 

@@ -67,5 +67,5 @@ def test_a_process_that_never_connects_loads_little():
     plain, enabled = (
         set(python("-c", code, env={"TPUCLUSTER_ENABLE": v}).stdout.split()) for v in ("", "1")
     )
-    assert "tpucluster._jax.hooks" in enabled
+    assert "tpucluster._jax.install" in enabled
     assert len(enabled - plain) < 40, enabled - plain

@@ -10,7 +10,7 @@ from machines import Machine
 from platforms import gce
 
 from tpucluster._jax import internals
-from tpucluster._jax.hooks import Hooks
+from tpucluster._jax.install import Hooks
 from tpucluster._watch import timing
 
 

@@ -9,9 +9,9 @@ import pytest
 from children import PROGRAMS, background, wait_until
 
 from tpucluster import ConfigurationError, MetadataError
+from tpucluster import _metadata as client_module
 from tpucluster._detect.resolver import Resolver
-from tpucluster._metadata import client as client_module
-from tpucluster._metadata.client import MetadataClient
+from tpucluster._metadata import MetadataClient
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Fault

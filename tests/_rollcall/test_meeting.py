@@ -12,7 +12,7 @@ from problems import plan_for
 
 import tpucluster
 from tpucluster._machine.processes import listening_sockets
-from tpucluster._rollcall.job import JobMeeting
+from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.roster import Roster
 from tpucluster.testing._sockets import Acceptor, reserve_port
 

@@ -3,7 +3,7 @@
 import pytest
 from made_up_job import ERROR, Job
 
-from tpucluster._watch import messages, pictures, text, timing
+from tpucluster._watch import messages, text, timing
 from tpucluster._watch.messages import Row
 
 
@@ -85,7 +85,7 @@ def test_a_survey_tells_the_frozen_from_the_unwatched():
     job.hosts[5].tell(messages.Survey())
     job.wait(2)
     assert [row.rank for row in job.rows] == list(range(250))
-    assert pictures.in_a_line(job.rows) == (
+    assert text.in_a_line(job.rows) == (
         "248 processes at a.py:2; process 1 (vm1) not answering; process 2 (vm2) not watched"
     )
 
@@ -99,7 +99,7 @@ def test_answers_that_a_busy_process_0_has_yet_to_read_still_count():
     job.coordinator.advance(job.now)
     job.frozen.clear()
     job.wait(1)
-    assert pictures.in_a_line(job.rows) == "3 processes at a.py:2"
+    assert text.in_a_line(job.rows) == "3 processes at a.py:2"
 
 
 def test_a_thousand_places_stay_one_short_line():
@@ -107,7 +107,7 @@ def test_a_thousand_places_stay_one_short_line():
         Row(rank, f"worker {rank}", messages.RUNNING, location=f"a.py:{rank}")
         for rank in range(1000)
     ]
-    assert pictures.in_a_line(rows).endswith("; 991 processes elsewhere")
+    assert text.in_a_line(rows).endswith("; 991 processes elsewhere")
 
 
 def test_a_process_that_has_left_is_not_said_to_be_waiting():
@@ -183,4 +183,4 @@ def test_status_on_every_host_at_once_costs_one_survey_and_short_answers():
             job.hosts[rank].tell(messages.Survey(is_brief=True))
         job.wait(0.5)
     assert (job.sent["Where"], job.sent["Rows"], len(job.rows)) == (2048, 2048, 8 * 2048)
-    assert pictures.in_a_line(job.rows[:8]) == "2048 processes at a.py:2"
+    assert text.in_a_line(job.rows[:8]) == "2048 processes at a.py:2"

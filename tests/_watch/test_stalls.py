@@ -3,7 +3,7 @@
 import pytest
 from made_up_job import Job, at
 
-from tpucluster._watch import messages, pictures, text
+from tpucluster._watch import messages, text
 from tpucluster._watch.messages import DeadThread, Frame, Row, Snapshot, Stack
 from tpucluster._watch.movement import Sign
 
@@ -201,7 +201,7 @@ def test_a_wait_for_a_host_in_may_take_is_neither_remarked_on_nor_ended(rest):
 
 def rows_at(*snapshots):
     rows = [Row(n, f"worker {n}", messages.RUNNING, snapshot=n + 1) for n in range(len(snapshots))]
-    return pictures.in_lines(rows, dict(enumerate(snapshots, 1)))
+    return text.in_lines(rows, dict(enumerate(snapshots, 1)))
 
 
 def test_only_the_threads_that_tell_hosts_apart_are_shown():

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._values.text import counted
-from tpucluster._watch import pictures
+from tpucluster._watch import text
 from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
 
@@ -45,9 +45,9 @@ def _why_none() -> str:
 
 
 def as_text(answer: Answer) -> str:
-    size = f", {counted(pictures.size(answer.rows), 'process')}" if answer.is_complete else ""
+    size = f", {counted(text.size(answer.rows), 'process')}" if answer.is_complete else ""
     lines = [f"Job at {answer.job.coordinator_address}{size}:"]
-    lines += pictures.in_lines(answer.rows, answer.snapshots)
+    lines += text.in_lines(answer.rows, answer.snapshots)
     lines += [f"First failure: {first.message}" for first in answer.job.failures]
     return "\n  ".join(lines) + "\n"
 

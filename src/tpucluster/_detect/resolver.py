@@ -11,11 +11,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster._advice import IN_AN_INSTANCE_GROUP, ON_VMS, Advice, run_alone
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
-from tpucluster._detect.parsers import parse_host_list, parse_tpu_env
-from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList
+from tpucluster._detect.slice_list import (
+    LIST_FIX,
+    EnvironmentSearch,
+    SliceList,
+    parse_host_list,
+    parse_tpu_env,
+)
 from tpucluster._errors import (
     ClusterNotFoundError,
     ConfigurationError,
@@ -25,13 +29,22 @@ from tpucluster._errors import (
 )
 from tpucluster._log import log
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
-from tpucluster._metadata.client import (
+from tpucluster._metadata import (
     MetadataClient,
     has_made_requests,
     is_forbidden,
     share_deadline,
 )
-from tpucluster._settings import Settings, Sourced, convert, in_range
+from tpucluster._settings import (
+    IN_AN_INSTANCE_GROUP,
+    ON_VMS,
+    Advice,
+    Settings,
+    Sourced,
+    convert,
+    in_range,
+    run_alone,
+)
 from tpucluster._stacks import without_our_frames
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 from tpucluster._values.deadline import Deadline

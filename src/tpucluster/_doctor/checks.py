@@ -1,36 +1,424 @@
-"""The list of checks, and running them so that no one of them can stop or stall the rest."""
+"""The checks, and running them so that no one of them can stop or stall the rest."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import importlib.metadata
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator
 
-from tpucluster._doctor import detection
-from tpucluster._doctor import host as host_checks
-from tpucluster._doctor.finding import Finding, HostFacts
-from tpucluster._errors import TpuClusterError
-from tpucluster._settings import Settings
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.libtpu_env import clash_with_libtpu
+from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.slice_list import parse_bounds, parse_host_list
+from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
+from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
+from tpucluster._machine import paths
+from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
+from tpucluster._machine.processes import (
+    Process,
+    holders_of,
+    listening_sockets,
+    user_name,
+    why_some_are_unlisted,
+)
+from tpucluster._machine.tpu import (
+    LockState,
+    device_nodes,
+    held_lock,
+    inspect_lock,
+    legacy_node,
+    libtpu_takes_lock,
+    no_tpu,
+)
+from tpucluster._metadata import read_instance_status
+from tpucluster._net import dns
+from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
+from tpucluster._rollcall.channel import port_in_use_error
+from tpucluster._settings import Settings, Sourced, own_command
 from tpucluster._threads import call_within
+from tpucluster._values.address import GrpcTarget
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.text import counted, quoted
 
+_MOST_HOLDERS_NAMED = 4
+_OLDEST_JAX = "0.4.23"
+_DNS_SECONDS = 2.0
+_FIRST_WITH_RANGES = (0, 12, 1)  # The oldest jaxlib that is known to read CIDR entries in no_proxy.
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5
 _SHORTEST_SECONDS = 0.05
 _TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 
+
+def check_machine(host: HostFacts) -> Finding:
+    if not host.chips:
+        if host.resolver.on_tpu and not legacy_node(host.settings):
+            return Finding(
+                "warn",
+                "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set",
+                "unset JAX_FORCE_TPU_INIT",
+            )
+        return Finding.of(no_tpu(host.settings))
+    chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
+    nodes = device_nodes()
+    if not nodes:
+        runtime = host.chips[0].runtime
+        image = f"--version={runtime}" if runtime else "Google's OS image for this TPU"
+        return Finding(
+            "fail",
+            f"{chips}, but no /dev/accel* or /dev/vfio/N device nodes",
+            "Pass them to the container: docker run --privileged, or on GKE request "
+            f"google.com/tpu. Outside one, create the VM with {image}, which has the driver.",
+        )
+    if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
+        return Finding(
+            "fail",
+            f"{chips}, but this user may not open {locked[0]}",
+            shlex.join(["sudo", "chmod", "a+rw", *locked]),
+        )
+    return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
+
+
+def check_lock(host: HostFacts) -> Finding:
+    lock, path = inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
+    if lock.state is LockState.ABSENT:
+        return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
+    if lock.state is LockState.HIDDEN:
+        return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
+    if lock.state is LockState.STALE_OWN:
+        return Finding("ok", f"{path} is stale but yours, which is harmless")
+    if lock.holder is not None and lock.holder.pid == os.getpid():
+        return Finding("ok", f"this process holds {path}")
+    matters = libtpu_takes_lock(host.settings)
+    unused = "" if matters else " (with these variables, libtpu takes no lock)"
+    if lock.state is LockState.HELD:
+        held = held_lock(lock)
+        return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
+    stale = f"{path} is stale, and belongs to user {user_name(lock.owner)}"
+    if lock.state is LockState.STALE_BLOCKING and matters:
+        message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
+        return Finding("fail", message, f"sudo rm {path}")
+    return Finding(
+        "warn", f"{stale}: it blocks users who cannot open it{unused}", f"sudo rm {path}"
+    )
+
+
+def check_chip_holders(host: HostFacts) -> Finding:
+    nodes = [str(node) for node in device_nodes()]
+    if not nodes or not host.chips:
+        return Finding("skip", "no device nodes")
+    holders = holders_of(nodes)
+    if others := [process for process in holders.visible if process.pid != os.getpid()]:
+        named = others[:_MOST_HOLDERS_NAMED]
+        rest = len(others) - len(named)
+        more = f" and {rest} more" if rest else ""
+        return Finding(
+            "fail",
+            f"the chips are in use by {', '.join(map(str, named))}{more}",
+            own_command("stop") if rest else "; ".join(map(Process.kill_command, named)),
+            retryable=True,
+        )
+    if holders.hidden:
+        return Finding(
+            "unknown",
+            f"no visible holder, but not allowed to look at {counted(holders.hidden, 'process')}",
+            shlex.join(["sudo", "lsof", *nodes]),
+        )
+    if reason := why_some_are_unlisted():
+        fix = f"Run this as root on the host, or there: {shlex.join(['sudo', 'lsof', *nodes])}"
+        return Finding("unknown", f"no visible holder, but {reason}", fix)
+    return Finding("ok", "no process has the chips open")
+
+
+def check_jax(host: HostFacts) -> Finding:
+    version = installed_version("jax")
+    if not version:
+        return Finding("fail", "jax is not installed", _pip("jax[tpu]"))
+    oldest = max([_OLDEST_JAX, *(chip.first_jax for chip in host.chips)], key=numbers)
+    if numbers(version) < numbers(oldest):
+        user = f"{host.chips[0].name} chips" if oldest != _OLDEST_JAX else "tpucluster"
+        message = f"jax {version} is too old for {user}: {oldest} is the first that works"
+        return Finding("fail", message, _pip("--upgrade", "jax[tpu]"))
+    return Finding("ok", f"jax {version}")
+
+
+def check_jaxlib(host: HostFacts) -> Finding:
+    jax, version = installed_version("jax"), installed_version("jaxlib")
+    if not jax:
+        return Finding("skip", "jax is not installed")
+    if not version:
+        return Finding("fail", "jaxlib is not installed", _reinstall(jax))
+    pin = _pin_of("jaxlib")
+    if not (
+        pin.specifier.contains(version, prereleases=True) if pin else same_release(jax, version)
+    ):
+        wanted = f"{pin.name}{pin.specifier}" if pin else "the same release"
+        return Finding("fail", f"jaxlib {version}, but jax {jax} needs {wanted}", _reinstall(jax))
+    return Finding("ok", f"jaxlib {version}")
+
+
+def check_libtpu(host: HostFacts) -> Finding:
+    jax = installed_version("jax")
+    pin = _pin_of(*LIBTPU_PACKAGES) if jax else None
+    version = installed_version(*([pin.name] if pin else []), *LIBTPU_PACKAGES)
+    if not version and (custom := host.settings.text("TPU_LIBRARY_PATH")):
+        message = f"no libtpu package, and TPU_LIBRARY_PATH ({custom}) has no version to check"
+        return Finding("unknown", message, _reinstall(jax))
+    if not version and not host.chips:
+        return Finding("skip", "libtpu is not installed, and there are no chips to need it")
+    if not version:
+        return Finding("fail", "libtpu is not installed", _reinstall(jax))
+    if pin and not pin.specifier.contains(version, prereleases=True):
+        # A newer libtpu often works; an older one lacks what jaxlib calls.
+        pinned = max(numbers(each.version) for each in pin.specifier)
+        is_newer = installed_version(pin.name) and numbers(version) > pinned
+        message = f"libtpu {version}, but jax {jax} pins {pin.name}{pin.specifier}"
+        return Finding("warn" if is_newer else "fail", message, _reinstall(jax))
+    return Finding("ok", f"libtpu {version}")
+
+
+def _pin_of(*packages: str) -> Requirement | None:
+    """What the installed jax, with its tpu extra, asks of the first of these that it names."""
+    pins = {
+        canonicalize_name(pin.name): pin
+        for pin in map(Requirement, importlib.metadata.requires("jax") or [])
+        if pin.specifier and (pin.marker is None or pin.marker.evaluate({"extra": "tpu"}))
+    }
+    return next(filter(None, map(pins.get, map(canonicalize_name, packages))), None)
+
+
+def _reinstall(jax: str) -> str:
+    if not jax:
+        return _pip("jax[tpu]")
+    command = _pip(f"jax[tpu]=={jax}")
+    if _pin_of("libtpu-nightly"):
+        command += "  # with the -f link for libtpu-nightly from that JAX's install guide"
+    return command
+
+
+def _pip(*arguments: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
+
+
+def check_metadata(host: HostFacts) -> Finding:
+    if not host.resolver.on_tpu:
+        return NO_TPU
+    if host.settings.skips_metadata:
+        return Finding("skip", "TPU_SKIP_MDS_QUERY is set")
+    if isinstance(host.detection, MetadataError):
+        return Finding.of(host.detection)
+    if not host.resolver.has_asked_metadata:
+        return Finding("skip", "detection did not need the metadata server")
+    try:
+        preempted = read_instance_status(host.resolver.metadata, "preempted") or ""
+        event = read_instance_status(host.resolver.metadata, "maintenance-event") or "NONE"
+    except MetadataError as error:
+        return Finding.of(error, "warn")
+    if preempted.upper() == "TRUE":
+        return Finding(
+            "fail", "this VM is being preempted", "Create the TPU again.", retryable=True
+        )
+    if event.upper() != "NONE":
+        message = f"maintenance is under way: {quoted(event, 60)}"
+        return Finding("warn", message, "Start the job once the host is back.")
+    return Finding("ok", "reachable; no preemption or maintenance reported")
+
+
+def check_cluster(host: HostFacts) -> Finding:
+    cluster = host.detection
+    if isinstance(cluster, NotOnTpuError):
+        return NO_TPU
+    if isinstance(cluster, MetadataError):
+        return Finding("skip", "it needs the metadata server")
+    if isinstance(cluster, TpuClusterError):
+        return Finding.of(cluster)
+    return Finding(
+        "ok",
+        f"{cluster.environment}: process {cluster.process_id} ({cluster.sources['process_id']}) "
+        f"of {cluster.num_processes} ({cluster.sources['num_processes']})",
+    )
+
+
+def check_coordinator(host: HostFacts) -> Finding:
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
+    named = f"{host.coordinator} ({host.cluster.sources['coordinator_address']})"
+    name = dns.Name(host.coordinator)
+    if not name.look_up(_DNS_SECONDS):
+        message = f"DNS did not answer for {named} within {_DNS_SECONDS:g} s"
+        return Finding("unknown", message, host.settings.advice.make_name_resolve)
+    if name.endpoints:
+        return Finding("ok", f"{named} resolves")
+    return Finding(
+        "fail",
+        f"{named} does not resolve in DNS",
+        host.settings.advice.make_name_resolve,
+        retryable=True,
+    )
+
+
+def check_port(host: HostFacts) -> Finding:
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
+    clash = clash_with_libtpu(host.coordinator, host.settings)
+    if host.cluster.process_id != 0:
+        return Finding.of(clash, "warn") if clash else Finding("skip", "only process 0 listens")
+    if host.cluster.num_processes == 1 and host.resolver.explicit.leaves_port_open:
+        return Finding("ok", "a job of one process takes a free port")
+    port = host.coordinator.port or 0
+    # Looked up, not bound: a job that is starting this moment must find the port free.
+    if paths.read(paths.PROC / "net/tcp") is None:
+        return Finding(
+            "unknown", f"not allowed to look at port {port}", f"ss -tlnp sport = :{port}"
+        )
+    if listening_sockets(port):
+        return Finding.of(port_in_use_error(port))
+    return Finding.of(clash, "warn") if clash else Finding("ok", f"port {port} is free")
+
+
+def check_proxy(host: HostFacts) -> Finding:
+    if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
+        return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
+    environ, name = host.settings.environ, host.coordinator.host
+    reads_ranges = numbers(installed_version("jaxlib")) >= _FIRST_WITH_RANGES
+    variable = proxy_in_the_way(environ, name, reads_ranges=reads_ranges)
+    if variable is None:
+        return Finding("ok", "no proxy in the way")
+    fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, name)['no_grpc_proxy'])}"
+    # Never the variable's value, which may hold a password.
+    message = f"{variable} would send JAX's connection through a proxy"
+    if host.settings.flag("TPUCLUSTER_ROLL_CALL", default=True):
+        return Finding("warn", f"{message}; the roll call bypasses it, JAX alone does not", fix)
+    return Finding("fail", message, fix)
+
+
+def check_variables(host: HostFacts) -> Finding:
+    settings = host.settings
+    settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
+    settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
+    settings.check()
+    if settings.flag("TPUCLUSTER_DISABLE", default=False):
+        return Finding(
+            "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"
+        )
+    cluster, resolver = host.cluster, host.resolver
+    if cluster is None:
+        return NO_CLUSTER
+    problems = list(_port_problems(resolver))
+    if cluster.hosts:
+        problems += resolver.search.passed_over
+        problems += [*_rank_problems(cluster, resolver), *_size_problems(cluster, resolver)]
+    if not problems:
+        return Finding("ok", "no contradictions")
+    fix = "Correct or unset whichever is wrong; one may be left over from another TPU."
+    return Finding("warn", "; ".join(problems), fix)
+
+
+def check_enable(host: HostFacts) -> Finding:
+    """Whether a plain `python train.py` is hooked here."""
+    if not host.settings.flag("TPUCLUSTER_ENABLE", default=False):
+        return Finding(
+            "ok", "TPUCLUSTER_ENABLE is off, so only install() and `tpucluster run` hook JAX"
+        )
+    if host.settings.flag("TPUCLUSTER_DISABLE", default=False):
+        message = "TPUCLUSTER_ENABLE is not in effect, because TPUCLUSTER_DISABLE wins"
+        return Finding("warn", message, "unset TPUCLUSTER_DISABLE")
+    # Only Python's start-up imports that module into the doctor.
+    if getattr(sys.modules.get("tpucluster._jax.activation"), "is_enabled", False):
+        return Finding(
+            "ok", "TPUCLUSTER_ENABLE is in effect: every process that imports JAX is hooked"
+        )
+    return Finding(
+        "warn",
+        "TPUCLUSTER_ENABLE is not in effect, because this Python has not read tpucluster.pth",
+        "Install tpucluster without --target, or start the job with `tpucluster run`.",
+    )
+
+
+def _port_problems(resolver: Resolver) -> Iterator[str]:
+    port = resolver.explicit.port_variable
+    if port and port.value != str(resolver.coordinator.value.port):
+        yield f"{port.source} is {quoted(port.value)}, but JAX_COORDINATOR_ADDRESS has another"
+
+
+def _rank_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:
+    rank = cluster.process_id_in_slice
+    shares_hosts = len(set(cluster.hosts)) < len(cluster.hosts)
+    if rank is None or shares_hosts or resolver.slice_list.rank_variables == ():
+        return
+    for name in ("TPU_WORKER_ID", "CLOUD_TPU_TASK_ID"):
+        value = resolver.settings.text(name)
+        if value and value.lstrip("+0") != str(rank).lstrip("0"):
+            yield f"{name} is {quoted(value)}, but {resolver.rank_in_slice.source} is {rank}"
+
+
+def _size_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:
+    hosts, source, rank_variables = resolver.slice_list
+    listed = f"{source} lists {counted(len(hosts), 'process')}"
+    slices = cluster.num_slices or 1
+    if cluster.num_processes != len(hosts) * slices:
+        given = f"{cluster.sources['num_processes']} is {cluster.num_processes}"
+        yield f"{given}, but {listed} for {counted(slices, 'slice')}"
+    if rank_variables == ():
+        return  # Running one process alone on a pod is deliberate.
+    sizes = {len(hosts), len(set(hosts))}
+    with contextlib.suppress(ValueError):
+        names = set(parse_host_list(resolver.settings.text("TPU_WORKER_HOSTNAMES")))
+        if names != {"localhost"} and len(names) not in sizes:
+            yield f"{listed}, but TPU_WORKER_HOSTNAMES has {counted(len(names), 'host')}"
+    own_bounds = resolver.settings.first("TPU_PROCESS_BOUNDS")
+    if bounds := own_bounds or _platform_value(resolver, "HOST_BOUNDS"):
+        try:
+            if (product := parse_bounds(bounds.value)) not in sizes:
+                yield f"{listed}, but {bounds.source} {quoted(bounds.value)} makes {product}"
+        except ValueError as error:
+            yield f"{bounds.source} is {quoted(bounds.value)}: {error}"
+    kind = None if own_bounds else _platform_value(resolver, "ACCELERATOR_TYPE")
+    if kind and (expected := _hosts_of(kind.value)) and sizes.isdisjoint(expected):
+        has = counted(max(expected), "host")
+        yield f"{listed}, but a {quoted(kind.value)} ({kind.source}) has {has}"
+
+
+def _platform_value(resolver: Resolver, key: str) -> Sourced[str] | None:
+    if found := resolver.settings.first(f"TPU_{key}"):
+        return found
+    tpu_env = resolver.tpu_env if resolver.has_asked_metadata else {}
+    value = tpu_env.get(key) or tpu_env.get(f"TPU_{key}")
+    return Sourced(value, f"{key} in metadata tpu-env") if value else None
+
+
+def _hosts_of(accelerator_type: str) -> set[int]:
+    """The numbers of hosts that this type can have; empty for a type that we do not know."""
+    parts = re.fullmatch(r"(\w+)-([0-9]{1,6})", accelerator_type.lower())
+    family, size = (parts[1], int(parts[2])) if parts else ("", 0)
+    if family in ("v2", "v3", "v4", "v5p", "tpu7x"):
+        return {max(1, size // 8)}
+    if family in ("v5litepod", "v6e"):
+        return {1, 2} if size == 8 else {max(1, size // 4)}
+    return set()
+
+
 # The keys are the ids in --json, and so are public. Metadata comes early: its clock is running.
 CHECKS: dict[str, Callable[[HostFacts], Finding]] = {
-    "machine": host_checks.check_machine,
-    "metadata": detection.check_metadata,
-    "cluster": detection.check_cluster,
-    "variables": detection.check_variables,
-    "enable": detection.check_enable,
-    "jax": host_checks.check_jax,
-    "jaxlib": host_checks.check_jaxlib,
-    "libtpu": host_checks.check_libtpu,
-    "lock": host_checks.check_lock,
-    "chips": host_checks.check_chip_holders,
-    "proxy": detection.check_proxy,
-    "port": detection.check_port,
-    "coordinator": detection.check_coordinator,
+    "machine": check_machine,
+    "metadata": check_metadata,
+    "cluster": check_cluster,
+    "variables": check_variables,
+    "enable": check_enable,
+    "jax": check_jax,
+    "jaxlib": check_jaxlib,
+    "libtpu": check_libtpu,
+    "lock": check_lock,
+    "chips": check_chip_holders,
+    "proxy": check_proxy,
+    "port": check_port,
+    "coordinator": check_coordinator,
 }
 
 

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._machine.packages import installed_version
-from tpucluster._rollcall.early_failure import tell_of_early_failure
-from tpucluster._rollcall.meeting import GuestMeeting
+from tpucluster._rollcall.meeting import GuestMeeting, tell_of_early_failure
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.peer import Outcome

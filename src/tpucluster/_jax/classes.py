@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tpucluster._jax import internals
 
 if TYPE_CHECKING:
-    from tpucluster._metadata.client import MetadataClient
+    from tpucluster._metadata import MetadataClient
 
     _ClusterEnv = object
 else:

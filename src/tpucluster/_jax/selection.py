@@ -16,7 +16,7 @@ from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._log import log
 from tpucluster._machine.tpu import legacy_node
-from tpucluster._metadata.client import MetadataClient
+from tpucluster._metadata import MetadataClient
 from tpucluster._net import dns
 from tpucluster._settings import Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_port

@@ -7,8 +7,8 @@ name those that do not come. The meeting is dropped the moment that the backend 
 import contextlib
 import threading
 
-from tpucluster._detect.parsers import parse_bounds
 from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.slice_list import parse_bounds
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.shell import this_process

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tpucluster._advice import WAIT_LONGER, Advice
 from tpucluster._errors import CoordinatorUnresolvedError
+from tpucluster._settings import WAIT_LONGER, Advice
 from tpucluster._threads import start_daemon
 from tpucluster._values.address import Address, is_ip
 from tpucluster._values.deadline import Deadline, Progress, jittered

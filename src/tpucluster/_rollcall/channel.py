@@ -1,24 +1,29 @@
-"""The roll call's sockets: dialling process 0, and taking its port as JAX's gRPC would.
+"""The roll call's sockets: dialling process 0, taking its port as gRPC would, and serving it.
 
-A ``Peer`` runs on the calling thread, so that Ctrl-C works.
+A ``Peer`` runs on the calling thread, so that Ctrl-C works. The ``Roster`` has a thread of its own.
 """
 
 import contextlib
 import errno
 import socket
 import struct
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
-from tpucluster._advice import Advice
 from tpucluster._errors import ConfigurationError, PortInUseError
 from tpucluster._machine.processes import Process, listening_sockets, port_holder
 from tpucluster._net import dns, sockets, wire
+from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.messages import Busy, Conflict
+from tpucluster._rollcall.messages import TYPES, Busy, Conflict, Hello, Verdict
 from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase, Visitor
 from tpucluster._rollcall.plan import Plan
+from tpucluster._rollcall.roster import Roster, RosterPhase
+from tpucluster._settings import Advice
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
 
@@ -38,6 +43,11 @@ _GRACE = 3.0  # For an earlier process 0 that is just exiting.
 _RETRY = 0.05
 _ANSWER_SECONDS = 1.0
 _BACKLOG = 65535  # The kernel lowers it to net.core.somaxconn.
+_TICK = 0.05
+_SERVICE_POLL = 0.001
+# HTTP/2 frames: our settings and an acknowledgement of theirs; and GOAWAY, having handled nothing.
+_HANDSHAKE = b"\0\0\0\x04\0\0\0\0\0" + b"\0\0\0\x04\x01\0\0\0\0"
+_DIAL_AGAIN = b"\0\0\x08\x07\0\0\0\0\0" + bytes(8)
 
 
 def attend(
@@ -272,3 +282,92 @@ def port_in_use_error(port: int, suspect: Process | None = None) -> PortInUseErr
         port=port,
         pid=holder.pid if holder else None,
     )
+
+
+class RollCallLoop(SocketLoop):
+    """Other threads use ``tell_roster``, and learn of its work by the future and the two events.
+
+    A client that speaks HTTP/2 is JAX without tpucluster. Hanging up on it would double its gRPC
+    backoff. So its handshake is finished, and it is asked to dial again once JAX's service listens.
+    """
+
+    def __init__(
+        self, listeners: Iterable[socket.socket], roster: Roster, service_is_up: Callable[[], bool]
+    ) -> None:
+        super().__init__("coordinator", listeners)
+        self.roster = roster
+        self.decision: Future[tuple[Verdict, dict[int, Hello]]] = Future()  # And who checked in.
+        self.port_is_free, self.peers_have_gone = threading.Event(), threading.Event()
+        self._service_is_up = service_is_up
+        self._grpc_clients: list[Link] = []
+
+    def tell_roster(self, event: Callable[[Roster], None]) -> None:
+        self.post(lambda: event(self.roster))
+
+    def accepted(self, connection: socket.socket, address: Any) -> Link:
+        sockets.keep_alive(connection, timing.HOST_GONE)
+        decoder = wire.Decoder(TYPES, wire.MAX_PEER_LINE)
+        return Link(connection, decoder, address[0].removeprefix("::ffff:"))
+
+    def received(self, link: Link, message: Any) -> None:
+        if isinstance(message, Hello):
+            message = replace(message, address=link.address)
+        if link.decoder is not None:
+            self.roster.received(link, message, time.monotonic())
+        if link not in self.roster.links and link not in self.roster.kept:
+            link.decoder = None  # It is about to be closed.
+
+    def closed(self, link: Link) -> None:
+        self.roster.closed(link)
+
+    def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
+        if isinstance(error, wire.Http2Error):
+            self.roster.met_jax()
+            if self.roster.phase is RosterPhase.HANDING_OVER:
+                link.decoder = None
+                self.identify(link)
+                self.send(link, _HANDSHAKE)
+                self._grpc_clients.append(link)
+                return
+        elif isinstance(error, wire.OtherVersionError):
+            self.send(link, wire.encode(Busy()))  # It sees our version, and goes on with JAX alone.
+        self.close(link)
+
+    def after_events(self) -> float | None:
+        roster = self.roster
+        roster.advance(time.monotonic())
+        if (
+            roster.phase is RosterPhase.HANDING_OVER
+            and self.port_is_free.is_set()
+            and self._service_is_up()
+        ):
+            roster.service_started()
+        self._post_decision()
+        # The port must be free before anyone hears a verdict: JAX, or a job, binds it next.
+        if not roster.is_listening:
+            self.stop_listening()
+            self.port_is_free.set()
+        outbox, roster.outbox = roster.outbox, []
+        self.carry_out(outbox)
+        if roster.phase is RosterPhase.CLOSED:
+            self.roll_call_ended()
+            return 0
+        return _SERVICE_POLL if roster.phase is RosterPhase.HANDING_OVER else _TICK
+
+    def roll_call_ended(self) -> None:
+        self.finish()
+
+    def ended(self, *, broke_down: bool) -> None:
+        self.stop_listening()
+        if broke_down:
+            self.roster.met_jax()  # JAX may still bring this pod up.
+        self._post_decision()
+        self.port_is_free.set()
+        self.peers_have_gone.set()
+        for link in self._grpc_clients:
+            if link in self.links:
+                self.send(link, _DIAL_AGAIN)
+
+    def _post_decision(self) -> None:
+        if self.roster.verdict is not None and not self.decision.done():
+            self.decision.set_result((self.roster.verdict, dict(self.roster.table.attendance)))

@@ -17,7 +17,6 @@ import socket
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tpucluster._advice import own_command, stop_everywhere
 from tpucluster._errors import Problem
 from tpucluster._log import log
 from tpucluster._machine import paths, processes
@@ -26,6 +25,7 @@ from tpucluster._net import local_names, sockets, wire
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.plan import Plan
+from tpucluster._settings import own_command, stop_everywhere
 from tpucluster._values.deadline import Deadline
 
 UNSEEN = "a process that is not visible from here"

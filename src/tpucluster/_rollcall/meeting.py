@@ -8,32 +8,59 @@ The stages are the coordinator's name, finding process 0, and waiting for the re
 whole time-out, so a pod whose hosts start far apart still comes up.
 """
 
+import contextlib
+import os
+import queue
+import selectors
 import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpucluster._errors import TpuClusterError
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._log import log
-from tpucluster._net import dns
+from tpucluster._machine.processes import describe
+from tpucluster._net import dns, sockets, wire
 from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import explain, timing
-from tpucluster._rollcall.channel import Kept, attend, listen, port_in_use_error, take_port
+from tpucluster._rollcall.channel import (
+    Dialler,
+    Kept,
+    RollCallLoop,
+    attend,
+    check_port,
+    listen,
+    port_in_use_error,
+    take_port,
+)
+from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import (
+    FAILED,
+    HOLDING,
+    LONGEST_TEXT,
+    Busy,
     Conflict,
     Hello,
     Note,
     Release,
     TimedOut,
+    Trouble,
     Verdict,
 )
 from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
-from tpucluster._rollcall.plan import Plan
+from tpucluster._rollcall.plan import Plan, own_token, run_id
 from tpucluster._rollcall.roster import GuestRoster, Roster
-from tpucluster._rollcall.server import RollCallLoop
+from tpucluster._settings import Settings
+from tpucluster._threads import start_daemon
+from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.deadline import Deadline, Progress
+from tpucluster._values.text import fitted
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
+_LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
+_TELL_SECONDS = 2.0
+_POLL = 0.1
 
 
 class Meeting:
@@ -155,3 +182,216 @@ class GuestMeeting(Meeting):
             # Set after binding, it shares the port only with a later comer, which is JAX.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         return listeners
+
+
+class JobMeeting(Meeting):
+    """It also guards the rank, and looks the host list up if a framework gave the ranks."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        service_is_up: Callable[[], bool] = lambda: True,
+        *,
+        is_repeat: bool = False,
+        may_rejoin: bool = False,
+    ) -> None:
+        """``may_rejoin``: JAX lets this process into a running job."""
+        super().__init__(plan, service_is_up)
+        self._is_repeat, self._may_rejoin = is_repeat, may_rejoin
+        self.guard = RankGuard(plan)
+        self._next_check = Deadline(0)
+        self._list_due: Deadline | None = None
+        self._slices: queue.SimpleQueue[tuple[tuple[str, ...], str]] = queue.SimpleQueue()
+        if not plan.names.follows_list:
+            self._list_due = Deadline(min(timing.LIST_LOOK_UP, plan.seconds / 2))
+
+    def join(self) -> None:
+        """Return when JAX may start, or raise."""
+        plan, peer = self.plan, self.peer
+        self._refuse_a_holders_child()
+        if plan.hello.count == 1:
+            self._join_alone()
+            return
+        if plan.hello.rank != 0:
+            peer.old_service_until = time.monotonic() + (
+                timing.OLD_SERVICE if self._is_repeat else 0
+            )
+            peer.may_join_jax |= self._may_rejoin
+        self.guard.take(min(timing.RANK_GRACE, plan.seconds))
+        outcome = self.wait()
+        assert not isinstance(outcome, Busy)  # A job dials again instead.
+        if not isinstance(outcome, Release):
+            raise self.error_for(outcome)
+        if self._may_rejoin and outcome.abandoned and peer.welcome is None:
+            return
+        self._refuse_another_job(outcome)
+        libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
+        if peer.welcome is not None:
+            libtpus.setdefault(0, peer.welcome.libtpu)
+        for problem in explain.warnings_after(plan, outcome, libtpus):
+            log.warning("tpucluster: %s", problem)
+
+    def _join_alone(self) -> None:
+        """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
+        if not self.guard.take(timing.RANK_GRACE):
+            pid = self.guard.holder_pid
+            raise port_in_use_error(self.plan.bind.port or 0, describe(pid) if pid else None)
+        check_port(self.plan)
+
+    def close(self) -> None:
+        super().close()
+        self.guard.close()  # Last, so that whoever gets the rank finds the port free.
+
+    def each_turn(self) -> None:
+        self._give_way_to_a_newer_launch()
+        self._place_this_host()
+        status, guard = self.peer.status, self.guard
+        if not guard.take() and isinstance(status, Unreachable) and status.reason == "jax":
+            # That is a running job, which will not give way.
+            raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
+        super().each_turn()
+
+    def answer_final_ping(self, youngest_age: float) -> None:
+        if not self._next_check.expired():
+            return
+        now = time.monotonic()
+        youngest_age += now - self.peer.final_ping_at
+        obstacle = self.guard.obstacle(youngest_age, self.peer.seconds_left(now))
+        self._give_way_to_a_newer_launch()  # A copy that has just claimed the rank is no obstacle.
+        if obstacle is None:
+            self.peer.confirm()
+        else:
+            self._next_check = Deadline(timing.RECHECK)
+            self.peer.hold(note_of(obstacle, HOLDING, self.plan.hello.rank))
+
+    def _refuse_a_holders_child(self) -> None:
+        if (pid := self.guard.ancestor_with_rank()) is not None:
+            raise explain.child_of_holder(self.plan, pid)
+
+    def _give_way_to_a_newer_launch(self) -> None:
+        if successor := self.guard.successor():
+            conflict = Conflict("launch", self.plan.hello_now(), successor)
+            launch_end = time.monotonic() - self.guard.launch_age
+            self.tell_roster(lambda roster: roster.give_way(conflict, launch_end))
+            raise self.error_for(conflict)
+
+    def _refuse_another_job(self, release: Release) -> None:
+        """The last check before JAX, which would let a stray process abort a running job."""
+        plan, guard = self.plan, self.guard
+        if not guard.take():
+            raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
+        if release.abandoned and (pid := guard.complete_job_pid()) is not None:
+            raise explain.job_is_running(plan, pid)
+        if not release.abandoned and plan.hello.rank == 0:
+            guard.mark_job_complete()
+
+    def _place_this_host(self) -> None:
+        if self._list_due is not None and self._list_due.expired():
+            self._list_due, settings = None, Settings()
+            start_daemon("list", lambda: self._slices.put(_own_slice(settings)))
+        if not self._slices.empty() and self.peer.welcome is not None:
+            hosts, own = self._slices.get()
+            self.peer.place(own)
+            self.tell_roster(lambda roster: roster.table.use_host_list(hosts))
+
+
+def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:
+    """The slice's hosts and this one's entry, whatever rank it was given; empty if unknown."""
+    if Resolver(settings).explicit.opts_in:  # The overrides promise that nothing is asked.
+        settings = Settings({**settings.environ, "TPU_SKIP_MDS_QUERY": "1"})
+    with Resolver(settings, limit=Deadline(_LIST_SECONDS)) as resolver:
+        try:
+            hosts, _, rank_variables = resolver.slice_list
+            return (
+                ((), "") if rank_variables == () else (hosts, hosts[resolver.rank_in_slice.value])
+            )
+        except TpuClusterError:
+            return (), ""
+
+
+def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
+    return Note(
+        kind=kind,
+        ranks=() if rank is None else (rank,),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        text=fitted(problem.message, LONGEST_TEXT),
+        fix=fitted(problem.fix, LONGEST_TEXT),
+        retryable=problem.retryable,
+    )
+
+
+def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
+    problem = Problem.of(error)
+    problem.cause = f"{type(error).__name__}: {problem.cause}"
+    return Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run_id(settings))
+
+
+def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
+    """A process that fails before it can check in tells process 0 why, and that passes it on.
+
+    Process 0 has nobody to dial, so it opens its port and tells whoever dials.
+    """
+    deadline = Deadline(_TELL_SECONDS)
+    address, rank, count = _place_after_a_failure(resolver, _TELL_SECONDS / 2)
+    if address is None or isinstance(address, GrpcTarget) or count == 1:
+        return
+    line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
+    with contextlib.suppress(OSError, TpuClusterError):
+        if rank == 0:
+            bind = resolver.explicit.bind_address(address.port)
+            if not isinstance(bind, GrpcTarget):
+                _tell_callers(listen(bind, deadline, resolver.settings.advice), line, deadline)
+        else:
+            _tell_process_0(address, line, deadline)
+
+
+def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
+    dialler = Dialler.after_look_up(address, deadline)
+    while not deadline.expired():
+        connection = dialler.dial(deadline)
+        if isinstance(connection, socket.socket):
+            with connection:
+                connection.sendall(line)
+            return
+        deadline.sleep(_POLL)
+
+
+def _tell_callers(listeners: list[socket.socket], line: bytes, deadline: Deadline) -> None:
+    try:
+        while listeners and not deadline.expired():
+            for listener in _readable(listeners, deadline.remaining()):
+                with contextlib.suppress(OSError), sockets.accept(listener)[0] as connection:
+                    connection.settimeout(_POLL)
+                    connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
+                    connection.sendall(line)
+    finally:
+        for listener in listeners:
+            sockets.stop_listening(listener)
+
+
+def _readable(listeners: list[socket.socket], seconds: float) -> list[socket.socket]:
+    with selectors.PollSelector() as selector:
+        for listener in listeners:
+            selector.register(listener, selectors.EVENT_READ, listener)
+        return [key.data for key, _ in selector.select(seconds)]
+
+
+def _place_after_a_failure(
+    resolver: Resolver, seconds: float
+) -> tuple[Address | None, int | None, int | None]:
+    """The coordinator, rank and count, where they do not depend on what could not be had."""
+    coordinator = rank = count = None
+    resolver.limit_metadata(seconds)
+    with contextlib.suppress(TpuClusterError):
+        try:
+            coordinator = resolver.coordinator.value
+        except TpuClusterError:
+            # Right for one slice, and for slice 0. On any other, nobody listens there.
+            coordinator = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
+    with contextlib.suppress(TpuClusterError):
+        rank = resolver.process_id.value
+    with contextlib.suppress(TpuClusterError):
+        count = resolver.num_processes.value
+    resolver.close()
+    return coordinator, rank, count

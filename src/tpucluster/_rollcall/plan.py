@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpucluster._advice import Advice, run_alone
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
@@ -16,7 +15,7 @@ from tpucluster._machine.processes import own_age
 from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
-from tpucluster._settings import Settings
+from tpucluster._settings import Advice, Settings, run_alone
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.text import fitted
 

@@ -16,21 +16,19 @@ from tpucluster._exit.shell import this_process
 from tpucluster._log import log, say
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
-from tpucluster._rollcall.channel import Kept, inquire
+from tpucluster._rollcall.channel import Kept, RollCallLoop, inquire
 from tpucluster._rollcall.messages import Welcome
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
-from tpucluster._rollcall.server import RollCallLoop
 from tpucluster._settings import Settings
 from tpucluster._threads import start_daemon
 from tpucluster._watch import messages, status, text, timing
-from tpucluster._watch.callers import Callers
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Failure
 from tpucluster._watch.movement import Movement, Runtime, Sign
-from tpucluster._watch.process import ProcessWatch, failure_of
+from tpucluster._watch.process import Callers, ProcessWatch, failure_of
 from tpucluster._watch.snapshots import Snapshots
 from tpucluster._watch.surveys import Members
 

@@ -18,7 +18,7 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows
-from tpucluster._watch.pictures import size
+from tpucluster._watch.text import size
 
 _PREFIX = "status/"
 _MOST_ASKED = 3  # Of one job's processes.

@@ -1,1 +1,0 @@
-"""The metadata client: the only user of requests, urllib3 and tenacity."""
