@@ -39,6 +39,7 @@ class TpuClusterError(Exception):
     """
 
     __module__ = "tpucluster"
+    _defaults: dict[str, object] = {"_retryable": False}  # noqa: RUF012
 
     def __init__(
         self, *lines: str, fix: str = "", retryable: bool | None = None, **facts: object
@@ -47,22 +48,20 @@ class TpuClusterError(Exception):
         self._lines, self._fix = lines, fix
         # Never on the class: Ray re-raises an error as a subclass that asks the original only for
         # the attributes that it cannot find itself.
-        vars(self).update(self._default_facts(), **facts)
-        self._retryable = self._is_usually_retryable if retryable is None else retryable
+        vars(self).update(self._defaults, **facts)
+        self._retryable: bool = vars(self)["_retryable"] if retryable is None else retryable
 
     @property
     def retryable(self) -> bool:
         """Whether launching the job again, unchanged, may cure it."""
         return self._retryable
 
-    _is_usually_retryable = False
-
-    def _default_facts(self) -> dict[str, object]:
-        return {}
-
-    def __init_subclass__(cls) -> None:
-        # Tracebacks and pickles then use the name that users import.
-        if cls.__module__ == __name__:
+    def __init_subclass__(cls, **defaults: object) -> None:
+        """A class gives its attributes' defaults as keywords."""
+        cls._defaults = {**cls._defaults, **defaults}
+        if (
+            cls.__module__ == __name__
+        ):  # Tracebacks and pickles then use the name that users import.
             cls.__module__ = "tpucluster"
 
 
@@ -78,18 +77,14 @@ class ClusterNotFoundError(TpuClusterError, ValueError):
     """This TPU host has no list of its slice's processes. JAX raises ValueError here too."""
 
 
-class MetadataError(TpuClusterError):
+class MetadataError(TpuClusterError, _retryable=True, key="", attempts=0):
     """The metadata server gave no usable answer for ``key``."""
 
     key: str
     attempts: int
-    _is_usually_retryable = True
-
-    def _default_facts(self) -> dict[str, object]:
-        return {"key": "", "attempts": 0}
 
 
-class HostsMissingError(TpuClusterError):
+class HostsMissingError(TpuClusterError, _retryable=True, missing_ranks=(), missing_hosts=()):
     """Some processes did not arrive in time.
 
     ``missing_hosts`` holds the addresses of those ``missing_ranks`` that this host knows.
@@ -97,13 +92,9 @@ class HostsMissingError(TpuClusterError):
 
     missing_ranks: tuple[int, ...]
     missing_hosts: tuple[str, ...]
-    _is_usually_retryable = True
-
-    def _default_facts(self) -> dict[str, object]:
-        return {"missing_ranks": (), "missing_hosts": ()}
 
 
-class CoordinatorUnreachableError(HostsMissingError):
+class CoordinatorUnreachableError(HostsMissingError, address="", reason=""):
     """Process 0 is the missing one.
 
     ``reason`` is ``"dns"``, ``"refused"``, ``"dropped"`` or ``"unresponsive"``.
@@ -112,15 +103,12 @@ class CoordinatorUnreachableError(HostsMissingError):
     address: str
     reason: str
 
-    def _default_facts(self) -> dict[str, object]:
-        return {**super()._default_facts(), "address": "", "reason": ""}
-
 
 class CoordinatorUnresolvedError(CoordinatorUnreachableError, RuntimeError):
     """Process 0's name has no DNS record. JAX raises RuntimeError here, and callers match on it."""
 
 
-class HostConflictError(TpuClusterError):
+class HostConflictError(TpuClusterError, _retryable=True, reason="", ranks=(), hosts=(), pids=()):
     """Two processes cannot be in one job. Each tuple has one item for each of the two.
 
     ``reason`` is ``"rank"``, ``"count"``, ``"version"`` or ``"earlier-run"``.
@@ -130,21 +118,13 @@ class HostConflictError(TpuClusterError):
     ranks: tuple[int, ...]
     hosts: tuple[str, ...]
     pids: tuple[int, ...]
-    _is_usually_retryable = True
-
-    def _default_facts(self) -> dict[str, object]:
-        return {"reason": "", "ranks": (), "hosts": (), "pids": ()}
 
 
-class PortInUseError(TpuClusterError):
+class PortInUseError(TpuClusterError, _retryable=True, port=0, pid=None):
     """Something else holds the coordinator's ``port``; ``pid`` is None when it is hidden."""
 
     port: int
     pid: int | None
-    _is_usually_retryable = True
-
-    def _default_facts(self) -> dict[str, object]:
-        return {"port": 0, "pid": None}
 
 
 def add_to_message(error: Exception, text: str) -> None:

@@ -100,17 +100,16 @@ def test_an_exception_after_shutdown_is_reported_unless_another_came_first():
 def test_unasked_a_failed_process_enters_the_barrier():
     machine = watched()
     machine.program_ended(ERROR)
-    assert (machine.exiting(0), machine.exiting(0)) == ([IDLE], [])
+    assert (machine.exiting(), machine.exiting()) == ([IDLE], [])
 
 
 def test_a_new_status_keeps_it_out_of_the_barrier():
     machine = watched(MISSING)
     machine.program_ended(ERROR)
-    assert machine.exiting(0) == [IDLE, End(0)]
+    assert machine.exiting() == [IDLE, End()]
 
 
-def test_the_wait_to_be_ended_has_a_limit_and_only_one_thread_ends_the_process():
+def test_the_wait_to_be_ended_has_a_limit():
     machine = watched()
     machine.ends_at = 120
-    assert machine.exiting(20) == [IDLE, End(100 + ENDING_SECONDS)]
-    assert machine.asked_to_end() + machine.asked_to_end() == [End(0), End(ENDING_SECONDS)]
+    assert machine.exiting() == [IDLE, End(120 + ENDING_SECONDS)]

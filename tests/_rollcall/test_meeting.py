@@ -27,7 +27,8 @@ def port():
 def start(port):
     def attend(rank, count=2, seconds=30, repeat=False, **details):
         plan = plan_for(rank, count, seconds, port=port, token=os.urandom(4).hex(), **details)
-        with contextlib.closing(JobMeeting(plan, is_repeat=repeat)) as meeting:
+        with contextlib.closing(JobMeeting(plan)) as meeting:
+            meeting.is_repeat = repeat
             meeting.join()
             meeting.tell_roster(Roster.service_started)
             return "released"

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from tpucluster import _errors, _metadata, _settings
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
 from tpucluster._detect.slice_list import (
@@ -20,31 +21,11 @@ from tpucluster._detect.slice_list import (
     parse_host_list,
     parse_tpu_env,
 )
-from tpucluster._errors import (
-    ClusterNotFoundError,
-    ConfigurationError,
-    MetadataError,
-    NotOnTpuError,
-    TpuClusterError,
-)
+from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterError
 from tpucluster._log import log
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
-from tpucluster._metadata import (
-    MetadataClient,
-    has_made_requests,
-    is_forbidden,
-    share_deadline,
-)
-from tpucluster._settings import (
-    IN_AN_INSTANCE_GROUP,
-    ON_VMS,
-    Advice,
-    Settings,
-    Sourced,
-    convert,
-    in_range,
-    run_alone,
-)
+from tpucluster._metadata import MetadataClient
+from tpucluster._settings import Advice, Settings, Sourced, convert, in_range
 from tpucluster._stacks import without_our_frames
 from tpucluster._values.address import Address, GrpcTarget, parse_address
 from tpucluster._values.deadline import Deadline
@@ -60,7 +41,7 @@ _SLICE_VARIABLES = (_SLICE_COORDINATOR, "MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE
 def detect() -> Cluster:
     """Work out this process's place in its job, without importing JAX or waiting for a peer.
 
-    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
+    Raises _errors.NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
     """
     with outside_a_bring_up() as resolver:
         resolver.require_tpu()
@@ -96,7 +77,9 @@ class Resolver:
 
     def __exit__(self, *exc_info: object) -> None:
         if "metadata" in vars(self):
-            share_deadline(self.metadata, None)  # A user's class may have kept the client.
+            _metadata.share_deadline(
+                self.metadata, None
+            )  # A user's class may have kept the client.
         self.close()
 
     def close(self) -> None:
@@ -106,17 +89,17 @@ class Resolver:
     @cached_property
     def metadata(self) -> MetadataClient:
         client = MetadataClient(self.settings)
-        share_deadline(client, self._limit or Deadline(math.inf))
+        _metadata.share_deadline(client, self._limit or Deadline(math.inf))
         return client
 
     def limit_metadata(self, seconds: float) -> None:
         self._limit = Deadline(seconds)
         if "metadata" in vars(self):
-            share_deadline(self.metadata, self._limit)
+            _metadata.share_deadline(self.metadata, self._limit)
 
     @property
     def has_asked_metadata(self) -> bool:
-        return "metadata" in vars(self) and has_made_requests(self.metadata)
+        return "metadata" in vars(self) and _metadata.has_made_requests(self.metadata)
 
     @cached_property
     def on_tpu(self) -> bool:
@@ -146,7 +129,7 @@ class Resolver:
         if len(found.hosts) > 1:
             return LIST_FIX
         everywhere = self.settings.advice.run_everywhere
-        return f"{LIST_FIX}. {everywhere} {run_alone(self.settings.environ)}"
+        return f"{LIST_FIX}. {everywhere} {_settings.run_alone(self.settings.environ)}"
 
     @cached_property
     def _metadata_list(self) -> SliceList | None:
@@ -224,7 +207,7 @@ class Resolver:
         try:
             return self._metadata_list is not None and self._metadata_list.hosts == hosts
         except MetadataError as error:
-            if rank is not None and is_forbidden(error):
+            if rank is not None and _metadata.is_forbidden(error):
                 return False
             raise
 
@@ -273,7 +256,7 @@ class Resolver:
             has_rank = own_list and (
                 len(own_list.hosts) == 1 or self.settings.first(*own_list.rank_variables or ())
             )
-            if not (has_rank and is_forbidden(error)):
+            if not (has_rank and _metadata.is_forbidden(error)):
                 raise
         log.warning(
             "tpucluster: the metadata server forbids reading tpu-env (HTTP 403), so only variables "
@@ -281,15 +264,15 @@ class Resolver:
         )
         return {}
 
-    def _not_on_tpu(self) -> NotOnTpuError:
+    def _not_on_tpu(self) -> _errors.NotOnTpuError:
         problem = no_tpu(self.settings)
-        return NotOnTpuError(problem.cause, fix=problem.fix)
+        return _errors.NotOnTpuError(problem.cause, fix=problem.fix)
 
-    def _not_found(self) -> ClusterNotFoundError:
+    def _not_found(self) -> _errors.ClusterNotFoundError:
         metadata = f"the metadata server has no {_ENDPOINTS} (HTTP 404)"
         if self.settings.skips_metadata:
             metadata = "TPU_SKIP_MDS_QUERY forbids asking the metadata server"
-        return ClusterNotFoundError(
+        return _errors.ClusterNotFoundError(
             "This is a TPU host, but nothing lists its slice's processes: TPU_PROCESS_ADDRESSES "
             f"and TPU_WORKER_HOSTNAMES hold no list, and {metadata}.",
             *(f"{reason}." for reason in self.search.passed_over),
@@ -311,7 +294,7 @@ class Resolver:
         """Compute Engine's tpu-env has keys of its own, by which an instance group shows."""
         is_group = "TPU_WORKER_ID" in vars(self).get("tpu_env", ())
         advice = self.settings.advice
-        return IN_AN_INSTANCE_GROUP if is_group and advice is ON_VMS else advice
+        return _settings.IN_AN_INSTANCE_GROUP if is_group and advice is _settings.ON_VMS else advice
 
     def require_tpu(self) -> None:
         if not self.applies:

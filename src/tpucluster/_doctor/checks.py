@@ -18,24 +18,9 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.slice_list import parse_bounds, parse_host_list
 from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
-from tpucluster._machine import paths
+from tpucluster._machine import paths, processes, tpu
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
-from tpucluster._machine.processes import (
-    Process,
-    holders_of,
-    listening_sockets,
-    user_name,
-    why_some_are_unlisted,
-)
-from tpucluster._machine.tpu import (
-    LockState,
-    device_nodes,
-    held_lock,
-    inspect_lock,
-    legacy_node,
-    libtpu_takes_lock,
-    no_tpu,
-)
+from tpucluster._machine.tpu import LockState
 from tpucluster._metadata import read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
@@ -58,15 +43,15 @@ _TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 
 def check_machine(host: HostFacts) -> Finding:
     if not host.chips:
-        if host.resolver.on_tpu and not legacy_node(host.settings):
+        if host.resolver.on_tpu and not tpu.legacy_node(host.settings):
             return Finding(
                 "warn",
                 "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set",
                 "unset JAX_FORCE_TPU_INIT",
             )
-        return Finding.of(no_tpu(host.settings))
+        return Finding.of(tpu.no_tpu(host.settings))
     chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
-    nodes = device_nodes()
+    nodes = tpu.device_nodes()
     if not nodes:
         runtime = host.chips[0].runtime
         image = f"--version={runtime}" if runtime else "Google's OS image for this TPU"
@@ -86,7 +71,7 @@ def check_machine(host: HostFacts) -> Finding:
 
 
 def check_lock(host: HostFacts) -> Finding:
-    lock, path = inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
+    lock, path = tpu.inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
     if lock.state is LockState.ABSENT:
         return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
     if lock.state is LockState.HIDDEN:
@@ -95,12 +80,12 @@ def check_lock(host: HostFacts) -> Finding:
         return Finding("ok", f"{path} is stale but yours, which is harmless")
     if lock.holder is not None and lock.holder.pid == os.getpid():
         return Finding("ok", f"this process holds {path}")
-    matters = libtpu_takes_lock(host.settings)
+    matters = tpu.libtpu_takes_lock(host.settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
     if lock.state is LockState.HELD:
-        held = held_lock(lock)
+        held = tpu.held_lock(lock)
         return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
-    stale = f"{path} is stale, and belongs to user {user_name(lock.owner)}"
+    stale = f"{path} is stale, and belongs to user {processes.user_name(lock.owner)}"
     if lock.state is LockState.STALE_BLOCKING and matters:
         message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
         return Finding("fail", message, f"sudo rm {path}")
@@ -110,10 +95,10 @@ def check_lock(host: HostFacts) -> Finding:
 
 
 def check_chip_holders(host: HostFacts) -> Finding:
-    nodes = [str(node) for node in device_nodes()]
+    nodes = [str(node) for node in tpu.device_nodes()]
     if not nodes or not host.chips:
         return Finding("skip", "no device nodes")
-    holders = holders_of(nodes)
+    holders = processes.holders_of(nodes)
     if others := [process for process in holders.visible if process.pid != os.getpid()]:
         named = others[:_MOST_HOLDERS_NAMED]
         rest = len(others) - len(named)
@@ -121,7 +106,7 @@ def check_chip_holders(host: HostFacts) -> Finding:
         return Finding(
             "fail",
             f"the chips are in use by {', '.join(map(str, named))}{more}",
-            own_command("stop") if rest else "; ".join(map(Process.kill_command, named)),
+            own_command("stop") if rest else "; ".join(map(processes.Process.kill_command, named)),
             retryable=True,
         )
     if holders.hidden:
@@ -130,7 +115,7 @@ def check_chip_holders(host: HostFacts) -> Finding:
             f"no visible holder, but not allowed to look at {counted(holders.hidden, 'process')}",
             shlex.join(["sudo", "lsof", *nodes]),
         )
-    if reason := why_some_are_unlisted():
+    if reason := processes.why_some_are_unlisted():
         fix = f"Run this as root on the host, or there: {shlex.join(['sudo', 'lsof', *nodes])}"
         return Finding("unknown", f"no visible holder, but {reason}", fix)
     return Finding("ok", "no process has the chips open")
@@ -277,7 +262,7 @@ def check_port(host: HostFacts) -> Finding:
         return Finding(
             "unknown", f"not allowed to look at port {port}", f"ss -tlnp sport = :{port}"
         )
-    if listening_sockets(port):
+    if processes.listening_sockets(port):
         return Finding.of(port_in_use_error(port))
     return Finding.of(clash, "warn") if clash else Finding("ok", f"port {port} is free")
 

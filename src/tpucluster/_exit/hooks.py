@@ -17,10 +17,10 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
-from typing import Any, Protocol
+from typing import Any
 
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._exit.machine import Ending
+from tpucluster._exit.machine import Ending, Event, ExitMachine
 from tpucluster._exit.report import BRING_UP, Report
 from tpucluster._log import log
 from tpucluster._stacks import location, places_passed_by
@@ -31,19 +31,11 @@ _OUTERMOST = ("<module>", "_run_module_as_main")  # The frame of a script, and o
 _EXIT_CODE: Any = vars(SystemExit)["code"]
 
 
-class Listener(Protocol):
-    def program_ended(self, ending: Ending | None) -> None: ...
-    def exception_printed(self) -> None: ...
-    def threads_ended(self) -> None: ...
-    def exiting(self) -> None: ...
-    def skipping_shutdown(self) -> None: ...
-
-
 class ExitHooks:
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, step: Callable[[Event], None]) -> None:
         self.main_has_ended = threading.Event()  # And its exception has been printed.
         self.is_on = False
-        self._listener = listener
+        self._step = step
         self._replaced: dict[str, tuple[Any, Any, Any]] = {}  # The owner, the original and ours.
         self._has_ended = self._has_finalized = self._have_threads_ended = False
 
@@ -90,7 +82,7 @@ class ExitHooks:
             self._end(error)
         self._replaced["excepthook"][1](kind, error, trace)
         if is_final:
-            self._tell(self._listener.exception_printed)
+            self._tell(ExitMachine.exception_printed)
 
     def _print_exc(self, *args: Any, **kwargs: Any) -> None:
         if (error := sys.exc_info()[1]) is not None and _ends_program(sys._getframe(1)):
@@ -103,12 +95,12 @@ class ExitHooks:
         self.main_has_ended.set()
         self._replaced["_shutdown"][1]()
         self._have_threads_ended = True
-        self._tell(self._listener.threads_ended)
+        self._tell(ExitMachine.threads_ended)
         self._end_forked_child()
 
     def _at_exit(self) -> None:
         self.main_has_ended.set()
-        self._tell(self._listener.exiting)
+        self._tell(ExitMachine.exiting)
 
     def _finalize(self) -> None:
         """Python's release decides whether this comes before or after the threads have ended."""
@@ -120,18 +112,18 @@ class ExitHooks:
             import multiprocessing
 
             if multiprocessing.get_start_method(allow_none=True) != "spawn":
-                self._tell(self._listener.exiting)
-                self._tell(self._listener.skipping_shutdown)
+                self._tell(ExitMachine.exiting)
+                self._tell(ExitMachine.skipping_shutdown)
 
     def _end(self, error: BaseException) -> None:
         if not self._has_ended:
             self._has_ended = True
-            self._tell(lambda: self._listener.program_ended(describe(error)))
+            self._tell(lambda machine: machine.program_ended(describe(error)))
 
-    def _tell(self, event: Callable[[], object]) -> None:
+    def _tell(self, event: Event) -> None:
         try:
             if self.is_on:
-                event()
+                self._step(event)
         except Exception:
             log.exception("tpucluster: the watch broke down")
 

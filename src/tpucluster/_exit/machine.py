@@ -1,6 +1,7 @@
 """How this process ends, as a state machine without I/O. Each event returns what to do next."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,12 +51,17 @@ class ExitNow(NamedTuple):
 
 
 class End(NamedTuple):
-    """Print, flush and exit without JAX's barrier, unless another thread does within ``delay``."""
+    """Print, flush and exit without JAX's barrier, unless another thread does by ``at``."""
 
-    delay: float = 0.0
+    at: float = 0.0
 
 
-Action = Tell | TellOfShutdown | Publish | SetStatus | ExitNow | End
+class Leave(NamedTuple):
+    """Say goodbye to the watch, since no shutdown() will."""
+
+
+Action = Tell | TellOfShutdown | Publish | SetStatus | ExitNow | End | Leave
+Event = Callable[["ExitMachine"], list[Action]]
 
 
 class ExitMachine:
@@ -66,7 +72,7 @@ class ExitMachine:
         self.ends_at: float | None = None  # When the watch is to end this process.
         self.is_watched = self.was_watched = False
         self._retry_status = retry_status
-        self._has_set_status = self._is_exiting = self._is_ending = False
+        self._has_set_status = self._is_exiting = False
 
     @property
     def status(self) -> int:
@@ -80,7 +86,9 @@ class ExitMachine:
             self.first = report
         return [Publish(report)]
 
-    def program_ended(self, ending: Ending) -> list[Action]:
+    def program_ended(self, ending: Ending | None) -> list[Action]:
+        if ending is None:
+            return []
         self.ending, judged = ending, self._judged(ending)
         if self.is_watched:
             return [Tell(judged)]
@@ -109,19 +117,19 @@ class ExitMachine:
         # The barrier would abort the process, with a status of its own.
         return [ExitNow(self.status)] if self._replaces_status else []
 
-    def exiting(self, now: float) -> list[Action]:
+    def exiting(self) -> list[Action]:
         """The program and its threads are over. It stays out of a barrier that would abort it."""
         if not self.is_watched or self._is_exiting:
             return []
         self._is_exiting = True
         actions: list[Action] = [TellOfShutdown(None, is_idle=True)]
         if self.ends_at is not None:
-            return [*actions, End(max(0, self.ends_at - now) + ENDING_SECONDS)]
-        return actions + self.asked_to_end() if self._replaces_status else actions
+            return [*actions, End(self.ends_at + ENDING_SECONDS)]
+        return [*actions, End()] if self._replaces_status else actions
 
-    def asked_to_end(self) -> list[Action]:
-        was_ending, self._is_ending = self._is_ending, True
-        return [End(ENDING_SECONDS if was_ending else 0)]
+    def skipping_shutdown(self) -> list[Action]:
+        """A forked child is about to exit, whether or not JAX has shut down."""
+        return [Leave()]
 
     @property
     def _replaces_status(self) -> bool:

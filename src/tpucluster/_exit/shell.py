@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import NoReturn, Protocol
+from typing import TYPE_CHECKING, NoReturn
 
 from tpucluster._errors import ConfigurationError
 from tpucluster._exit import machine, report
@@ -21,29 +21,28 @@ from tpucluster._settings import Settings
 from tpucluster._threads import attempt
 from tpucluster._values.deadline import Deadline
 
+if TYPE_CHECKING:
+    from tpucluster._watch.loops import ProcessLoop
+
 _PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 _FLUSH_SECONDS = 0.5
 _CHILD_SECONDS = 1.0
 
 
-class Watch(Protocol):
-    def report_failure(self, ending: Ending) -> None: ...
-    def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None: ...
-    def report_of(self, ending: Ending) -> Report: ...
-    def say_goodbye(self) -> None: ...
-    def leave(self) -> None: ...
-
-
 class ExitShell:
     def __init__(self) -> None:
         self.is_forked = False
         self._lock = threading.RLock()  # Around the machine, and never around an action.
-        self._machine, self._settings, self._hooks = ExitMachine(), Settings({}), ExitHooks(self)
-        self._watch: Watch | None = None
+        self._machine, self._settings, self._hooks = (
+            ExitMachine(),
+            Settings({}),
+            ExitHooks(self._step),
+        )
+        self._watch: ProcessLoop | None = None
         self._in_hand: BaseException | None = None  # Only while shutdown() holds it anyway.
 
-    def begin(self, settings: Settings, watch: Watch | None = None) -> None:
+    def begin(self, settings: Settings, watch: "ProcessLoop | None" = None) -> None:
         """A bring-up has begun, or has been released to ``watch``."""
         with self._lock:
             self._machine = ExitMachine(_retry_status(settings))
@@ -62,7 +61,7 @@ class ExitShell:
         if self._machine.first is None:
             report.retract()
 
-    def watch_ended(self, watch: Watch) -> None:
+    def watch_ended(self, watch: "ProcessLoop") -> None:
         with self._lock:
             if watch is self._watch:
                 self._machine.is_watched = False
@@ -86,7 +85,7 @@ class ExitShell:
 
     def end(self) -> None:
         """Because a variable asks for it."""
-        self._step(ExitMachine.asked_to_end)
+        self._end(self._watch)
 
     @contextlib.contextmanager
     def shutting_down(self) -> Iterator[None]:
@@ -94,7 +93,7 @@ class ExitShell:
         others = set(threading.enumerate()) - {threading.current_thread()}
         is_idle = not any(thread.is_alive() and not thread.daemon for thread in others)
         if is_idle and self._hooks.main_has_ended.is_set():
-            self.exiting()  # An exit handler of the script's may have come ahead of ours.
+            self._step(ExitMachine.exiting)  # An exit handler of the script's may be ahead of ours.
         self._in_hand = sys.exc_info()[1]
         try:
             in_hand = self._in_hand and describe(self._in_hand)
@@ -104,24 +103,7 @@ class ExitShell:
             with self._lock:
                 self._in_hand = self._machine.in_hand = None
 
-    def program_ended(self, ending: Ending | None) -> None:
-        self._step(lambda state: state.program_ended(ending) if ending else [])
-
-    def exception_printed(self) -> None:
-        self._step(ExitMachine.exception_printed)
-
-    def threads_ended(self) -> None:
-        self._step(ExitMachine.threads_ended)
-
-    def exiting(self) -> None:
-        self._step(lambda state: state.exiting(time.monotonic()))
-
-    def skipping_shutdown(self) -> None:
-        """A forked child is about to exit, whether or not JAX has shut down."""
-        if self._watch is not None:
-            self._watch.leave()
-
-    def _step(self, event: Callable[[ExitMachine], list[machine.Action]]) -> None:
+    def _step(self, event: machine.Event) -> None:
         with self._lock:
             actions, watch, settings = event(self._machine), self._watch, self._settings
         for action in actions:
@@ -140,11 +122,13 @@ class ExitShell:
                     if runs_exit_handlers:
                         atexit._run_exitfuncs()
                     _exit_now(status)
-                case machine.End(delay):
-                    time.sleep(delay)
+                case machine.Leave() if watch:
+                    watch.leave()
+                case machine.End(at):
+                    time.sleep(max(0, at - time.monotonic()))
                     self._end(watch)
 
-    def _end(self, watch: Watch | None) -> NoReturn:
+    def _end(self, watch: "ProcessLoop | None") -> NoReturn:
         had_ending = self._have_ending_printed()
         _flush()
         if watch is not None:
@@ -174,7 +158,7 @@ class ExitShell:
             self._hooks.start()
         elif self._hooks.is_on:
             self._hooks.stop()
-            self._hooks = ExitHooks(self)
+            self._hooks = ExitHooks(self._step)
 
 
 def _retry_status(settings: Settings) -> int | None:

@@ -6,6 +6,7 @@ around a stand-in for JAX's connect.
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -72,7 +73,7 @@ def bring_up(call: Call) -> "Membership":
             # 2. Resolve.
             settings = preflight.checked(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
-            resolver = selection.take_answers(preflight.timeout_for_jax(seconds))
+            resolver = selection.take_answers(math.ceil(seconds))
             plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)
 
             # 3. Do everything else that can fail on this host alone.
@@ -96,8 +97,8 @@ def bring_up(call: Call) -> "Membership":
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
-                options = {"is_repeat": call.is_repeat, "may_rejoin": call.is_recoverable}
-                meeting = JobMeeting(plan, call.service_is_up, **options)
+                meeting = JobMeeting(plan, call.service_is_up)
+                meeting.is_repeat, meeting.may_rejoin = call.is_repeat, call.is_recoverable
                 membership.join(meeting, settings, preflight.limits_of(settings, arguments))
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
@@ -127,7 +128,7 @@ def _changed_arguments(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, An
         "coordinator_address": str(plan.coordinator),
         "num_processes": plan.hello.count,
         "process_id": plan.hello.rank,
-        "initialization_timeout": preflight.timeout_for_jax(plan.seconds),
+        "initialization_timeout": math.ceil(plan.seconds),
     }
     if plan.hello.rank == 0 and plan.is_direct:
         changes["coordinator_bind_address"] = str(plan.bind)

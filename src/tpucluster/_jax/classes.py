@@ -3,7 +3,8 @@
 Every hooked process loads this, and few ask a class anything, so the answers load on first use.
 """
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from typing import TYPE_CHECKING, Any, cast
 
 from tpucluster._jax import internals
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     _ClusterEnv = object
 else:
     _ClusterEnv = internals.find("clusters", "ClusterEnv") or object
+
+
+def _answers() -> Any:
+    return importlib.import_module("tpucluster._jax.selection")
 
 
 class _Unregistered:
@@ -36,37 +41,27 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
     @classmethod
     def metadata(cls) -> "MetadataClient":
         """The client of the bring-up under way, with its cache and deadline; else a new one."""
-        from tpucluster._jax import selection
-
-        return selection.metadata()
+        return cast("MetadataClient", _answers().metadata())
 
     @classmethod
     def is_env_present(cls) -> bool:
         """Raises when metadata is needed and unreachable: an outage is not a "no"."""
-        from tpucluster._jax import selection
-
-        return selection.is_present(cls, cls._environments)
+        return bool(_answers().is_present(cls, cls._environments))
 
     @classmethod
     def get_coordinator_address(
         cls, timeout_secs: float | None = None, override_coordinator_port: str | None = None
     ) -> str:
         """Process 0's ``host:port``. Called alone, it waits for the name to resolve."""
-        from tpucluster._jax import selection
-
-        return selection.coordinator_address(timeout_secs, override_coordinator_port)
+        return str(_answers().coordinator_address(timeout_secs, override_coordinator_port))
 
     @classmethod
     def get_process_count(cls) -> int:
-        from tpucluster._jax import selection
-
-        return selection.process_count()
+        return int(_answers().process_count())
 
     @classmethod
     def get_process_id(cls) -> int:
-        from tpucluster._jax import selection
-
-        return selection.process_id()
+        return int(_answers().process_id())
 
     @classmethod
     def get_local_process_id(cls) -> int | None:

@@ -12,13 +12,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from tpucluster._errors import (
-    ClusterNotFoundError,
-    ConfigurationError,
-    Problem,
-    TpuClusterError,
-    add_to_message,
-)
+from tpucluster import _errors
+from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._jax import internals
 from tpucluster._jax.activation import prepare_to_see_exits
 from tpucluster._jax.internals import Patch
@@ -211,7 +206,9 @@ class Hooks:
             try:
                 self._memberships[state] = bring_up(call)
             except TpuClusterError as error:
-                if not isinstance(error, ClusterNotFoundError):  # There JAX alone goes on too.
+                if not isinstance(
+                    error, _errors.ClusterNotFoundError
+                ):  # There JAX alone goes on too.
                     self._last_error = f"{type(error).__name__}: {Problem.of(error)}"
                 raise
             self._has_connected, self._last_error = True, ""
@@ -222,7 +219,9 @@ class Hooks:
         except RuntimeError as error:
             if "must be called before" in str(error):
                 where = self._backend_started
-                add_to_message(error, f"tpucluster: a backend was started {where}; connect first.")
+                _errors.add_to_message(
+                    error, f"tpucluster: a backend was started {where}; connect first."
+                )
             raise
 
     def init_backend(

@@ -4,7 +4,6 @@ A process that failed on one of them would have checked in already, and the rest
 into a connect that cannot succeed. So they are tried here first, by JAX's own rules.
 """
 
-import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -32,10 +31,6 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
         raise _bad_argument("initialization_timeout", given, "a number of seconds")
     seconds = float(given) if given is not None and float(given) > 0 else DEFAULT_TIMEOUT
     return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), LONGEST_WAIT)
-
-
-def timeout_for_jax(seconds: float) -> int:
-    return math.ceil(seconds)
 
 
 def checked(settings: Settings, *, is_recoverable: bool) -> Settings:

@@ -35,6 +35,20 @@ class OtherVersionError(ProtocolError):
     """The other end is a tpucluster with another version of the protocol."""
 
 
+if typing.TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+    dataclass_transform = lambda **_: lambda cls: cls  # noqa: E731
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Record:
+    """A message, or a part of one. Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+
+
 def encode(message: Any) -> bytes:
     def fields(value: Any) -> dict[str, Any]:
         return {key: getattr(value, name) for key, name, _ in _fields_of(value.__class__)}

@@ -14,7 +14,7 @@ import errno
 import os
 import re
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpucluster._errors import Problem
@@ -48,8 +48,7 @@ _ROLE_VARIABLES = (
 _OPTION = re.compile(r"-[^cmWX-]*(?:([cmWX])(.*))?|--.*", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(wire.Record):
     wire_type = "knock"
 
     hello: Hello

@@ -23,31 +23,10 @@ from tpucluster._log import log
 from tpucluster._machine.processes import describe
 from tpucluster._net import dns, sockets, wire
 from tpucluster._net.sockets import make_room_for
-from tpucluster._rollcall import explain, timing
-from tpucluster._rollcall.channel import (
-    Dialler,
-    Kept,
-    RollCallLoop,
-    attend,
-    check_port,
-    listen,
-    port_in_use_error,
-    take_port,
-)
+from tpucluster._rollcall import channel, explain, messages, timing
+from tpucluster._rollcall.channel import Kept, RollCallLoop, take_port
 from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.messages import (
-    FAILED,
-    HOLDING,
-    LONGEST_TEXT,
-    Busy,
-    Conflict,
-    Hello,
-    Note,
-    Release,
-    TimedOut,
-    Trouble,
-    Verdict,
-)
+from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verdict
 from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan, own_token, run_id
 from tpucluster._rollcall.roster import GuestRoster, Roster
@@ -83,7 +62,7 @@ class Meeting:
         self._logged: set[Note] = set()
 
     @property
-    def decision(self) -> tuple[Verdict | None, dict[int, Hello]]:
+    def decision(self) -> tuple[Verdict | None, dict[int, messages.Hello]]:
         """On process 0, the roster's verdict and everyone who checked in."""
         return (
             self.server.decision.result()
@@ -104,7 +83,7 @@ class Meeting:
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
-        outcome = attend(self.peer, name, self.each_turn, self._kept.append)
+        outcome = channel.attend(self.peer, name, self.each_turn, self._kept.append)
         if self.server is not None:
             has_verdict = self.server.decision.done()
             if isinstance(outcome, Release) and not has_verdict:
@@ -113,7 +92,7 @@ class Meeting:
                 self.server.port_is_free.wait(timing.LINGER + 1)
         return outcome
 
-    def error_for(self, outcome: TimedOut | Conflict | Unreachable) -> TpuClusterError:
+    def error_for(self, outcome: messages.TimedOut | Conflict | Unreachable) -> TpuClusterError:
         # Another host's time-out may have ended the wait before ours.
         waited = min(time.monotonic() - self.peer.welcomed_at, self.plan.seconds)
         return explain.failure(self.plan, outcome, waited)
@@ -148,7 +127,7 @@ class Meeting:
         if peer.final_ping is not None:
             self.answer_final_ping(peer.final_ping.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.
-        if verdict and not peer.is_connected and not isinstance(verdict, TimedOut):
+        if verdict and not peer.is_connected and not isinstance(verdict, messages.TimedOut):
             peer.finish(verdict)
         elif status is not None:
             self.report_wait(status)
@@ -176,8 +155,8 @@ class GuestMeeting(Meeting):
         return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
 
     def take_port(self) -> list[socket.socket]:
-        if not (listeners := listen(self.plan.bind, self.next_stage(), self.plan.advice)):
-            raise port_in_use_error(self.plan.bind.port or 0)
+        if not (listeners := channel.listen(self.plan.bind, self.next_stage(), self.plan.advice)):
+            raise channel.port_in_use_error(self.plan.bind.port or 0)
         for listener in listeners:
             # Set after binding, it shares the port only with a later comer, which is JAX.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -187,17 +166,10 @@ class GuestMeeting(Meeting):
 class JobMeeting(Meeting):
     """It also guards the rank, and looks the host list up if a framework gave the ranks."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        service_is_up: Callable[[], bool] = lambda: True,
-        *,
-        is_repeat: bool = False,
-        may_rejoin: bool = False,
-    ) -> None:
-        """``may_rejoin``: JAX lets this process into a running job."""
+    def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         super().__init__(plan, service_is_up)
-        self._is_repeat, self._may_rejoin = is_repeat, may_rejoin
+        self.is_repeat = False  # This process has been connected before.
+        self.may_rejoin = False  # JAX lets it into a running job.
         self.guard = RankGuard(plan)
         self._next_check = Deadline(0)
         self._list_due: Deadline | None = None
@@ -214,15 +186,15 @@ class JobMeeting(Meeting):
             return
         if plan.hello.rank != 0:
             peer.old_service_until = time.monotonic() + (
-                timing.OLD_SERVICE if self._is_repeat else 0
+                timing.OLD_SERVICE if self.is_repeat else 0
             )
-            peer.may_join_jax |= self._may_rejoin
+            peer.may_join_jax |= self.may_rejoin
         self.guard.take(min(timing.RANK_GRACE, plan.seconds))
         outcome = self.wait()
-        assert not isinstance(outcome, Busy)  # A job dials again instead.
+        assert not isinstance(outcome, messages.Busy)  # A job dials again instead.
         if not isinstance(outcome, Release):
             raise self.error_for(outcome)
-        if self._may_rejoin and outcome.abandoned and peer.welcome is None:
+        if self.may_rejoin and outcome.abandoned and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
@@ -235,8 +207,10 @@ class JobMeeting(Meeting):
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
         if not self.guard.take(timing.RANK_GRACE):
             pid = self.guard.holder_pid
-            raise port_in_use_error(self.plan.bind.port or 0, describe(pid) if pid else None)
-        check_port(self.plan)
+            raise channel.port_in_use_error(
+                self.plan.bind.port or 0, describe(pid) if pid else None
+            )
+        channel.check_port(self.plan)
 
     def close(self) -> None:
         super().close()
@@ -262,7 +236,7 @@ class JobMeeting(Meeting):
             self.peer.confirm()
         else:
             self._next_check = Deadline(timing.RECHECK)
-            self.peer.hold(note_of(obstacle, HOLDING, self.plan.hello.rank))
+            self.peer.hold(note_of(obstacle, messages.HOLDING, self.plan.hello.rank))
 
     def _refuse_a_holders_child(self) -> None:
         if (pid := self.guard.ancestor_with_rank()) is not None:
@@ -315,8 +289,8 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
         ranks=() if rank is None else (rank,),
         host=socket.gethostname(),
         pid=os.getpid(),
-        text=fitted(problem.message, LONGEST_TEXT),
-        fix=fitted(problem.fix, LONGEST_TEXT),
+        text=fitted(problem.message, messages.LONGEST_TEXT),
+        fix=fitted(problem.fix, messages.LONGEST_TEXT),
         retryable=problem.retryable,
     )
 
@@ -324,7 +298,7 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
 def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
     problem = Problem.of(error)
     problem.cause = f"{type(error).__name__}: {problem.cause}"
-    return Trouble(note_of(problem, FAILED, rank), own_token(), purpose, run_id(settings))
+    return Trouble(note_of(problem, messages.FAILED, rank), own_token(), purpose, run_id(settings))
 
 
 def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
@@ -341,13 +315,15 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
         if rank == 0:
             bind = resolver.explicit.bind_address(address.port)
             if not isinstance(bind, GrpcTarget):
-                _tell_callers(listen(bind, deadline, resolver.settings.advice), line, deadline)
+                _tell_callers(
+                    channel.listen(bind, deadline, resolver.settings.advice), line, deadline
+                )
         else:
             _tell_process_0(address, line, deadline)
 
 
 def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
-    dialler = Dialler.after_look_up(address, deadline)
+    dialler = channel.Dialler.after_look_up(address, deadline)
     while not deadline.expired():
         connection = dialler.dial(deadline)
         if isinstance(connection, socket.socket):

@@ -4,10 +4,10 @@ added, with a default.
 
 import itertools
 import typing
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
-from tpucluster._net.wire import by_type
+from tpucluster._net.wire import Record, by_type
 
 MAX_RANGES = 2000
 MAX_PROBLEMS = 8
@@ -30,8 +30,7 @@ HostName = Annotated[str, 255]
 Text = Annotated[str, LONGEST_TEXT]
 
 
-@dataclass(frozen=True, slots=True)
-class Hello:
+class Hello(Record):
     """A process claims a rank."""
 
     rank: int
@@ -57,8 +56,7 @@ class Hello:
             raise ValueError("rank")
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(Record):
     """What is known of a process that started, but is not ready."""
 
     kind: str
@@ -70,8 +68,7 @@ class Note:
     retryable: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Absent:
+class Absent(Record):
     """Who is missing. ``ranges`` are inclusive, and may cover less than ``total``."""
 
     ranges: Annotated[tuple[tuple[int, int], ...], MAX_RANGES] = ()
@@ -88,8 +85,7 @@ class Absent:
             raise ValueError("ranges")
 
 
-@dataclass(frozen=True, slots=True)
-class Welcome:
+class Welcome(Record):
     """The claim is heard."""
 
     libtpu: str = ""
@@ -98,8 +94,7 @@ class Welcome:
     knows_stalls: bool = False  # Its hub answers a process that stands still.
 
 
-@dataclass(frozen=True, slots=True)
-class Ping:
+class Ping(Record):
     """Who is missing, and what is known of them. It is answered with a Pong."""
 
     number: int
@@ -109,8 +104,7 @@ class Ping:
     left: int | None = None  # The milliseconds until process 0's time is up.
 
 
-@dataclass(frozen=True, slots=True)
-class Trouble:
+class Trouble(Record):
     """A process says why it is not ready, and process 0 passes that on."""
 
     note: Note
@@ -119,8 +113,7 @@ class Trouble:
     run: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(Record):
     """A process whose rank was given has looked up its entry in its slice's list."""
 
     wire_type = "place"
@@ -128,34 +121,28 @@ class Listing:
     listed: HostName
 
 
-@dataclass(frozen=True, slots=True)
-class Inquiry:
+class Inquiry(Record):
     """Who is missing? It comes on a connection of its own, and is answered with a Ping."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pong:
+class Pong(Record):
     number: int
 
 
-@dataclass(frozen=True, slots=True)
-class Leave:
+class Leave(Record):
     """A peer's time is up. It is answered with Release or TimedOut."""
 
 
-@dataclass(frozen=True, slots=True)
-class Release:
+class Release(Record):
     abandoned: bool = field(default=False, metadata={"key": "plain"})  # JAX goes on alone.
     watch: bool = False  # Both ends keep the connection.
 
 
-@dataclass(frozen=True, slots=True)
-class TimedOut:
+class TimedOut(Record):
     absent: Absent
 
 
-@dataclass(frozen=True, slots=True)
-class Conflict:
+class Conflict(Record):
     """For the reason "launch", ``first`` is of the older launch and ``second`` of the newer."""
 
     reason: str
@@ -163,8 +150,7 @@ class Conflict:
     second: Hello
 
 
-@dataclass(frozen=True, slots=True)
-class Busy:
+class Busy(Record):
     """This roll call is not the caller's. A job dials again; the doctor stands down."""
 
 

@@ -6,7 +6,7 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tpucluster._exit import report
@@ -21,7 +21,6 @@ from tpucluster._rollcall.messages import Welcome
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings
 from tpucluster._threads import start_daemon
 from tpucluster._watch import messages, status, text, timing
@@ -42,16 +41,8 @@ _ERRORS = {messages.STALLED: "Stalled", messages.LEFT_EARLY: "FinishedEarly"}
 class CoordinatorLoop(RollCallLoop):
     """Process 0's roll call, which goes on to serve the watch over the same connections."""
 
-    def __init__(
-        self,
-        listeners: Iterable[socket.socket],
-        roster: Roster,
-        service_is_up: Callable[[], bool],
-        *,
-        names: RankNames,
-        limits: timing.Limits,
-    ) -> None:
-        super().__init__(listeners, roster, service_is_up)
+    def __init__(self, *roll_call: Any, names: RankNames, limits: timing.Limits) -> None:
+        super().__init__(*roll_call)
         self._names, self._limits = names, limits
         self._watch: CoordinatorWatch | None = None
 

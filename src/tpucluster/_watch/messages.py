@@ -1,10 +1,10 @@
 """The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
 import typing
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
-from tpucluster._net.wire import by_type
+from tpucluster._net.wire import Record, by_type
 from tpucluster._rollcall.messages import HostName, Text
 
 ROWS_PER_MESSAGE = 100
@@ -38,8 +38,7 @@ NO_ANSWER = "no-answer"
 NOT_WATCHING = "not-watching"
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Record):
     kind: str
     rank: int
     host: HostName = ""
@@ -60,71 +59,60 @@ class Failure:
         return self.kind == RAISED and self.lasted > 0
 
 
-@dataclass(frozen=True, slots=True)
-class Overdue:
+class Overdue(Record):
     """This process's failure has not come back yet, so process 0 is reading it late."""
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(Record):
     """JAX's barrier is holding this process, which has an exception in hand."""
 
     failure: Failure
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(Record):
     """This process is about to wait for the rest."""
 
 
-@dataclass(frozen=True, slots=True)
-class Idle:
+class Idle(Record):
     """Its non-daemon threads have ended too, so ending it would lose nothing."""
 
 
-@dataclass(frozen=True, slots=True)
-class Stuck:
+class Stuck(Record):
     """This process's TPU backend is taking long to start. It is answered with a Remark."""
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(Record):
     file: str
     line: int
     function: str
 
 
-@dataclass(frozen=True, slots=True)
-class Stack:
+class Stack(Record):
     thread: str
     frames: Annotated[tuple[Frame, ...], MOST_FRAMES]  # Outermost first.
     doing: str = ""  # "waiting in JAX", "compiling", or "in" and a library.
     is_own: bool = True  # Else it runs no own code, and the frames are a library's.
 
 
-@dataclass(frozen=True, slots=True)
-class DeadThread:
+class DeadThread(Record):
     thread: str
     error: Annotated[str, 300]
     location: str
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(Record):
     """Where a process's threads are. The first is its main one."""
 
     stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
     dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Where:
+class Where(Record):
     number: int  # 0 asks only whether the process is there.
     wants_snapshot: bool = False  # An earlier release's coordinator has no room for one.
 
 
-@dataclass(frozen=True, slots=True)
-class Here:
+class Here(Record):
     number: int
     state: str
     location: str
@@ -135,23 +123,20 @@ class Here:
     is_excused: bool = False  # By a compile or may_take(), so that a wait for it is no stall.
 
 
-@dataclass(frozen=True, slots=True)
-class Survey:
+class Survey(Record):
     """Where is everyone? It is answered with Shared snapshots, and then Rows."""
 
     is_brief: bool = False  # Of rows that are alike, a few will do.
 
 
-@dataclass(frozen=True, slots=True)
-class Shared:
+class Shared(Record):
     """A snapshot that rows refer to by its number."""
 
     number: int
     snapshot: Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(Record):
     rank: int
     name: str  # Such as "worker 17".
     state: str
@@ -162,15 +147,13 @@ class Row:
     more: int = 0  # In a brief answer, how many rows like it are left out.
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
+class Rows(Record):
     rows: Annotated[tuple[Row, ...], ROWS_PER_MESSAGE]
     is_last: bool
     is_brief: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Remark:
+class Remark(Record):
     """A line for every host's log."""
 
     text: Annotated[str, LONGEST_REMARK]
@@ -178,8 +161,7 @@ class Remark:
     details: Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class EndJob:
+class EndJob(Record):
     """A process has raised. With ``is_over``, there is no reason to wait out the grace."""
 
     wire_type = "doomed"
@@ -187,32 +169,27 @@ class EndJob:
     is_over: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Still:
+class Still(Record):
     """This process has not moved for that long. It is answered with Noted."""
 
     milliseconds: int
 
 
-@dataclass(frozen=True, slots=True)
-class Noted:
+class Noted(Record):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Moved:
+class Moved(Record):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Stalled:
+class Stalled(Record):
     """No process has moved for TPUCLUSTER_STALL_EXIT, so the job ends."""
 
     failure: Failure
 
 
-@dataclass(frozen=True, slots=True)
-class Suspect:
+class Suspect(Record):
     """From ``seconds`` on, JAX may abort the job because of this process. None withdraws that."""
 
     rank: int
@@ -220,8 +197,7 @@ class Suspect:
     seconds: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Bye:
+class Bye(Record):
     """The close that follows is no failure."""
 
 

@@ -18,16 +18,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tpucluster import _stacks
 from tpucluster._errors import ConfigurationError
 from tpucluster._machine.processes import Descendants, thread_seconds
-from tpucluster._stacks import (
-    ThreadFrames,
-    is_compiling,
-    location,
-    place_of,
-    places_of,
-    program_threads,
-)
+from tpucluster._stacks import ThreadFrames, location, place_of, places_of
 from tpucluster._values.text import fitted, printable
 from tpucluster._watch.timing import Limits
 
@@ -132,8 +126,8 @@ class Movement:
             return Sign(now, "it is inside may_take()", is_excused=True)
         if now - _computed_at < self._limits.idle:
             return Sign(_computed_at, "it computes", is_computing=True)
-        threads = program_threads()
-        if any(is_compiling(places_of(thread.innermost)) for thread in threads):
+        threads = _stacks.program_threads()
+        if any(_stacks.is_compiling(places_of(thread.innermost)) for thread in threads):
             return Sign(now, "it compiles", is_excused=True)
         working = [thread for thread in threads if not thread.is_daemon]
         used = {thread.native_id: thread_seconds(thread.native_id) for thread in threads}

@@ -4,17 +4,9 @@ import collections
 import re
 import threading
 
+from tpucluster import _stacks
 from tpucluster._errors import Problem
-from tpucluster._stacks import (
-    JAX_PACKAGES,
-    Place,
-    ThreadFrames,
-    is_compiling,
-    location,
-    places_of,
-    places_passed_by,
-    program_threads,
-)
+from tpucluster._stacks import JAX_PACKAGES, Place, ThreadFrames, location, places_of
 from tpucluster._values.text import fitted
 from tpucluster._watch import messages
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
@@ -36,7 +28,7 @@ class Snapshots:
 
     def take(self) -> tuple[str, Snapshot]:
         """The location too, which is the main thread's unless only another runs own code."""
-        threads = [(thread, places_of(thread.innermost)) for thread in program_threads()]
+        threads = [(thread, places_of(thread.innermost)) for thread in _stacks.program_threads()]
         with_own = (places for _, places in threads if any(place.is_own for place in places))
         where = location(next(with_own, threads[0][1] if threads else []))
         main, *others = [_stack_of(*each) for each in threads] or [Stack("", ())]
@@ -49,7 +41,7 @@ class Snapshots:
             text = f"{type(error).__name__}: {Problem.of(error).message}".rstrip(":. ")
             name = _shared_name(args.thread.name if args.thread else "unnamed")
             self._dead.append(
-                DeadThread(name, fitted(text, 300), location(places_passed_by(error)))
+                DeadThread(name, fitted(text, 300), location(_stacks.places_passed_by(error)))
             )
         self._previous_hook(args)
 
@@ -58,7 +50,7 @@ def _stack_of(thread: ThreadFrames, every_place: list[Place]) -> Stack:
     places = [place for place in every_place if not place.is_standard]
     own = [place for place in places if place.is_own]
     doing = ""
-    if is_compiling(places):
+    if _stacks.is_compiling(places):
         doing = messages.COMPILING
     elif places and places[0].package in JAX_PACKAGES:
         doing = "waiting in JAX"

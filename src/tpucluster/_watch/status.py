@@ -24,8 +24,7 @@ _PREFIX = "status/"
 _MOST_ASKED = 3  # Of one job's processes.
 
 
-@dataclass(frozen=True, slots=True)
-class Greeting:
+class Greeting(wire.Record):
     wire_type = "job"
 
     coordinator_address: Annotated[str, 300]
