@@ -23,6 +23,14 @@ PYTHON_FOR = {
     "0.10.2": "3.11",
     "0.12.1": "3.12",
 }
+FRAMEWORKS = {
+    "orbax": ["flax", "optax", "orbax-checkpoint"],
+    "keras": ["keras"],
+    "maxtext": ["maxtext[tpu]==0.2.7"],
+    "levanter": ["--prerelease=allow", "marin-levanter"],
+}
+NOT_FOR_THE_CPU = ["libtpu", "nvidia-cuda-cccl", "torch"]
+SOAK = {"SOAK_ROUNDS": "20"}
 SOURCES = ["wheel", "git", "editable", "target"]
 QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
 TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
@@ -201,10 +209,24 @@ def cut(session):
 
 
 @nox.session(python=EVIDENCE_PYTHON)
-def training(session):
-    """A script with Flax and Orbax is left alone when healthy, and explained when it hangs."""
-    session.install(".", "flax", "optax", "orbax-checkpoint")
-    session.run("python", "-m", "evidence.training")
+@nox.parametrize("name", list(FRAMEWORKS), ids=list(FRAMEWORKS))
+def frameworks(session, name):
+    """A real framework is left alone when healthy, and explained and ended when it hangs."""
+    (unwanted := Path(session.create_tmp(), "unwanted.txt")).write_text("\n".join(NOT_FOR_THE_CPU))
+    session.install("uv")  # Unlike pip, it can leave a dependency out.
+    session.run("uv", "pip", "install", "-q", "--excludes", unwanted, ".", *FRAMEWORKS[name])
+    session.run("python", "-m", "evidence.frameworks", name)
+
+
+@nox.session(python=False)
+def soak(session):
+    """Threads, garbage, stalls and `status` for minutes, on each Python that is given by path."""
+    for number, python in enumerate(session.posargs or [sys.executable]):
+        folder = Path(".nox", f"soak-{number}").resolve()
+        session.run(python, "-m", "venv", "--clear", folder)
+        for packages in (["packaging", "requests", "tenacity", *TEST_TOOLS], ["--no-deps", "."]):
+            session.run(folder / "bin/pip", "install", "-q", *packages)
+        session.run(folder / "bin/pytest", *PYTEST[1:], "tests/_watch/test_soak.py", env=SOAK)
 
 
 @nox.session

@@ -122,7 +122,7 @@ def watch(data):
         data = sent.data if isinstance(sent, wire.Batch) else wire.encode(sent)
         for message in wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(data):
             process.received(message, 99)
-    assert all("".join([line.text, *line.details]).isprintable() for line in process.lines)
+    assert all(line.text.replace("\n  ", "").isprintable() for line in process.lines)
 
 
 def command_line(data):

@@ -46,9 +46,9 @@ class Process:
 
     @property
     def said(self):
-        """tpucluster's own lines, apart from those about the start."""
+        """tpucluster's own lines, apart from details and those about the start."""
         lines = [line.partition("tpucluster: ")[2] for line in self.output.splitlines()]
-        return [line for line in lines if line and not re.match(r"after |process \d+ of", line)]
+        return [line for line in lines if line and not re.match(r" |after |process \d+ of", line)]
 
     @property
     def is_running(self):

@@ -32,10 +32,17 @@ class Job:
     """Its processes compute, unless they are in ``stopped`` or have one of ``signs``."""
 
     def __init__(self, count, not_watching=(), **limits):
+        ends = {"ends_stalls": "stall_exit" in limits}
         names, self.limits = plan_for(0, count).names, Limits(**limits)
         hellos = {
             rank: Hello(
-                rank, count, "t", pid=100 + rank, listed=f"vm{rank}", watch=rank not in not_watching
+                rank,
+                count,
+                "t",
+                pid=100 + rank,
+                listed=f"vm{rank}",
+                watch=rank not in not_watching,
+                **ends,
             )
             for rank in range(count)
         }
@@ -52,7 +59,7 @@ class Job:
             watch.released(Welcome(pid=100, knows_stalls=True), self.now)
 
     def lines(self, rank):
-        return ["\n  ".join([line.text, *line.details]) for line in self.hosts[rank].lines]
+        return [line.text for line in self.hosts[rank].lines]
 
     def fail(self, rank, kind=messages.RAISED, ending=ERROR):
         self.hosts[rank].failed(ending, self.now, kind)

@@ -22,12 +22,11 @@ from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
 from tpucluster._watch.movement import Runtime, note_computation
-from tpucluster._watch.timing import Limits
 from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
 IDLE_SECONDS = 10
-STALL_WARN = 300
+STALL_WARN = 300  # The default.
 FRAMES = tuple(watch.Frame(f"ours/{name}.py", 88, name) for name in ("train", "loop", "step"))
 SNAPSHOT = watch.Snapshot(
     (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2]))
@@ -50,7 +49,7 @@ def process_0(port, count):
     )
     show()
     membership = Membership(Settings({}), Runtime())
-    membership.join(JobMeeting(plan), Settings({}), Limits(stall_warn=STALL_WARN))
+    membership.join(JobMeeting(plan), Settings({}), {})
     while True:
         note_computation()  # As each step of a working process does.
         if select.select([0], [], [], 1)[0]:

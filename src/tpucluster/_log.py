@@ -5,6 +5,7 @@ it exits. And the main thread may be stuck holding the lock of a log handler or 
 """
 
 import contextlib
+import contextvars
 import logging
 import os
 import select
@@ -16,13 +17,24 @@ _ROOM_SECONDS = 1.0
 _LOG_SECONDS = 0.25
 
 log = logging.getLogger("tpucluster")
+is_muted = contextvars.ContextVar("is_muted", default=False)  # For work that nobody asked for.
 
 
-def say(text: str) -> None:
-    """Log from a background thread. What does not get out is written straight to the descriptor."""
+def warn(text: object, kind: str = "warning", **facts: object) -> None:
+    """One record. Each line has the prefix, since GKE stores a record's lines apart."""
+    level = logging.DEBUG if is_muted.get() else logging.WARNING
+    log.log(level, "%s", _prefixed(text), extra={"json_fields": {"kind": kind, **facts}})
+
+
+def say(text: str, kind: str = "warning", **facts: object) -> None:
+    """Warn from a background thread. What does not get out goes straight to the descriptor."""
     seconds = _LOG_SECONDS if _has_room() else _LOG_SECONDS + _ROOM_SECONDS
-    if not attempt(lambda: log.warning("tpucluster: %s", text), seconds):
-        attempt(lambda: _has_room() and os.write(2, f"tpucluster: {text}\n".encode()), _LOG_SECONDS)
+    if not attempt(lambda: warn(text, kind, **facts), seconds):
+        attempt(lambda: _has_room() and os.write(2, f"{_prefixed(text)}\n".encode()), _LOG_SECONDS)
+
+
+def _prefixed(text: object) -> str:
+    return "\n".join(f"tpucluster: {line}" for line in str(text).split("\n"))
 
 
 def _has_room() -> bool:

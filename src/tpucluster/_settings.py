@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from tpucluster._errors import ConfigurationError
+from tpucluster._log import warn
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted, trim, whole_number
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 MAX_INPUT_BYTES = 1 << 20
 
+_ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
 
@@ -171,9 +173,15 @@ class Settings:
             else default
         )
 
-    def without(self, name: str) -> "Settings":
-        rest = copy.copy(self)
-        rest.environ = {**self.environ, name: ""}
+    def without_ending(self, reason: str, *names: str) -> "Settings":
+        """Drop the variables that end a job, or only ``names``. If any was set, say why."""
+        rest, asked = copy.copy(self), [name for name in names or _ENDING if self.text(name)]
+        if self.text(_ENDING[1]).lower() in _FALSE:
+            asked = [name for name in asked if name != _ENDING[1]]
+        rest.environ = {**self.environ, **dict.fromkeys(asked, "")}
+        text = f"{' and '.join(asked)} {'do' if len(asked) > 1 else 'does'} nothing {reason}."
+        if asked and not is_interactive():  # A notebook is never ended, and needs no telling.
+            warn(text, "not-in-effect", variables=asked)
         return rest
 
     def check(self) -> None:
@@ -232,6 +240,11 @@ class Settings:
         if self.text("SLURM_JOB_ID"):
             return UNDER_SLURM
         return IN_KUBERNETES if self.in_kubernetes else ON_VMS
+
+
+def is_interactive() -> bool:
+    """At a prompt or in a notebook, an exception ends nothing and standing still is normal."""
+    return hasattr(sys, "ps1") or bool(sys.flags.inspect)
 
 
 def _parse_flag(text: str) -> bool:

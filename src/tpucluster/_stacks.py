@@ -38,7 +38,7 @@ _COMPILER = ("jax._src.compiler", "jax._src.interpreters.mlir")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
 _STANDARD_FOLDERS = (f"{os.path.dirname(os.__file__)}/", f"{sysconfig.get_path('scripts')}/")
 
-_callers: set[str] = set()  # The packages through which initialize() was called.
+_callers: set[str] = set()  # The packages through which the job was started.
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -130,8 +130,10 @@ def caller_location() -> str:
 
 
 def note_callers() -> None:
-    """Whatever calls ``initialize()`` is the program, wherever it was installed from."""
-    _callers.update(place.package for place in places_of(sys._getframe(1)))
+    """An installed package that starts the job is the program, unless the user's code called it."""
+    places = places_of(sys._getframe(1))
+    if all(map(_distance_from_user, places)):
+        _callers.update(place.package for place in places)
 
 
 def _distance_from_user(place: Place) -> int:

@@ -1,5 +1,7 @@
 """Each of these runs in namespaces of its own, and so can reach only what it has started."""
 
+import argparse
+import itertools
 import os
 import signal
 import subprocess
@@ -10,8 +12,8 @@ from children import PROGRAMS, background, command, python, wait_until
 from jobs import Job
 from machines import Machine
 
-from tpucluster._doctor.holders import Holder
-from tpucluster._machine.processes import describe, stat
+from tpucluster._doctor.holders import Holder, Holdings
+from tpucluster._machine.processes import Process, describe, stat
 
 pytestmark = pytest.mark.isolated
 
@@ -95,3 +97,40 @@ def test_a_pid_that_has_been_reused_is_not_signalled(monkeypatch):
         monkeypatch.setattr(stop, "may_be_stopped", lambda: [same])
         stop.end_holders(5)
         wait_until(lambda: newcomer.poll() == -signal.SIGTERM)
+
+
+def test_the_user_of_a_network_card_is_left_alone(tmp_path):
+    machine = Machine(tmp_path)
+    machine.add_chips(nodes="vfio/{}")
+    machine.add_pci("0x0042", "09.0")
+    machine.write("dev/vfio/9")
+    for group, slot in ((0, "00.0"), (9, "09.0")):
+        machine.write(f"sys/kernel/iommu_groups/{group}/devices/0000:00:{slot}")
+    hold = (PROGRAMS / "hold_lock.py", "-")
+    with (
+        background(*hold, tmp_path / "dev/vfio/0") as on_chip,
+        background(*hold, tmp_path / "dev/vfio/9") as on_card,
+    ):
+        assert on_chip.stdout.readline() == on_card.stdout.readline() == "holding\n"
+        assert machine.command("stop").returncode == 0
+        assert [on_chip.poll(), on_card.poll()] == [-15, None]
+
+
+def test_a_holder_that_is_started_again_is_not_said_to_have_survived(monkeypatch, capsys):
+    from tpucluster._cli import stop
+
+    pids = itertools.count(70_000)
+    new = lambda: Holdings([Holder(Process(next(pids), 0, "python"), 1, ["rank 0"])], [], "")  # noqa: E731
+    monkeypatch.setattr(stop, "find_holdings", new)
+    assert stop.stop(argparse.Namespace(dry_run=False, grace=0)) == 1
+    assert "It was not signalled: it is new" in capsys.readouterr().err
+
+
+def test_it_says_that_a_job_is_still_computing():
+    steps = "from tpucluster._watch.movement import note_computation as step; step()"
+    with Job(1) as job:
+        code = (
+            f"import jax, time; jax.distributed.initialize(); {steps}; print('on'); time.sleep(60)"
+        )
+        job.start(0, "-c", code).wait_for("on")
+        assert "Its job is still computing, last " in command("stop", "--dry-run").stdout

@@ -32,6 +32,8 @@ def test_the_stored_format(tmp_path):
         "phase": "bring-up",
         "run_id": None,
         "status": None,
+        "picture": [],
+        "last_computation": None,
     }
     assert os.listdir(tmp_path) == ["report"]
 

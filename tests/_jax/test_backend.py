@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from unittest import mock
 
 import pytest
 from children import wait_until
@@ -12,13 +13,19 @@ from platforms import gce
 from tpucluster._jax import internals
 from tpucluster._jax.install import Hooks
 from tpucluster._watch import timing
+from tpucluster._watch.movement import Runtime
+
+BACKEND = mock.Mock(devices=lambda: [mock.Mock(process_index=0)], process_index=lambda: 0)
 
 
 @pytest.fixture
 def start_tpu(monkeypatch):
     monkeypatch.setattr(internals, "find", lambda *_: None)
     monkeypatch.setattr(internals, "asks_for_tpu", lambda: False)
-    return lambda function: Hooks(None).init_backend(lambda _: function(), "tpu")
+    hooks = Hooks(None)
+    hooks.runtime = Runtime()
+    yield lambda function: hooks.init_backend(lambda _: function() or BACKEND, "tpu")
+    hooks.leave_all()
 
 
 def fail():
@@ -43,7 +50,7 @@ def test_off_a_tpu_host_the_expected_failure_is_left_alone(start_tpu, caplog):
 
 def test_a_healthy_start_asks_and_says_nothing(start_tpu, server, caplog):
     caplog.set_level(logging.INFO)
-    assert start_tpu(lambda: "client") == "client"
+    assert start_tpu(lambda: BACKEND) is BACKEND
     assert (server.requests, caplog.text) == ([], "")
 
 

@@ -29,4 +29,4 @@ def test_on_such_a_jax_stall_exit_is_off_and_says_so():
         host = job.start(0, "-c", program)
         assert host.wait() == 0, host
         (line,) = host.said
-    assert line.startswith("TPUCLUSTER_STALL_EXIT does nothing, because this JAX")
+    assert line.startswith("TPUCLUSTER_STALL_EXIT does nothing here, because this JAX")

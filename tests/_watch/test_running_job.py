@@ -118,8 +118,9 @@ def test_an_early_finish_is_told_once_on_every_host():
         for host in (first, *peers):
             wait_for_text(host, "finished")
         assert status_of(pod)["first_failure"] is None
-        (line,) = lines_of(first)
-        assert [lines_of(peer) for peer in peers] == [[line], [line]]
+        line, callers = lines_of(first)
+        assert [lines_of(peer) for peer in peers] == [[line, callers]] * 2
+    assert callers.endswith(f" in finishes_early > {SLEEPING} in work_for_ever")
     assert line.startswith("tpucluster: worker 2 (127.0.1.3) finished ")
     assert line.endswith(f"and JAX is waiting for the rest: 2 processes at {SLEEPING}.")
 
@@ -145,6 +146,7 @@ def test_status_shows_the_odd_one_and_the_frozen_one():
             "location": None,
             "stacks": [],
             "dead_threads": [],
+            "unfinished_computation": False,
         }
         os.kill(hosts[0].pid, signal.SIGSTOP)
         states = [process["state"] for process in status_of(pod)["processes"]]

@@ -165,7 +165,9 @@ def test_an_installed_package_is_own_code_and_its_paths_are_kept_apart():
         env = install(job, {"ours/data/utils.py": waits, "ours/model/utils.py": waits})
         first, *_ = job.start_all(STALLS, "waits_in_an_installed_package", **env)
         first.wait_for("> ours/data/utils.py:3 in wait\n")
-        assert "> ours/model/utils.py:3 in wait\n  worker 1 (127.0.1.2): " in first.output
+        assert (
+            "> ours/model/utils.py:3 in wait\ntpucluster:   worker 1 (127.0.1.2): " in first.output
+        )
         jobs = json.loads(command("status", "--json").stdout)["jobs"]
         (ours,) = [
             each for each in jobs if each["coordinator_address"].endswith(f":{job.pod.port}")

@@ -104,7 +104,7 @@ def test_a_frozen_process_is_named_within_a_minute_while_the_rest_wait(culprit, 
     assert "answers again" in job.lines(1)[1]
     job.kill(2)
     job.wait(1)
-    assert text.FIRST in job.lines(1)[-1]
+    assert text.FIRST_TO_GO in job.lines(1)[-2]
 
 
 @pytest.mark.parametrize("aborted", [0, 1])
@@ -116,8 +116,9 @@ def test_jaxs_abort_of_the_rest_is_not_taken_for_the_cause(aborted):
     job.wait(100)
     job.kill(1) if aborted else job.hosts[3].closed(job.now)
     job.wait(1)
-    _, first, then = job.lines(3)
+    _, first, picture, then = job.lines(3)
     assert first.startswith("lost contact with process 2 (vm2, pid 102): it was silent for")
+    assert "process 2 (vm2): not answering" in picture
     assert (text.FIRST in first, text.CONSEQUENCE in then) == (True, True)
     job.hosts[2].closed(job.now)  # It thaws.
     assert job.hosts[2].first.rank == 2
@@ -132,7 +133,7 @@ def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
     job.kill(1)
     job.wait(1)
     assert job.hosts[0].first.rank == 2
-    assert [text.UNORDERED in line for line in job.lines(0)] == [False, True, True]
+    assert [text.UNORDERED in line for line in job.lines(0)] == [False, True, False, True]
 
 
 def test_a_host_that_was_cut_off_does_not_blame_process_0():

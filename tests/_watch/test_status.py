@@ -7,6 +7,7 @@ from problems import plan_for
 
 from tpucluster._cli import main
 from tpucluster._net import local_names
+from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
 from tpucluster._watch import status, timing
 from tpucluster._watch.loops import ProcessLoop
@@ -22,8 +23,10 @@ def start():
     def start(count=1):
         plan = plan_for(0, count, token=os.urandom(4).hex(), port=2)
         loops.append(loop := ProcessLoop(plan, Settings({}), Limits(), Runtime()))
+        loop.attend(Meeting(plan))
         loop.start()
-        loop.released(None, None, None)
+        loop.released(None)
+        loop.post_and_wait(int, 10)
         return loop, status.name_for(plan)
 
     yield start

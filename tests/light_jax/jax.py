@@ -12,7 +12,7 @@ from pathlib import Path
 
 __version__ = "0.12.1"
 __path__ = []
-config = types.SimpleNamespace()
+config = types.SimpleNamespace(update=lambda *_: None)
 
 
 def module(name, **names):
@@ -76,8 +76,20 @@ def shutdown():
     state.shutdown()
 
 
+def _init_backend(platform):
+    return sys.modules["jax._src.xla_bridge"]._backend_factories[platform].factory()
+
+
+def devices():
+    return sys.modules["jax._src.xla_bridge"]._init_backend("tpu").devices()
+
+
 module("jax._src")
-module("jax._src.xla_bridge")
+module(
+    "jax._src.xla_bridge",
+    _init_backend=_init_backend,
+    _backend_factories={"tpu": types.SimpleNamespace()},
+)
 module("jax._src.clusters", ClusterEnv=ClusterEnv)
 module("jax._src.distributed", State=State, global_state=state, initialize=initialize)
 module("jax.distributed", initialize=initialize, shutdown=shutdown)

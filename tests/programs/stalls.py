@@ -20,7 +20,9 @@ import tpucluster
 SECONDS = 4  # Twice the tests' threshold.
 HEARTBEAT = int(os.environ.get("HEARTBEAT", 0))
 jax.distributed.initialize(**{"heartbeat_timeout_seconds": HEARTBEAT} if HEARTBEAT else {})
-print("started", flush=True)
+print(
+    "started" if hasattr(state.client, "key_value_try_get") else "started; cannot poll", flush=True
+)
 
 
 def for_a_while(step):
@@ -182,6 +184,12 @@ def sleeps_and_ends():
 def waits_for_a_signal():
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
     time.sleep(100)
+
+
+def waits_for_sigterm():
+    state.client.blocking_key_value_get("RECEIVED_PREEMPTION_NOTICE", 60_000)
+    print("noticed", flush=True)
+    waits_for_ever()
 
 
 def waits_for_ever():

@@ -130,5 +130,11 @@ def test_a_stored_report_keeps_its_fields(released):
     down = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1"}
     old = {**down, "PYTHONPATH": f"{released}:{os.environ['PYTHONPATH']}"}
     stored, new = (json.loads(command("detect", "--json", env=env).stdout) for env in (old, down))
-    assert json.loads(Report(**stored).to_json()) == {**stored, "run_id": None, "status": None}
+    assert json.loads(Report(**stored).to_json()) == {
+        **stored,
+        "run_id": None,
+        "status": None,
+        "picture": [],
+        "last_computation": None,
+    }
     assert {**stored, "time": ""}.items() <= {**new, "time": ""}.items()

@@ -191,12 +191,7 @@ def _wait(condition: Callable[[], bool], seconds: float) -> float:
 
 
 def _said(host: Host) -> list[str]:
-    """A remark on a stall goes on in indented lines."""
-    return "".join(
-        re.findall(
-            r"^tpucluster: .*\n(?:(?:  \w.*: |    (?:Its|Their|On) ).*\n)*", host.output, re.M
-        )
-    ).splitlines()
+    return re.findall(r"^(tpucluster: .*)\n", host.output, re.MULTILINE)
 
 
 def _status(pod: Pod) -> str:

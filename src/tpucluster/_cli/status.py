@@ -38,8 +38,8 @@ def _why_none() -> str:
         reason = "It has TPUCLUSTER_WATCH off, or a tpucluster without the watch."
     else:
         reason = (
-            "It is not watched, because it has not called jax.distributed.initialize(), or did so "
-            "without tpucluster or its roll call."
+            "It is not watched, because it runs without tpucluster or its roll call, or is alone "
+            "and has not called jax.distributed.initialize()."
         )
     return f"no job answers, but there is {holder}. {reason}"
 
@@ -61,7 +61,8 @@ def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
         }
         for each in snapshot.stacks
     ]
-    return {"stacks": stacks, "dead_threads": [*map(dataclasses.asdict, snapshot.dead_threads)]}
+    dead = [*map(dataclasses.asdict, snapshot.dead_threads)]
+    return {"stacks": stacks, "dead_threads": dead, "unfinished_computation": snapshot.is_computing}
 
 
 def _as_json(answer: Answer) -> dict[str, Any]:

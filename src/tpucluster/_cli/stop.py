@@ -15,22 +15,26 @@ from tpucluster._doctor.holders import Holder, find_holdings
 from tpucluster._machine import paths, processes
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
+from tpucluster._watch.status import seconds_idle
 
 _ROUNDS = 3  # Others may become holders meanwhile.
 _KILL_SECONDS = 30.0  # Freeing a large process's memory takes a while.
 _TAKEOVER_SECONDS = 0.5  # A process that has been waiting for a rank takes it within this.
 _POLL = 0.02
+_RECENT = 30  # seconds
+_RESPAWNED = "It was not signalled: it is new, so first stop whatever keeps starting these."
 
 
 def stop(options: argparse.Namespace) -> int:
-    if not options.dry_run:
-        end_holders(options.grace)
+    tried = set() if options.dry_run else end_holders(options.grace)
     holders, unseen, blind_spot = find_holdings()
     for holder in holders:
         if options.dry_run and not obstacle(holder):
-            _tell(f"would stop {holder}")
+            _tell(f"would stop {_described(holder)}")
         else:
-            _tell(f"left {holder}. {obstacle(holder) or 'It has not ended.'}", sys.stderr)
+            was_tried = (holder.process.pid, holder.started) in tried
+            reason = obstacle(holder) or ("It has not ended." if was_tried else _RESPAWNED)
+            _tell(f"left {holder}. {reason}", sys.stderr)
     if unseen:
         _tell(
             f"a process that is not visible from here holds {' and '.join(unseen)}. Run this in "
@@ -51,18 +55,24 @@ def _tell(text: str, stream: TextIO | None = None) -> None:
     )
 
 
-def end_holders(grace: float) -> None:
-    """Ask each to end, kill it after ``grace`` seconds, and wait for it to go."""
+def _described(holder: Holder) -> str:
+    idle = seconds_idle(holder.process.pid)
+    is_recent = idle is not None and idle < _RECENT
+    return f"{holder}. Its job is still computing, last {idle} s ago" if is_recent else str(holder)
+
+
+def end_holders(grace: float) -> set[tuple[int, float | None]]:
+    """Ask each to end, kill it after ``grace`` seconds, and wait. Returns those that it tried."""
     tried: set[tuple[int, float | None]] = set()
     for _ in range(_ROUNDS):
         targets = [
             each for each in may_be_stopped() if (each.process.pid, each.started) not in tried
         ]
         if not targets:
-            return
+            break
         tried.update((each.process.pid, each.started) for each in targets)
         for holder in targets:
-            _tell(f"stopping {holder}")
+            _tell(f"stopping {_described(holder)}")
         # SIGCONT, because a stopped process would not see the request.
         asked = [each for each in targets if _send(each, signal.SIGTERM, signal.SIGCONT)]
         stubborn = _wait(asked, grace)
@@ -71,6 +81,7 @@ def end_holders(grace: float) -> None:
             _send(holder, signal.SIGKILL)
         _wait(stubborn, _KILL_SECONDS)
         time.sleep(_TAKEOVER_SECONDS)
+    return tried
 
 
 def may_be_stopped() -> Iterator[Holder]:

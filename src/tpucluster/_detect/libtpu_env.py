@@ -8,7 +8,7 @@ import re
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.text import quoted
@@ -71,7 +71,7 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
             if own and own != variables[name] and not is_used:
                 raise ConfigurationError(f"{name} is {quoted(own)}, unlike what was detected.")
     except TpuClusterError as error:
-        log.warning("tpucluster: not exporting libtpu's variables: %s", error)
+        warn(f"not exporting libtpu's variables: {error}")
         return {}
     return {name: value for name, value in variables.items() if not resolver.settings.text(name)}
 

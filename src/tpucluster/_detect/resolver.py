@@ -22,7 +22,7 @@ from tpucluster._detect.slice_list import (
     parse_tpu_env,
 )
 from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterError
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
 from tpucluster._metadata import MetadataClient
 from tpucluster._settings import Advice, Settings, Sourced, convert, in_range
@@ -122,7 +122,7 @@ class Resolver:
         self.search.refuse_alone_while_file_is_empty(found)
         if shortfall := self.search.bounds_beyond(found):
             fix = self._fix_for_short_list(found)
-            log.warning("tpucluster: %s, so libtpu may wait for the rest. %s", shortfall, fix)
+            warn(f"{shortfall}, so libtpu may wait for the rest. {fix}")
         return found
 
     def _fix_for_short_list(self, found: SliceList) -> str:
@@ -258,8 +258,8 @@ class Resolver:
             )
             if not (has_rank and _metadata.is_forbidden(error)):
                 raise
-        log.warning(
-            "tpucluster: the metadata server forbids reading tpu-env (HTTP 403), so only variables "
+        warn(
+            "the metadata server forbids reading tpu-env (HTTP 403), so only variables "
             "describe this job. On several slices, set the MEGASCALE_* variables too."
         )
         return {}

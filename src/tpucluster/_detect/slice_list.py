@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
 from tpucluster._values.address import Address, is_ip, parse_address
 from tpucluster._values.text import counted, quoted, trim, whole_number
@@ -135,7 +135,7 @@ class EnvironmentSearch:
         self.passed_over: list[str] = []
         self.found = self._first_list()
         for reason in self.passed_over:
-            log.warning("tpucluster: ignoring a variable: %s", reason)
+            warn(f"ignoring a variable: {reason}")
 
     def _first_list(self) -> SliceList | None:
         for name, rank_variables in _RANK_VARIABLES.items():

@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -413,15 +414,17 @@ def examine(host: HostFacts) -> dict[str, Finding]:
         return {name: _run(check, host, deadline) for name, check in CHECKS.items()}
 
 
-def examine_tpu(settings: Settings) -> dict[str, Finding]:
-    """What is wrong on this host that would keep libtpu from starting. It asks no server."""
+def examine_tpu(settings: Settings, *, is_busy: bool) -> list[Finding]:
+    """What would keep libtpu from starting here. If it ``is_busy``, there is a holder to find."""
     host, deadline = HostFacts(settings), Deadline(_ONE_CHECK_SECONDS)
     findings = {name: _run(CHECKS[name], host, deadline) for name in _TPU_CHECKS}
-    return {
-        name: found
-        for name, found in findings.items()
-        if found.status == "fail" or (name, found.status) == ("libtpu", "warn")
-    }
+    faults = [
+        f
+        for name, f in findings.items()
+        if f.status == "fail" or (name, f.status) == ("libtpu", "warn")
+    ]
+    is_unseen = is_busy and not faults and findings["chips"].status == "unknown"
+    return [replace(findings["chips"], retryable=True)] if is_unseen else faults
 
 
 def _run(check: Callable[[HostFacts], Finding], host: HostFacts, deadline: Deadline) -> Finding:

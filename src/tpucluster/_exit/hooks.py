@@ -23,6 +23,8 @@ from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._exit.machine import Ending, Event, ExitMachine
 from tpucluster._exit.report import BRING_UP, Report
 from tpucluster._log import log
+from tpucluster._machine.tpu import may_pass
+from tpucluster._settings import is_interactive
 from tpucluster._stacks import location, places_passed_by
 
 _MAX_CAUSES = 10
@@ -141,7 +143,9 @@ def describe(error: BaseException) -> Ending | None:
     problem = Problem.of(cause)
     if isinstance(cause, SystemExit) and isinstance(cause.code, int):
         problem.cause = str(status)
-    problem.retryable = status == 1 and bool(ours and ours.retryable)
+    problem.retryable = status == 1 and (
+        ours.retryable if ours else any(map(_is_runtime_fault, causes))
+    )
     where = location(places_passed_by(cause) or places_passed_by(error))
     bring_up = Report.of_error(ours, BRING_UP) if ours else None
     return Ending(type(cause).__name__, problem, where, status, bring_up)
@@ -158,11 +162,6 @@ def uncaught_exception() -> BaseException | None:
 def is_multiprocessing_child() -> bool:
     module = sys.modules.get("multiprocessing.process")
     return module is not None and module.parent_process() is not None
-
-
-def is_interactive() -> bool:
-    """At a prompt or in a notebook, an exception ends nothing and standing still is normal."""
-    return hasattr(sys, "ps1") or bool(sys.flags.inspect)
 
 
 def _ends_program(caller: FrameType | None) -> bool:
@@ -192,6 +191,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         if (inner := next(iter(_members(error)), None) or error.__cause__ or handled) is None:
             return
         error = inner
+
+
+def _is_runtime_fault(error: BaseException) -> bool:
+    is_jaxs = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError")
+    return is_jaxs and may_pass(Problem.of(error).message)
 
 
 def _speaks_for_itself(error: BaseException) -> bool:

@@ -71,6 +71,7 @@ class ExitMachine:
         self.in_hand: Ending | None = None  # While shutdown() holds it.
         self.ends_at: float | None = None  # When the watch is to end this process.
         self.is_watched = self.was_watched = False
+        self.has_barrier = True
         self._retry_status = retry_status
         self._has_set_status = self._is_exiting = False
 
@@ -99,13 +100,13 @@ class ExitMachine:
         return []
 
     def exception_printed(self) -> list[Action]:
-        if self.is_watched or not self._replaces_status:
+        if (self.is_watched and self.has_barrier) or not self._replaces_status:
             return []
         self._has_set_status = True
         return [SetStatus(self.status)]
 
     def threads_ended(self) -> list[Action]:
-        if self.is_watched or not self._replaces_status:
+        if (self.is_watched and self.has_barrier) or not self._replaces_status:
             return []
         return [ExitNow(self.status, runs_exit_handlers=True)]
 
@@ -123,6 +124,8 @@ class ExitMachine:
             return []
         self._is_exiting = True
         actions: list[Action] = [TellOfShutdown(None, is_idle=True)]
+        if not self.has_barrier:
+            return actions
         if self.ends_at is not None:
             return [*actions, End(self.ends_at + ENDING_SECONDS)]
         return [*actions, End()] if self._replaces_status else actions

@@ -24,6 +24,10 @@ _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause 
 _written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
 
 
+def time_of(seconds_ago: float = 0) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - seconds_ago))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """A stored format: fields may be added, and none may change."""
@@ -36,11 +40,11 @@ class Report:
     ranks: tuple[int, ...]
     hosts: tuple[Annotated[str, 255], ...]
     phase: str
-    time: str = dataclasses.field(
-        default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    )
+    time: str = dataclasses.field(default_factory=time_of)
     run_id: Annotated[str, 255] | None = None
     status: int | None = None  # With which the failed process exits, if that is known.
+    picture: tuple[Annotated[str, 1000], ...] = ()  # Where everyone was, if the job stood still.
+    last_computation: str | None = None  # This process's.
 
     @classmethod
     def of_error(

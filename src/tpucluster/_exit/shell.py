@@ -42,11 +42,14 @@ class ExitShell:
         self._watch: ProcessLoop | None = None
         self._in_hand: BaseException | None = None  # Only while shutdown() holds it anyway.
 
-    def begin(self, settings: Settings, watch: "ProcessLoop | None" = None) -> None:
+    def begin(
+        self, settings: Settings, watch: "ProcessLoop | None" = None, *, has_barrier: bool = True
+    ) -> None:
         """A bring-up has begun, or has been released to ``watch``."""
         with self._lock:
             self._machine = ExitMachine(_retry_status(settings))
             self._machine.is_watched = self._machine.was_watched = watch is not None
+            self._machine.has_barrier = has_barrier
             self._settings, self._watch = settings, watch
             self._hook_if_needed()
 

@@ -6,69 +6,91 @@ throughout, so nothing here may call into JAX. What only trouble needs is import
 """
 
 import contextlib
+import re
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpucluster._errors import ConfigurationError, Problem, add_to_message
 from tpucluster._jax import internals
-from tpucluster._log import log
-from tpucluster._machine.tpu import is_tpu_host
+from tpucluster._log import log, warn
+from tpucluster._machine.tpu import is_tpu_host, may_pass
 from tpucluster._settings import Settings
-from tpucluster._threads import start_daemon
+from tpucluster._threads import start_daemon, why_no_threads
+from tpucluster._values.text import printable
 from tpucluster._watch import timing
 
 if TYPE_CHECKING:
+    from tpucluster._jax.unconnected import BackgroundWatch
     from tpucluster._watch.loops import ProcessLoop
+    from tpucluster._watch.movement import Runtime
+
+_BUSY = re.compile("busy|already in use", re.IGNORECASE)
 
 
-def warn_of_fewer_processes(backend: Any) -> None:
-    count = getattr(internals.find("distributed", "global_state"), "num_processes", None) or 1
+def background_watch(runtime: "Callable[[], Runtime]") -> "BackgroundWatch | None":
+    """For a script that has not called initialize(). Its imports come now, ahead of any fork."""
+    settings = Settings()
     with _never_failing():
-        seen = len({device.process_index for device in backend.devices()}) if count > 1 else 1
-        if seen < count:
-            log.warning(
-                "tpucluster: the job has %d processes, but the TPU backend has joined only %d of "
-                "them, so these will train by themselves. If the job has several slices, set "
-                "MEGASCALE_NUM_SLICES, MEGASCALE_SLICE_ID and MEGASCALE_COORDINATOR_ADDRESS on "
-                "every host.",
-                count,
-                seen,
-            )
+        if not is_tpu_host(settings):
+            return None
+        if (
+            settings.watch
+            and settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
+            and not why_no_threads()
+        ):
+            from tpucluster._jax.unconnected import BackgroundWatch
+
+            return BackgroundWatch(settings, runtime())
+        settings.without_ending("without the watch")
+    return None
 
 
-@contextlib.contextmanager
-def watching_tpu(where: str, watch: "ProcessLoop | None") -> Iterator[None]:
-    started = threading.Event()
+def start_tpu(
+    start: Callable[[], Any],
+    where: str,
+    watch: "ProcessLoop | None",
+    background: "BackgroundWatch | None",
+) -> Any:
+    is_over, rank, count = threading.Event(), 0, 0
+
+    def wait() -> None:
+        with _never_failing():
+            if background is not None:
+                background.run()
+            elif watch is not None and not is_over.wait(timing.SLOW_BACKEND):
+                watch.report_slow_backend()
+
     if watch is not None:
         watch.report_backend(is_starting=True)
-    is_connected = internals.is_connected(internals.find("distributed", "global_state"))
-    start_daemon("backend", lambda: _wait(started, watch, is_connected))
+    start_daemon("backend", wait)
     try:
-        yield
-    except Exception as error:
-        started.set()
+        backend = start()
         with _never_failing():
-            _explain(error, where, watch)
+            processes = {device.process_index for device in backend.devices()}
+            rank, count = sum(each < backend.process_index() for each in processes), len(processes)
+    except Exception as error:
+        is_over.set()
+        with _never_failing():
+            _explain(error, where, background.loop if background else watch)
         raise
     finally:
-        started.set()
-        if watch is not None:
-            watch.report_backend(is_starting=False)
-
-
-def _wait(started: threading.Event, watch: "ProcessLoop | None", is_connected: bool) -> None:
-    if started.wait(timing.SLOW_BACKEND):
-        return
-    with _never_failing():
-        settings = Settings()
-        if watch is not None:
-            watch.report_slow_backend()
-        elif not is_connected and is_tpu_host(settings) and settings.watch:
-            from tpucluster._jax.preflight import timeout_of
-            from tpucluster._jax.unconnected import meet_while_waiting
-
-            meet_while_waiting(settings, timeout_of(settings, {}), started)
+        is_over.set()
+        with _never_failing():
+            if background is not None:
+                background.backend_ended(rank, count)
+            elif watch is not None:
+                watch.report_backend(is_starting=False)
+    expected = getattr(internals.find("distributed", "global_state"), "num_processes", None) or 1
+    if 0 < count < expected:
+        warn(
+            f"the job has {expected} processes, but the TPU backend has joined only {count} of "
+            "them, so these will train by themselves. If the job has several slices, set "
+            "MEGASCALE_NUM_SLICES, MEGASCALE_SLICE_ID and MEGASCALE_COORDINATOR_ADDRESS on every "
+            "host."
+        )
+    return backend
 
 
 def _explain(error: Exception, where: str, watch: "ProcessLoop | None") -> None:
@@ -77,30 +99,28 @@ def _explain(error: Exception, where: str, watch: "ProcessLoop | None") -> None:
     if not is_tpu_host(settings) and not internals.asks_for_tpu():
         return
     from tpucluster._doctor.checks import examine_tpu
-    from tpucluster._exit import report
-    from tpucluster._exit.hooks import is_multiprocessing_child
-    from tpucluster._exit.machine import Ending
+    from tpucluster._exit import hooks, machine, report
     from tpucluster._exit.shell import this_process
     from tpucluster._watch import messages
 
-    findings = examine_tpu(settings)
-    is_busy = any(found.retryable for found in findings.values())
-    causes = "; ".join(found.message for found in findings.values())
-    fixes = "; ".join(dict.fromkeys(found.fix for found in findings.values() if found.fix))
     problem = Problem.of(error)
-    problem.retryable = is_busy
+    findings = examine_tpu(settings, is_busy=bool(_BUSY.search(problem.cause)))
+    causes = "; ".join(found.message for found in findings)
+    problem.retryable = any(found.retryable for found in findings) or may_pass(problem.cause)
+    problem.fix = "; ".join(dict.fromkeys(found.fix for found in findings if found.fix))
+    fix = f"Fix, on {printable(socket.gethostname())}: {problem.fix}"
     if findings:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
-        problem.cause, problem.fix = f"{causes}. ({problem.cause})", f"Fix: {fixes}"
-        add_to_message(error, f"tpucluster: {causes}. {problem.fix}")
+        problem.cause = f"{causes}. ({problem.cause})"
+        add_to_message(error, f"tpucluster: {causes}. {fix}")
     if watch is not None:
-        watch.report_failure(Ending(type(error).__name__, problem, where), messages.BACKEND)
+        watch.report_failure(machine.Ending(type(error).__name__, problem, where), messages.BACKEND)
         return
     if findings:
-        # JAX may swallow the error, and go on with the CPU.
-        log.warning("tpucluster: the TPU backend did not start: %s. %s", causes, problem.fix)
+        problem.fix = fix
+        warn(f"the TPU backend did not start: {causes}. {fix}")  # JAX may go on with the CPU.
     # A data loader that strays onto the TPU is not the job, and must not write its report.
-    if not this_process.is_forked and not is_multiprocessing_child():
+    if not this_process.is_forked and not hooks.is_multiprocessing_child():
         this_process.expect_failure()
         failure = report.Report.of_error(error, report.BACKEND, problem)
         this_process.failed(failure, settings, is_first=True)
@@ -111,6 +131,6 @@ def _never_failing() -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:
-        log.warning("tpucluster: %s", error)
+        warn(error)
     except Exception:
         log.exception("tpucluster: watching the TPU backend's start broke down")

@@ -5,7 +5,6 @@ around a stand-in for JAX's connect.
 """
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +19,7 @@ from tpucluster._exit.machine import Ending
 from tpucluster._exit.shell import this_process
 from tpucluster._jax import preflight
 from tpucluster._jax.selection import Selection
-from tpucluster._log import log
+from tpucluster._log import log, warn
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
 from tpucluster._rollcall.channel import check_port, reserve_free_port
@@ -33,9 +32,13 @@ from tpucluster._stacks import caller_location, note_callers
 from tpucluster._threads import why_no_threads
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages
-from tpucluster._watch.loops import CoordinatorLoop, ProcessLoop
+from tpucluster._watch.loops import ProcessLoop
 from tpucluster._watch.movement import Runtime
-from tpucluster._watch.timing import Limits
+
+_LEFT_TO_JAX = (
+    "here, because this is no TPU host and JAX alone has started the job. To have it watched, set "
+    "TPUCLUSTER_NUM_PROCESSES and TPUCLUSTER_PROCESS_ID"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +71,15 @@ def bring_up(call: Call) -> "Membership":
             method = arguments.get("cluster_detection_method")
             if not selection.choose(call.registry, call.our_classes, method):
                 selection.leave_to_jax(call.connect)
+                settings.without_ending(_LEFT_TO_JAX)
                 return membership
 
             # 2. Resolve.
             settings = preflight.checked(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
             resolver = selection.take_answers(math.ceil(seconds))
-            plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)
+            wishes = {"watch": settings.watch, "ends_stalls": settings.stall_exit is not None}
+            plan = make_plan(resolver, seconds, **wishes, **call.versions)
 
             # 3. Do everything else that can fail on this host alone.
             preflight.check_local_settings(settings, arguments)
@@ -86,11 +91,13 @@ def bring_up(call: Call) -> "Membership":
             holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
             if holds_roll_call and (reason := why_no_threads()):
                 holds_roll_call = False
-                log.warning("tpucluster: there is no roll call and no watch, because %s.", reason)
+                warn(f"there is no roll call and no watch, because {reason}.")
+            if not holds_roll_call:
+                settings.without_ending("without the roll call, on which the watch depends")
             for problem in preflight.warnings_before(
                 plan, settings, holds_roll_call=holds_roll_call
             ):
-                log.warning("tpucluster: %s", problem)
+                warn(problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.
             meets_nobody = plan.hello.count == 1 or not holds_roll_call
@@ -99,7 +106,7 @@ def bring_up(call: Call) -> "Membership":
             if holds_roll_call:
                 meeting = JobMeeting(plan, call.service_is_up)
                 meeting.is_repeat, meeting.may_rejoin = call.is_repeat, call.is_recoverable
-                membership.join(meeting, settings, preflight.limits_of(settings, arguments))
+                membership.join(meeting, settings, arguments)
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
                 check_port(plan)
@@ -156,28 +163,26 @@ class Membership:
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
         return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)
 
-    def join(self, meeting: JobMeeting, settings: Settings, limits: Limits) -> None:
+    def join(self, meeting: JobMeeting, settings: Settings, arguments: Mapping[str, Any]) -> None:
         """Return when JAX may connect, with the watch running; or raise."""
-        plan, self._meeting, watch = meeting.plan, meeting, None
+        self._meeting = meeting
         self._parts.callback(meeting.close)
-        if settings.watch and not self._runtime.start() and limits.stall_exit is not None:
-            log.warning(
-                "tpucluster: TPUCLUSTER_STALL_EXIT does nothing, because this JAX hides its work."
-            )
-            limits = replace(limits, stall_exit=None)
-        meeting.make_server = functools.partial(CoordinatorLoop, names=plan.names, limits=limits)
-        if settings.watch:
-            watch = ProcessLoop(plan, settings, limits, self._runtime)
-            watch.on_leave, meeting.on_news = self.close, watch.heard_in_roll_call
-            watch.start()
-            self._parts.callback(this_process.watch_ended, watch)
-            self._parts.callback(watch.stop)
+        if not settings.watch:
+            meeting.join()
+            return
+        settings = preflight.with_runtime(settings, self._runtime)
+        watch = ProcessLoop(
+            meeting.plan, settings, preflight.limits_of(settings, arguments), self._runtime
+        )
+        watch.on_leave = self.close
+        watch.attend(meeting)
+        watch.start()
+        self._parts.callback(this_process.watch_ended, watch)
+        self._parts.callback(watch.stop)
         meeting.join()
-        if watch is not None:
-            self._watch = watch
-            this_process.begin(settings, watch)
-            peers_have_gone = meeting.server.peers_have_gone if meeting.server else None
-            watch.released(meeting.take_connection(), meeting.peer.welcome, peers_have_gone)
+        self._watch = watch
+        this_process.begin(settings, watch)
+        watch.released(meeting)
 
     def connected(self) -> None:
         if self._meeting is not None:  # Whether or not its thread has seen JAX's service yet.

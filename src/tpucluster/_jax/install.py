@@ -3,7 +3,6 @@
 Every hooked process loads this, a loader's workers included, so each hook imports what it needs.
 """
 
-import contextlib
 import functools
 import importlib
 import inspect
@@ -17,7 +16,7 @@ from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._jax import internals
 from tpucluster._jax.activation import prepare_to_see_exits
 from tpucluster._jax.internals import Patch
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._machine.packages import installed_version
 from tpucluster._old_pythons import wrap_sys_exit
 from tpucluster._settings import Settings
@@ -25,6 +24,7 @@ from tpucluster._values.text import printable
 
 if TYPE_CHECKING:
     from tpucluster._jax.bringup import Membership
+    from tpucluster._jax.unconnected import BackgroundWatch
     from tpucluster._watch.movement import Runtime
 
 _REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
@@ -82,8 +82,8 @@ def hook_jax(
             _cannot_hook("State.initialize", "there is no roll call", strict)
         if _installed is None:
             if internals.is_connected(internals.find("distributed", "global_state")):
-                log.warning(
-                    "tpucluster: install() was called after jax.distributed.initialize(), and has "
+                warn(
+                    "install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."
                 )
             patch = Patch(registry, OUR_CLASSES)
@@ -123,7 +123,7 @@ def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
     fix = "Upgrade tpucluster, or use a JAX that it supports."
     if strict:
         raise TpuClusterError(f"tpucluster {cause}.", fix=fix)
-    log.warning("tpucluster: %s, so %s. %s", cause, consequence, fix)
+    warn(f"{cause}, so {consequence}. {fix}")
 
 
 def _checked(clusters: Iterable[type]) -> list[type]:
@@ -146,6 +146,7 @@ class Hooks:
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
         self._memberships: dict[Any, Membership] = {}  # By JAX's State.
+        self._background: BackgroundWatch | None = None
 
     def attach(self, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
@@ -183,6 +184,7 @@ class Hooks:
 
         if bound.arguments.get("cluster_detection_method") == "deactivate":
             connect()
+            Settings().without_ending('under cluster_detection_method="deactivate"')
         elif internals.is_connected(state):
             # With the first call's values nothing is detected, and JAX raises at once.
             values = {name: getattr(state, name, None) for name in OVERRIDES}
@@ -203,6 +205,7 @@ class Hooks:
                 export_libtpu_env=self.export_libtpu_env,
             )
             self.leave(state)
+            self._leave_background()
             try:
                 self._memberships[state] = bring_up(call)
             except TpuClusterError as error:
@@ -234,21 +237,28 @@ class Hooks:
         watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
         if self._last_error:
             error, self._last_error = self._last_error, ""
-            log.warning(
-                "tpucluster: a backend is starting at %s, although initialize() has failed, so it "
-                "may wait for the other hosts. Let that error end the script. It was %s",
-                where,
-                error,
+            warn(
+                f"a backend is starting at {where}, although initialize() has failed, so it "
+                f"may wait for the other hosts. Let that error end the script. It was {error}"
             )
-        with backend.watching_tpu(where, watch) if platform == "tpu" else contextlib.nullcontext():
-            started = original(platform, *args, **kw)
-        if platform == "tpu":
-            backend.warn_of_fewer_processes(started)
+        start = functools.partial(original, platform, *args, **kw)
+        is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
+        if platform != "tpu":
+            started = start()
+            if is_unconnected and platform != "cpu" and self._background is None:
+                Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
+        else:
+            self._leave_background()  # The script has cleared its backends.
+            if is_unconnected:
+                self._background = backend.background_watch(lambda: self.runtime)
+            started = backend.start_tpu(start, where, watch, self._background)
         self._backend_started = f"at {where}"
         return started
 
     def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
         if state not in self._memberships:
+            if not threading.main_thread().is_alive():  # It is the last of JAX's exit handlers.
+                self._leave_background()
             return original(state, *args, **kw)
         from tpucluster._exit.shell import this_process
 
@@ -267,5 +277,11 @@ class Hooks:
 
         for state in list(self._memberships):
             self.leave(state)
+        self._leave_background()
         this_process.stop()
         wrap_sys_exit(is_needed=False)
+
+    def _leave_background(self) -> None:
+        background, self._background = self._background, None
+        if background is not None:
+            background.close()

@@ -10,13 +10,13 @@ from typing import Any
 
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._errors import ConfigurationError, Problem
-from tpucluster._log import log
 from tpucluster._machine.packages import source_of
-from tpucluster._machine.tpu import tpu_in_use
+from tpucluster._machine.tpu import is_tpu_host, tpu_in_use
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import Settings
+from tpucluster._settings import Settings, is_interactive
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted
+from tpucluster._watch.movement import Runtime
 from tpucluster._watch.timing import Limits
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
@@ -36,13 +36,17 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
 def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
     """The settings that are in effect."""
     settings.check()
-    if settings.exit_after is not None and (is_recoverable or not settings.watch):
-        reason = "under jax_enable_recoverability" if is_recoverable else "without the watch"
-        log.warning("tpucluster: TPUCLUSTER_EXIT_AFTER does nothing %s.", reason)
-        settings = settings.without("TPUCLUSTER_EXIT_AFTER")
-    if settings.stall_exit is not None and not settings.watch:
-        log.warning("tpucluster: TPUCLUSTER_STALL_EXIT does nothing without the watch.")
+    if not settings.watch or is_interactive():
+        return settings.without_ending("without the watch")
+    if is_recoverable:
+        return settings.without_ending("under jax_enable_recoverability", "TPUCLUSTER_EXIT_AFTER")
     return settings
+
+
+def with_runtime(settings: Settings, runtime: Runtime) -> Settings:
+    """From here on, computations are noted."""
+    reason = "here, because this JAX does not show when it computes"
+    return settings if runtime.start() else settings.without_ending(reason, "TPUCLUSTER_STALL_EXIT")
 
 
 def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
@@ -58,7 +62,8 @@ def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
         given("heartbeat_timeout_seconds", beats),
         given("shutdown_timeout_seconds", 300),
     )
-    return Limits(settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
+    limits = (settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
+    return Limits(*limits, on_tpu=is_tpu_host(settings))
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:
@@ -103,5 +108,5 @@ def warnings_before(plan: Plan, settings: Settings, *, holds_roll_call: bool) ->
     if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
         yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
     # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
-    if plan.hello.rank == 0 and (clash := clash_with_libtpu(plan.coordinator, settings)):
+    if clash := clash_with_libtpu(plan.coordinator, settings):
         yield clash

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from tpucluster._jax import internals
 from tpucluster._jax.internals import Patch
 from tpucluster._old_pythons import without_collector
 from tpucluster._watch.movement import Runtime, note_computation
+
+_NOTICE = "RECEIVED_PREEMPTION_NOTICE"  # JAX's own handler of SIGTERM stores the time there.
 
 
 class JaxRuntime(Runtime):
@@ -46,6 +49,14 @@ class JaxRuntime(Runtime):
                 if not without_collector(functools.partial(all, are_ready)):
                     return True
         return False
+
+    def sigterm_time(self, *, may_wait: bool) -> str:
+        client: Any = getattr(internals.find("distributed", "global_state"), "client", None)
+        with contextlib.suppress(AttributeError, RuntimeError):  # There is none, or no such key.
+            if hasattr(client, "key_value_try_get") or not may_wait:
+                return re.sub(r"\.\d+", "", client.key_value_try_get(_NOTICE))
+            return re.sub(r"\.\d+", "", client.blocking_key_value_get(_NOTICE, 50))
+        return ""
 
     def _hook(self) -> None:
         api, config = internals.private("api"), internals.private("config")

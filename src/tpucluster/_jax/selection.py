@@ -14,7 +14,7 @@ from tpucluster._detect.explicit import OVERRIDES, is_service_link
 from tpucluster._detect.resolver import Resolver, check_rank, outside_a_bring_up
 from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
-from tpucluster._log import log
+from tpucluster._log import log, warn
 from tpucluster._machine.tpu import legacy_node
 from tpucluster._metadata import MetadataClient
 from tpucluster._net import dns
@@ -101,17 +101,17 @@ class Selection:
                 self.resolver.cluster()
             except ClusterNotFoundError as reason:
                 # Logged as well, because scripts catch JAX's ValueError and go on with one process.
-                log.warning("tpucluster: %s", reason)
+                warn(reason)
                 self._is_left_to_jax = False
                 problem = Problem.of(reason)
                 raise ClusterNotFoundError(
                     problem.message, f"(JAX: {error})", fix=problem.fix
                 ) from None
         elif legacy := legacy_node(self.resolver.settings):
-            log.warning("tpucluster: %s", legacy)
+            warn(legacy)
         elif own := explicit.own_override:
             unset = " and ".join(name for key, name in OVERRIDES.items() if not explicit.has(key))
-            log.warning("tpucluster: off a TPU host, %s needs %s too", own.source, unset)
+            warn(f"off a TPU host, {own.source} needs {unset} too")
 
 
 def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:

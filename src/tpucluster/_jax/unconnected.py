@@ -1,94 +1,190 @@
-"""A TPU backend that is slow to start, in a script that never called ``initialize()``.
+"""The watch of a script that starts the TPU backend without calling ``initialize()``.
 
-There is no watch to ask. So the hosts that are stuck meet in the background, as doctors do, and
-name those that do not come. The meeting is dropped the moment that the backend has started.
+The hosts meet in the background, as doctors do, and keep that meeting as their watch. It begins
+when the backend has started, or sooner if that takes long, so that the missing can be named. The
+script never waits for it, and its troubles are nobody's failure.
 """
 
 import contextlib
+import os
 import threading
+import time
+from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.slice_list import parse_bounds
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.shell import this_process
-from tpucluster._log import say
-from tpucluster._rollcall.meeting import GuestMeeting
+from tpucluster._jax import preflight
+from tpucluster._log import is_muted, say
+from tpucluster._rollcall.meeting import GuestMeeting, Meeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
-from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings
+from tpucluster._stacks import note_callers
 from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._watch import text, timing
 from tpucluster._watch.loops import ProcessLoop
 from tpucluster._watch.movement import Runtime
 
-_METADATA_SECONDS = 4.0
+_WISHES = [f"TPUCLUSTER_{name}" for name in ("EXIT_AFTER", "STALL_EXIT", "RETRY_STATUS", "REPORT")]
 
 
-class _BackendStartedError(Exception):
+class BackgroundWatch:
+    """``run`` has a thread of its own. The rest is for the thread that starts the backend."""
+
+    def __init__(self, settings: Settings, runtime: Runtime) -> None:
+        self.loop: ProcessLoop | None = None
+        self._settings, self._runtime = preflight.checked(settings, is_recoverable=False), runtime
+        self._timeout = preflight.timeout_of(settings, {})
+        self._lock, self._parts = threading.Lock(), contextlib.ExitStack()
+        self._is_over = threading.Event()  # The backend's start is.
+        self._pid, self._count, self._is_closed = os.getpid(), 0, False
+        note_callers()
+
+    def backend_ended(self, rank: int, count: int) -> None:
+        """``count`` is 0 if it has failed."""
+        settings = self._settings
+        is_asked = settings.first(*_WISHES) or settings.in_kubernetes
+        try:
+            if count > 1 or (count == 1 and is_asked):
+                values = {
+                    "coordinator_address": "localhost",
+                    "num_processes": count,
+                    "process_id": rank,
+                }
+                loop = self._start_loop(plan := make_plan(Resolver(settings, values), 0))
+                loop.report_backend(is_starting=False)
+                if count == 1:
+                    loop.attend(Meeting(plan))
+                    loop.released(None)
+            self._count = count
+        finally:
+            self._is_over.set()
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return  # A forked child has none of it.
+        with self._lock:
+            self._is_closed = True
+            if self.loop is not None:
+                self.loop.stop()
+                this_process.watch_ended(self.loop)
+            self._parts.close()
+
+    def run(self) -> None:
+        with contextlib.suppress(_CalledOffError):
+            if self._is_over.wait(timing.SLOW_BACKEND) or not self._meet_while_waiting():
+                self._is_over.wait()
+                if self._count > 1:
+                    self._meet_after_start()
+
+    def is_waiting(self) -> bool:
+        """Whether the backend is still starting. It raises once meeting is of no use."""
+        if self._is_closed or (self._is_over.is_set() and self._count <= 1):
+            raise _CalledOffError
+        is_muted.set(self._is_over.is_set())
+        return not self._is_over.is_set()
+
+    def _meet_while_waiting(self) -> bool:
+        settings, began = self._settings, time.monotonic() - timing.SLOW_BACKEND
+        try:
+            return self._meet(max(self._timeout - timing.SLOW_BACKEND, timing.GATHERING))
+        except TpuClusterError as error:
+            if not self.is_waiting():
+                return False
+            say(text.slow_backend(str(Problem.of(error))).text, "slow-backend")
+            variable, grace = "TPUCLUSTER_EXIT_AFTER", settings.exit_after
+            if grace is None and settings.stall_exit is not None:
+                variable, grace = (
+                    "TPUCLUSTER_STALL_EXIT",
+                    max(0, began + settings.stall_exit - time.monotonic()),
+                )
+            if isinstance(error, HostsMissingError) and grace is not None:
+                say(text.ending(grace, variable).text, "ending", seconds=round(grace))
+                if not self._is_over.wait(grace):
+                    status = settings.failure_status(retryable=error.retryable)
+                    failure = report.Report.of_error(error, report.BACKEND, status=status)
+                    this_process.failed(failure, settings, is_first=True)
+                    this_process.end()
+            return False
+
+    def _meet_after_start(self) -> None:
+        self.is_waiting()
+        try:
+            self._meet(min(self._timeout, timing.LAST_MEETING))
+        except TpuClusterError as error:
+            self.is_waiting()
+            is_muted.set(False)
+            cause = Problem.of(error).message.rstrip(".")
+            self._settings.without_ending(f"across hosts, because they could not meet: {cause}")
+            if self.loop is not None:
+                self.loop.released(None)
+
+    def _meet(self, seconds: float) -> bool:
+        """False if libtpu waits for nobody."""
+        with Resolver(self._settings, limit=Deadline(seconds)) as resolver:
+            if self.is_waiting() and _libtpu_is_alone(resolver):
+                return False
+            ends_stalls = self._settings.stall_exit is not None
+            plan = make_plan(
+                resolver, seconds, purpose=BACKEND, watch=True, ends_stalls=ends_stalls
+            )
+        if self.is_waiting() and plan.hello.count == 1:
+            return False
+        if self._count not in (0, plan.hello.count) or not plan.is_direct:
+            raise TpuClusterError(f"{plan} does not fit the TPU backend's processes.")
+        loop, meeting = self._start_loop(plan), _QuietMeeting(plan, self)
+        loop.report_backend(is_starting=self.is_waiting())
+        loop.attend(meeting)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(meeting.close)
+            outcome = meeting.wait()
+            if isinstance(outcome, Busy):
+                raise TpuClusterError(f"Another job or a doctor is using {plan.coordinator}.")
+            if not isinstance(outcome, Release):
+                raise meeting.error_for(outcome)
+            with self._lock:
+                is_waiting = self.is_waiting()
+                self._parts.push(on_failure.pop_all())
+                loop.released(meeting)
+        if is_waiting:
+            loop.report_slow_backend()
+        return True
+
+    def _start_loop(self, plan: Plan) -> ProcessLoop:
+        with self._lock:
+            if self.loop is None:
+                self._settings = settings = preflight.with_runtime(self._settings, self._runtime)
+                limits = replace(preflight.limits_of(settings, {}), has_barrier=False)
+                self.loop = ProcessLoop(plan, settings, limits, self._runtime)
+                self.loop.on_leave = self.close
+                self.loop.start()
+                this_process.begin(settings, self.loop, has_barrier=False)
+            return self.loop
+
+
+class _CalledOffError(Exception):
     pass
 
 
-class _Meeting(GuestMeeting):
-    def __init__(self, plan: Plan, started: threading.Event) -> None:
+class _QuietMeeting(GuestMeeting):
+    """It speaks only while the backend waits."""
+
+    def __init__(self, plan: Plan, watch: BackgroundWatch) -> None:
         super().__init__(plan)
-        self.progress = Progress(first=timing.GATHERING)
-        self._started = started
+        self.progress, self._watch = Progress(first=timing.GATHERING), watch
 
     def each_turn(self) -> None:
-        if self._started.is_set():
-            raise _BackendStartedError
+        self._watch.is_waiting()
         super().each_turn()
 
     def report_wait(self, status: Status) -> None:
-        if self.progress.is_due():
-            say(text.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}.").text)
-
-
-def meet_while_waiting(settings: Settings, timeout: float, started: threading.Event) -> None:
-    """``timeout`` counts from the backend's start, and ``started`` is set when that ends."""
-    seconds = max(timeout - timing.SLOW_BACKEND, timing.GATHERING)
-    try:
-        with Resolver(settings, limit=Deadline(_METADATA_SECONDS)) as resolver:
-            if _libtpu_is_alone(resolver):
-                return
-            plan = make_plan(resolver, seconds, purpose=BACKEND)
-        if plan.hello.count > 1 and plan.is_direct:
-            _meet(plan, settings, started)
-    except _BackendStartedError:
-        return
-    except TpuClusterError as error:
-        problem = Problem.of(error)
-        say(text.slow_backend(str(problem)).text)
-        if isinstance(error, HostsMissingError) and settings.exit_after is not None:
-            say(text.ending(settings.exit_after).text)
-            if not started.wait(settings.exit_after):
-                status = settings.failure_status(retryable=problem.retryable)
-                failure = report.Report.of_error(error, report.BACKEND, status=status)
-                this_process.begin(settings)
-                this_process.failed(failure, settings, is_first=True)
-                this_process.end()
-
-
-def _meet(plan: Plan, settings: Settings, started: threading.Event) -> None:
-    with contextlib.ExitStack() as parts:
-        meeting = parts.enter_context(contextlib.closing(_Meeting(plan, started)))
-        watch = ProcessLoop(plan, settings, timing.Limits(), Runtime())  # For `tpucluster status`.
-        meeting.on_news = watch.heard_in_roll_call
-        watch.start()
-        parts.callback(watch.stop)
-        outcome = meeting.wait()
-        meeting.tell_roster(Roster.service_started)
-    if outcome == Release():
-        say(text.not_at_backend([]).text)
-    elif isinstance(outcome, Release | Busy):
-        say(
-            text.slow_backend(f"Another job is using {plan.coordinator}, so they cannot meet.").text
-        )
-    else:
-        raise meeting.error_for(outcome)
+        if self._watch.is_waiting() and self.progress.is_due():
+            remark = text.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}.")
+            say(remark.text, remark.kind)
 
 
 def _libtpu_is_alone(resolver: Resolver) -> bool:

@@ -44,6 +44,13 @@ def is_tpu_host(settings: Settings) -> bool:
     return "JAX_FORCE_TPU_INIT" in settings.environ or bool(find_chips()) or sees_tpu()
 
 
+def may_pass(runtime_error: str) -> bool:
+    """Whether an error of the TPU runtime's may be the hardware's or the network's."""
+    is_the_programs = runtime_error.startswith(("RESOURCE_EXHAUSTED", "INVALID_ARGUMENT"))
+    pattern = r"^(UNAVAILABLE|DEADLINE_EXCEEDED)\b|halted unexpectedly|START_SESSION failed"
+    return not is_the_programs and re.search(pattern, runtime_error) is not None
+
+
 def legacy_node(settings: Settings) -> Problem | None:
     sign = settings.first("KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS", "COLAB_TPU_ADDR", "XRT_TPU_CONFIG")
     name = settings.first("TPU_NAME")
@@ -82,17 +89,25 @@ def no_tpu(settings: Settings) -> Problem:
 
 
 def find_chips() -> list[Chip]:
-    def field(device: Path, name: str) -> str:
-        return (paths.read(device / name) or "").strip()
-
-    devices = sorted(paths.SYS.glob("bus/pci/devices/*.0"))
-    ids = (field(device, "device") for device in devices if field(device, "vendor") == _GOOGLE)
-    return [_CHIPS[device_id] for device_id in ids if device_id in _CHIPS]
+    return list(filter(None, map(_chip_at, sorted(paths.SYS.glob("bus/pci/devices/*.0")))))
 
 
 def device_nodes() -> list[Path]:
     """The chips' nodes. Never open one: a chip can be open in one process only."""
-    return sorted([*paths.DEV.glob("accel[0-9]*"), *paths.DEV.glob("vfio/[0-9]*")])
+    groups = filter(_may_have_chip, paths.DEV.glob("vfio/[0-9]*"))
+    return sorted([*paths.DEV.glob("accel[0-9]*"), *groups])
+
+
+def _may_have_chip(node: Path) -> bool:
+    """It stands for an IOMMU group, which may be a network card's."""
+    names = [each.name for each in paths.SYS.glob(f"kernel/iommu_groups/{node.name}/devices/*")]
+    slots = (paths.SYS / f"bus/pci/devices/{name.rpartition('.')[0]}.0" for name in names)
+    return not names or any(map(_chip_at, slots))
+
+
+def _chip_at(device: Path) -> Chip | None:
+    vendor, kind = ((paths.read(device / name) or "").strip() for name in ("vendor", "device"))
+    return _CHIPS.get(kind) if vendor == _GOOGLE else None
 
 
 class LockState(enum.Enum):

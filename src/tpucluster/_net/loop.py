@@ -46,7 +46,7 @@ class SocketLoop(abc.ABC):
     def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
         self.links: dict[Hashable, Link] = {}
         self._name = name
-        self._listeners = list(listeners)
+        self._listeners: list[socket.socket] = []
         self._unidentified: dict[Link, None] = {}
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
         self._awaited: list[threading.Event] = []
@@ -57,8 +57,9 @@ class SocketLoop(abc.ABC):
             self._selector = sockets.track(selectors.DefaultSelector())
             self._wake_reader, self._wake_writer = map(sockets.track, socket.socketpair())
         self._wake_writer.setblocking(False)
-        for source in (self._wake_reader, *self._listeners):
-            self._selector.register(source, selectors.EVENT_READ)
+        self._selector.register(self._wake_reader, selectors.EVENT_READ)
+        for listener in listeners:
+            self.listen(listener)
         self._thread = threading.Thread(target=self._run, name=f"tpucluster-{name}", daemon=True)
 
     @abc.abstractmethod
@@ -109,6 +110,10 @@ class SocketLoop(abc.ABC):
         link.socket.setblocking(False)
         self.links[link] = link
         self._selector.register(link.socket, selectors.EVENT_READ, link)
+
+    def listen(self, listener: socket.socket) -> None:
+        self._listeners.append(listener)
+        self._selector.register(listener, selectors.EVENT_READ)
 
     def identify(self, link: Link) -> None:
         self._unidentified.pop(link, None)

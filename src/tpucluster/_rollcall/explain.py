@@ -44,7 +44,11 @@ def ways_out(plan: Plan, status: Status) -> str:
     """For the first message of a process that may be the only one that was started."""
     if not _seems_alone(plan, status) or plan.hello.purpose == messages.DOCTOR:
         return ""
-    return f"{plan.advice.run_everywhere} {plan.run_alone}".rstrip()
+    return f"{plan.advice.run_everywhere} {_compare(plan)} {plan.run_alone}".rstrip()
+
+
+def _compare(plan: Plan) -> str:
+    return f"If they all run it, compare the coordinator's address: here it is {plan.coordinator}."
 
 
 def _seems_alone(plan: Plan, status: Status) -> bool:
@@ -58,15 +62,16 @@ def _start_the_rest(plan: Plan, status: Status) -> str:
     advice = plan.advice.find_missing_hosts
     if plan.hello.purpose != messages.JOB:  # They were never going to call initialize().
         advice = plan.advice.run_everywhere
-    return " ".join(filter(None, [advice, alone, _wait_longer(plan)]))
+    return " ".join(filter(None, [advice, _compare(plan), alone, _wait_longer(plan)]))
 
 
 def describe_note(plan: Plan, note: Note) -> str:
-    who = f"a process on {note.host} (pid {note.pid})"
+    who, host = f"a process on {note.host} (pid {note.pid})", note.host
     if note.ranks and note.ranks[0] < plan.hello.count:
         who = plan.names.label(note.ranks[0], note.host, note.pid)
+        host = plan.names.label(note.ranks[0], note.host)
     what = _NOTES.get(note.kind, "is not ready: {text}").format(text=note.text)
-    return f"{who} {what} {note.fix}".rstrip()
+    return f"{who} {what} Fix, on {host}: {note.fix}" if note.fix else f"{who} {what}"
 
 
 def failure(

@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tpucluster._errors import Problem
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._machine import paths, processes
 from tpucluster._machine.processes import Process, connected_sockets, describe, lineage, since_boot
 from tpucluster._net import local_names, sockets, wire
@@ -131,10 +131,9 @@ class RankGuard:
                 fix=f"Stop whichever is unwanted (`kill -9 {os.getpid()}` there), or set "
                 "TPUCLUSTER_RUN_ID.",
             )
-        log.warning(
-            "tpucluster: this process is going on, although %s. If that is a newer launch, this "
-            "job mixes the two. Set TPUCLUSTER_RUN_ID to rule that out, and the wait with it.",
-            seen,
+        warn(
+            f"this process is going on, although {seen}. If that is a newer launch, this "
+            "job mixes the two. Set TPUCLUSTER_RUN_ID to rule that out, and the wait with it."
         )
         return None
 

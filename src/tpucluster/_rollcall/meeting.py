@@ -19,7 +19,7 @@ from dataclasses import replace
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._log import log
+from tpucluster._log import warn
 from tpucluster._machine.processes import describe
 from tpucluster._net import dns, sockets, wire
 from tpucluster._net.sockets import make_room_for
@@ -123,7 +123,7 @@ class Meeting:
         for note in peer.notes:
             if note not in self._logged:
                 self._logged.add(note)
-                log.warning("tpucluster: %s", explain.describe_note(self.plan, note))
+                warn(explain.describe_note(self.plan, note))
         if peer.final_ping is not None:
             self.answer_final_ping(peer.final_ping.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.
@@ -201,7 +201,7 @@ class JobMeeting(Meeting):
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
-            log.warning("tpucluster: %s", problem)
+            warn(problem)
 
     def _join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""

@@ -17,7 +17,7 @@ LONGEST_TEXT = 600
 
 JOB = "job"
 DOCTOR = "doctor"
-BACKEND = "backend"  # Hosts that are stuck in the TPU backend's start.
+BACKEND = "backend"  # Hosts that start the TPU backend without initialize().
 
 # The kinds of Note.
 FAILED = "failed"  # By itself, before it could check in.
@@ -50,6 +50,7 @@ class Hello(Record):
     listed: HostName = ""  # Its entry in its slice's list.
     watch: bool = False  # It would keep this connection for the watch.
     rank_source: str = ""  # The argument, variable or key that gave its rank.
+    ends_stalls: bool = False  # It has TPUCLUSTER_STALL_EXIT.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
-from tpucluster._log import log
+from tpucluster._log import warn
 
 # Not the global generator: training scripts seed it alike on every host and rely on its state.
 _random = random.SystemRandom()
@@ -55,4 +55,4 @@ class Progress:
 
     def report(self, describe: Callable[[], str]) -> None:
         if self.is_due():
-            log.warning("tpucluster: after %.0f s, %s", time.monotonic() - self._start, describe())
+            warn(f"after {time.monotonic() - self._start:.0f} s, {describe()}")

@@ -43,7 +43,10 @@ class CoordinatorWatch:
         self._last_end: messages.EndJob | None = None
         self._survey: SurveyRound | None = None
         self._overview: Overview | None = None  # The last one, while it is fresh.
-        self._surveys = self._told = 0
+        self._told: list[Failure] = []
+        self._alike: list[int] = []  # The ranks that have failed just like the first, and its own.
+        self._surveys, self._counted_alike, self._is_survey_sparing = 0, 1, False
+        self._tell_all(self._stalls.at_start())
         for rank in sorted(self._working - set(links.values())):
             self._lose(rank, now)  # It went between its release and now.
 
@@ -71,7 +74,7 @@ class CoordinatorWatch:
                 else:
                     self._stalls.stands_still(rank, now - milliseconds / 1000, now)
             case messages.Moved():
-                self._tell_all(self._stalls.moved(rank))
+                self._tell_all(self._stalls.moved(rank, now))
             case messages.Survey(is_brief) if self._overview is not None:
                 self._reply(link, self._overview, is_brief=is_brief)
             case messages.Survey(is_brief):
@@ -89,7 +92,9 @@ class CoordinatorWatch:
             self._survey.awaited.discard(rank)
         self._tell_all(self._stalls.closed(rank))
         is_running = rank not in self._leaving and messages.RUNNING in self._states.values()
-        if rank != 0 and is_running:  # Process 0 has not lost itself.
+        if timed_out and not (self._limits.has_barrier or self._stalls.is_any_waiting):
+            self._let_go(rank)  # The job works on, so it is only our connection that has gone.
+        elif rank != 0 and is_running:  # Process 0 has not lost itself.
             self._lose(rank, now, self._limits.host_gone if timed_out else 0)
         self._stop_working(rank)
 
@@ -99,14 +104,16 @@ class CoordinatorWatch:
             self.settle(now)
         if is_due(Timer.COUNT, now):
             self._has_counted = True
-            self._tell_all([text.more_failures(len(self._failures) - 1)])
+            self._count_alike()
+            if self._has_untold:
+                self._tell_all([text.more_failures(len(self._failures) - 1)])
         if is_due(Timer.EARLY_FINISH, now) and not self._failures:
             self._ask(now).purposes.add(Timer.EARLY_FINISH)
         if is_due(Timer.STALE, now):
             self._overview = None
         self._tell_all(self._stalls.look_for_silence(self.links.values(), now))
         if purposes := self._stalls.needs_survey(now):
-            self._ask(now).purposes |= purposes
+            self._ask(now, spares_the_busy=purposes == {Timer.PICTURE}).purposes |= purposes
         if is_due(Timer.SURVEY, now):  # Answers may have come while earlier ones were being read.
             self.timers.start(Timer.LAST_ANSWERS, now + timing.SETTLE)
         if self._survey and (is_due(Timer.LAST_ANSWERS, now) or not self._survey.awaited):
@@ -123,9 +130,17 @@ class CoordinatorWatch:
         if ordered[:1] != arrived[:1] and arrived[0].rank in self._overdue:
             # Read late, they may have been any time apart.
             ordered = [replace(each, is_ordered=False) for each in arrived]
-        self._tell_all(told := ordered[: _MOST_TOLD - self._told])
-        self._told += len(told)
-        if len(self._failures) > self._told:  # Ever more rarely, as a large pod falls over.
+        for failure in ordered:
+            is_alike = not self._told or _likeness(failure) == _likeness(self._told[0])
+            if not self._told or (not is_alike and len(self._told) < _MOST_TOLD):
+                self._told.append(failure)
+                self._tell_all([failure])
+            if is_alike:
+                self._alike.append(failure.rank)
+        if self._counted_alike == 1 or len(self._alike) == self._count:
+            self._count_alike()
+        if self._has_untold or len(self._alike) > self._counted_alike:
+            # Ever more rarely, as a large pod falls over.
             pause = timing.RECOUNT if self._has_counted else timing.COUNT
             self.timers.start(Timer.COUNT, now + pause)
         is_over = not self._working and len(self._states) == self._count
@@ -134,12 +149,27 @@ class CoordinatorWatch:
             self._last_end = end
             self._tell_all([end])
 
+    def heard_of_sigterm(self, time: str) -> None:
+        self._tell_all([messages.Sigterm(time)])
+
+    @property
+    def _has_untold(self) -> bool:
+        return len(self._failures) - len(self._unsettled) > len(self._told) + len(self._alike[1:])
+
+    def _count_alike(self) -> None:
+        if len(self._alike) > self._counted_alike:
+            self._counted_alike = len(self._alike)
+            self._tell_all([text.failed_alike(self._told[0], self._alike, self._count)])
+
     def _finish(self, rank: int, now: float) -> None:
         if self._states.get(rank) == messages.RUNNING:
             self._states[rank] = messages.FINISHED
-            self._tell_all(self._stalls.moved(rank))
-            if self._first_finish is None:
-                self._first_finish = (rank, now)
+            self._tell_all(self._stalls.moved(rank, now))
+            is_first, self._first_finish = not self._first_finish, self._first_finish or (rank, now)
+            if not self._limits.has_barrier:
+                self._leaving.add(rank)
+                self._tell_all([messages.Finished()] if rank == 0 else [])
+            elif is_first:
                 seconds = min(timing.EARLY_FINISH, self._limits.barrier / 2)
                 self.timers.start(Timer.EARLY_FINISH, now + seconds)
 
@@ -165,6 +195,8 @@ class CoordinatorWatch:
     def _lose(self, rank: int, now: float, silence: int = 0) -> None:
         host, pid = self._members.host(rank), self._members.hellos[rank].pid
         self._fail(text.lost(rank, host, pid, silence), now)
+        if not self._limits.has_barrier:  # JAX will abort nobody, so the rest may wait for ever.
+            self._stalls.is_done(rank, now)
         self._stop_working(rank)
 
     def _fail(self, failure: Failure, now: float) -> None:
@@ -183,18 +215,21 @@ class CoordinatorWatch:
         if not self._working and self._has_raised:
             self.timers.start(Timer.END, 0)
 
-    def _ask(self, now: float) -> SurveyRound:
-        if self._survey is None:
-            self._surveys += 1
+    def _ask(self, now: float, *, spares_the_busy: bool = False) -> SurveyRound:
+        earlier = self._survey
+        if self._survey is None or (self._is_survey_sparing and not spares_the_busy):
+            self._surveys, self._is_survey_sparing = self._surveys + 1, spares_the_busy
             self._survey = SurveyRound(self._surveys, set(self.links.values()))
+            self._survey.purposes = earlier.purposes if earlier else set()
+            self.timers.cancel(Timer.SURVEY)
             self.timers.start(Timer.SURVEY, now + timing.survey(self._count))
-            self._tell_all([messages.Where(self._surveys, wants_snapshot=True)])
+            self._tell_all([messages.Where(self._surveys, True, spares_the_busy)])
         return self._survey
 
     def _conclude(self, survey: SurveyRound, now: float) -> None:
         rows = [self._row(rank, survey) for rank in sorted(self._members.hellos)]
         overview = Overview(rows, {number: each for each, number in survey.snapshots.items()})
-        self._overview = overview
+        self._overview = None if self._is_survey_sparing else overview
         self.timers.start(Timer.STALE, now + timing.reuse(len(rows)))
         for link, is_brief in survey.askers:
             self._reply(link, overview, is_brief=is_brief)
@@ -227,3 +262,10 @@ class CoordinatorWatch:
 
     def _tell_all(self, news: Iterable[Message]) -> None:
         self.outbox += [(link, message) for message in news for link in self.links]
+
+
+def _likeness(failure: Failure) -> Hashable:
+    if failure.kind == messages.LOST:
+        return failure.rank
+    is_told_by_place = failure.location and failure.error != "SystemExit"
+    return failure.kind, failure.error, failure.location, is_told_by_place or failure.message

@@ -10,41 +10,61 @@ from collections.abc import Callable
 from typing import Any
 
 from tpucluster._exit import report
-from tpucluster._exit.hooks import is_interactive
 from tpucluster._exit.machine import Ending
 from tpucluster._exit.shell import this_process
 from tpucluster._log import log, say
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall.channel import Kept, RollCallLoop, inquire
+from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import Welcome
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import Settings
-from tpucluster._threads import start_daemon
+from tpucluster._settings import Settings, is_interactive
+from tpucluster._threads import call_within, start_daemon
 from tpucluster._watch import messages, status, text, timing
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Failure
-from tpucluster._watch.movement import Movement, Runtime, Sign
-from tpucluster._watch.process import Callers, ProcessWatch, failure_of
+from tpucluster._watch.movement import Movement, Runtime, Sign, seconds_since_computation
+from tpucluster._watch.process import (
+    Callers,
+    Findings,
+    ProcessWatch,
+    culprits_of,
+    error_of,
+    failure_of,
+)
 from tpucluster._watch.snapshots import Snapshots
 from tpucluster._watch.surveys import Members
+from tpucluster._watch.timing import Timer
 
 _SEND_SECONDS = 0.5
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
 _STOP_SECONDS = 3.0
 _PHASES = {messages.CONNECT: report.BRING_UP, messages.BACKEND: report.BACKEND}
-_ERRORS = {messages.STALLED: "Stalled", messages.LEFT_EARLY: "FinishedEarly"}
 
 
 class CoordinatorLoop(RollCallLoop):
     """Process 0's roll call, which goes on to serve the watch over the same connections."""
 
-    def __init__(self, *roll_call: Any, names: RankNames, limits: timing.Limits) -> None:
+    def __init__(
+        self, *roll_call: Any, names: RankNames, limits: timing.Limits, runtime: Runtime
+    ) -> None:
         super().__init__(*roll_call)
-        self._names, self._limits = names, limits
+        self._names, self._limits, self._runtime = names, limits, runtime
         self._watch: CoordinatorWatch | None = None
+        self._sigterm, self._has_asked_at_close = "", False
+
+    def look_for_sigterm(self, *, may_wait: bool = False) -> None:
+        """The peers are told in good time, since JAX's record goes with process 0."""
+        if self._watch is not None and not self._sigterm:
+            with contextlib.suppress(TimeoutError):
+                self._sigterm = call_within(
+                    _SEND_SECONDS, lambda: self._runtime.sigterm_time(may_wait=may_wait)
+                )
+            if self._sigterm:
+                self._watch.heard_of_sigterm(self._sigterm)
 
     def roll_call_ended(self) -> None:
         kept = {link: rank for link, rank in self.roster.kept.items() if link in self.links}
@@ -68,6 +88,9 @@ class CoordinatorLoop(RollCallLoop):
             super().closed(link)
         else:
             self._watch.closed(link, time.monotonic(), timed_out=link.timed_out)
+            if self._watch.timers.is_running(Timer.SETTLE) and not self._has_asked_at_close:
+                self._has_asked_at_close = True
+                self.look_for_sigterm(may_wait=True)
 
     def after_events(self) -> float | None:
         if (watch := self._watch) is None:
@@ -100,32 +123,49 @@ class ProcessLoop(SocketLoop):
     def __init__(
         self, plan: Plan, settings: Settings, limits: timing.Limits, runtime: Runtime
     ) -> None:
-        listeners = []
-        with contextlib.suppress(OSError):  # The watch can do without `status`.
-            listeners.append(local_names.listen(status.name_for(plan)))
-        super().__init__("watch", listeners)
+        super().__init__("watch", [])
         self.on_leave: Callable[[], None] = self.stop
-        self._plan, self._settings, self._limits = plan, settings, limits
+        self._plan, self._settings, self._limits, self._runtime = plan, settings, limits, runtime
         self._watch = ProcessWatch(plan.names, plan.hello, limits)
         self._callers, self._snapshots = Callers(self._watch), Snapshots()
         is_wanted = (limits.stall_warn or limits.stall_exit) and not is_interactive()
         self._movement = Movement(limits, runtime) if is_wanted else None
         self._link: Link | None = None
         self._last_heard: Status | None = None
-        self._peers_have_gone: threading.Event | None = None
-        self._first: tuple[Failure, report.Report] | None = None
+        self._coordinator: CoordinatorLoop | None = None
+        self._first: report.Report | None = None
+        self._reported: object = (None, Findings())
         self._ends_at: float | None = None
         self._is_ending, self._has_first = False, threading.Event()
         self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._errand_thread = start_daemon("errands", self._run_errands)
 
-    def heard_in_roll_call(self, news: Status | None) -> None:
-        self.post(lambda: setattr(self, "_last_heard", news))
+    def attend(self, meeting: Meeting) -> None:
+        """Before the meeting begins. Its plan takes the place of a provisional one."""
+        facts: dict[str, Any] = {
+            "names": meeting.plan.names,
+            "limits": self._limits,
+            "runtime": self._runtime,
+        }
+        meeting.make_server = functools.partial(CoordinatorLoop, **facts)
+        meeting.on_news = lambda news: self.post(lambda: setattr(self, "_last_heard", news))
+        self.post(lambda: self._take_place(meeting.plan))
 
-    def released(
-        self, kept: Kept | None, welcome: Welcome | None, peers_have_gone: threading.Event | None
-    ) -> None:
-        self._peers_have_gone = peers_have_gone
+    def released(self, meeting: Meeting | None) -> None:
+        kept, welcome = (
+            (meeting.take_connection(), meeting.peer.welcome) if meeting else (None, None)
+        )
+        if meeting and isinstance(meeting.server, CoordinatorLoop):
+            self._coordinator = meeting.server
+        if (
+            meeting
+            and meeting.plan.hello.count > 1
+            and not (kept and welcome and welcome.knows_stalls)
+        ):
+            names = ["TPUCLUSTER_STALL_EXIT"] if kept else []
+            self._settings.without_ending(
+                "across hosts, because process 0 keeps no watch for that", *names
+            )
         self.post(lambda: self._take_link(kept, welcome))
 
     def report_failure(self, ending: Ending, kind: str = messages.RAISED) -> None:
@@ -136,7 +176,10 @@ class ProcessLoop(SocketLoop):
         self._has_first.wait(_FIRST_SECONDS)
 
     def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None:
-        self.post(lambda: self._watch.shutting_down(in_hand, time.monotonic(), is_idle=is_idle))
+        self.post_and_wait(
+            lambda: self._watch.shutting_down(in_hand, time.monotonic(), is_idle=is_idle),
+            _SEND_SECONDS,
+        )
 
     def report_backend(self, *, is_starting: bool) -> None:
         self.post(lambda: self._watch.backend_is_starting(is_starting))
@@ -145,13 +188,13 @@ class ProcessLoop(SocketLoop):
         self.post(lambda: self._watch.stuck_in_backend(time.monotonic()))
 
     def report_of(self, ending: Ending) -> report.Report:
-        return self._report_of(failure_of(self._plan.hello, ending))
+        return self._report_of(failure_of(self._plan.hello, self._plan.names, ending), Findings())
 
     def say_goodbye(self) -> None:
         """Process 0 goes last: JAX would abort a peer that outlived it, whatever its status."""
         self.post_and_wait(lambda: self._watch.tell(messages.Bye()), _SEND_SECONDS)
-        if self._peers_have_gone is not None:
-            self._peers_have_gone.wait(timing.LAST_TO_GO)
+        if self._coordinator is not None:
+            self._coordinator.peers_have_gone.wait(timing.LAST_TO_GO)
 
     def stop(self) -> None:
         super().stop()
@@ -168,8 +211,11 @@ class ProcessLoop(SocketLoop):
         if not local_names.other_end(connection).is_trusted:
             return None
         link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
-        failures = (self._first[1],) if self._first else ()
-        greeting = status.Greeting(str(self._plan.coordinator), failures, self._plan.hello.count)
+        failures = (self._first,) if self._first else ()
+        idle = None if (seconds := seconds_since_computation()) is None else int(seconds)
+        greeting = status.Greeting(
+            str(self._plan.coordinator), failures, self._plan.hello.count, idle
+        )
         self.post(lambda: self.carry_out([(link, greeting)]))
         self._callers.came(link, time.monotonic())
         return link
@@ -195,10 +241,15 @@ class ProcessLoop(SocketLoop):
                 else Sign(now, "it is not looked at", True)
             )
             watch.looked(sign, now)
+            if self._coordinator is not None and watch.state == messages.RUNNING:
+                self._coordinator.post(self._coordinator.look_for_sigterm)
         watch.advance(now)
         callers.advance(now)
         if watch.questions or callers.needs_own_view:
-            location, snapshot = self._snapshots.take()
+            is_idle = (seconds_since_computation() or 0) >= self._limits.tick
+            location, snapshot = self._snapshots.take(
+                is_computing=is_idle and self._runtime.has_unfinished_computation()
+            )
             watch.saw(location, snapshot, now)
             if callers.needs_own_view:
                 callers.saw(location, snapshot)
@@ -228,9 +279,10 @@ class ProcessLoop(SocketLoop):
             this_process.will_end(watch.ends_at)
         while watch.lines:
             line = watch.lines.pop(0)
-            errand(functools.partial(say, "\n  ".join([line.text, *line.details])))
-        if watch.first is not None and not (self._first and self._first[0] is watch.first):
-            self._first = (watch.first, first := self._report_of(watch.first))
+            errand(functools.partial(say, line.text, **line.facts))
+        if watch.first is not None and self._reported != (watch.first, watch.findings):
+            self._reported = (watch.first, watch.findings)
+            first = self._first = self._report_of(watch.first, watch.findings)
             errand(lambda: this_process.failed(first, self._settings, is_first=True))
             errand(self._has_first.set)
         if (
@@ -241,6 +293,11 @@ class ProcessLoop(SocketLoop):
         ):
             self._is_ending = True
             errand(this_process.end)
+
+    def _take_place(self, plan: Plan) -> None:
+        self._plan, self._watch.names, self._watch.own = plan, plan.names, plan.hello
+        with contextlib.suppress(OSError):  # The watch can do without `status`.
+            self.listen(local_names.listen(status.name_for(plan)))
 
     def _take_link(self, kept: Kept | None, welcome: Welcome | None) -> None:
         self._watch.released(welcome if kept else None, time.monotonic())
@@ -253,19 +310,25 @@ class ProcessLoop(SocketLoop):
             for message in decoder.feed(b""):  # Whatever came in behind the release.
                 self.received(self._link, message)
 
-    def _report_of(self, failure: Failure) -> report.Report:
+    def _report_of(self, failure: Failure, findings: Findings) -> report.Report:
         names, is_stall = self._plan.names, failure.kind == messages.STALLED
         problem = text.problem_of(failure, names)
-        ranks = () if is_stall and not failure.host else (failure.rank,)
+        ranks = tuple(dict.fromkeys([*findings.ranks, *culprits_of(failure)]))
+        hosts = (
+            names.host(rank) or (failure.host if rank == failure.rank else "") for rank in ranks
+        )
+        idle = seconds_since_computation()
         return report.Report(
-            error=failure.error or _ERRORS.get(failure.kind, "LostContact"),
-            message=problem.message,
+            error=error_of(failure),
+            message=" ".join([problem.message, *findings.notes, findings.alike]).rstrip(),
             fix=problem.fix,
             retryable=problem.retryable,
             ranks=ranks,
-            hosts=tuple(filter(None, (names.host(rank) or failure.host for rank in ranks))),
+            hosts=tuple(filter(None, hosts)),
             phase=_PHASES.get(failure.kind, report.RUNNING),
             status=self._settings.failure_status(retryable=True) if is_stall else failure.status,
+            picture=findings.picture,
+            last_computation=None if idle is None else report.time_of(idle),
         ).of_launch(self._settings)
 
     def _ask_roll_call(self, last_heard: Status | None) -> None:

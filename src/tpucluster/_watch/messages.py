@@ -11,6 +11,7 @@ ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000
 LONGEST_DETAIL = 1000
 MOST_DETAILS = 48
+MOST_RANKS = 100
 MOST_FRAMES = 12
 MOST_THREADS = 8
 MOST_DEAD_THREADS = 3
@@ -70,7 +71,7 @@ class Held(Record):
 
 
 class Finished(Record):
-    """This process is about to wait for the rest."""
+    """This process's program is over. Without a barrier, process 0 tells its peers so too."""
 
 
 class Idle(Record):
@@ -105,11 +106,14 @@ class Snapshot(Record):
 
     stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
     dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
+    is_computing: bool = False  # It has been idle, and a computation of its own is unfinished.
+    orbax_points: Annotated[str, 400] = ""  # Where its threads are in Orbax, if own code called it.
 
 
 class Where(Record):
     number: int  # 0 asks only whether the process is there.
     wants_snapshot: bool = False  # An earlier release's coordinator has no room for one.
+    spares_the_busy: bool = False  # A process that computes need not read its frames.
 
 
 class Here(Record):
@@ -121,6 +125,7 @@ class Here(Record):
     still: int | None = None  # The milliseconds since it last moved.
     mover: Annotated[str, 300] = ""  # What made it count as moving then.
     is_excused: bool = False  # By a compile or may_take(), so that a wait for it is no stall.
+    is_computing: bool = False
 
 
 class Survey(Record):
@@ -159,6 +164,9 @@ class Remark(Record):
     text: Annotated[str, LONGEST_REMARK]
     is_about_backend: bool = False
     details: Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS] = ()
+    kind: str = "remark"  # These three are public, as json_fields.
+    ranks: Annotated[tuple[int, ...], MOST_RANKS] = ()  # The processes to look at.
+    seconds: int | None = None
 
 
 class EndJob(Record):
@@ -189,6 +197,18 @@ class Stalled(Record):
     failure: Failure
 
 
+class Picture(Record):
+    """A remark on a stall, to be logged only if the job dies. None withdraws it."""
+
+    remark: Remark | None = None
+
+
+class Sigterm(Record):
+    """JAX has seen a process get SIGTERM."""
+
+    time: str
+
+
 class Suspect(Record):
     """From ``seconds`` on, JAX may abort the job because of this process. None withdraws that."""
 
@@ -202,6 +222,8 @@ class Bye(Record):
 
 
 FromProcess = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
-FromCoordinator = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Suspect
+FromCoordinator = (
+    Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Picture | Sigterm | Suspect
+)
 Message = FromProcess | FromCoordinator | Failure | Bye
 TYPES = by_type(typing.get_args(Message))

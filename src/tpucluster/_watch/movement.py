@@ -49,6 +49,14 @@ class Runtime:
     def has_unfinished_computation(self) -> bool:
         return False
 
+    def sigterm_time(self, *, may_wait: bool) -> str:
+        """When any process of the job got SIGTERM, if one has."""
+        return ""
+
+
+def seconds_since_computation() -> float | None:
+    return None if _computed_at < 0 else time.monotonic() - _computed_at
+
 
 def note_computation(*_: object) -> None:
     """It runs in every step of the job, so it does no more than this."""

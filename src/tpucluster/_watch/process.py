@@ -9,7 +9,7 @@ import enum
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tpucluster._exit.machine import Ending
 from tpucluster._rollcall.messages import LONGEST_TEXT, Absent, Hello, Welcome
@@ -25,12 +25,28 @@ if TYPE_CHECKING:
 
 _STALL_EXIT = "TPUCLUSTER_STALL_EXIT"
 _MOST_SUSPECTS = 8
+_ERRORS = {messages.STALLED: "Stalled", messages.LEFT_EARLY: "FinishedEarly"}
+_OWN_QUESTION = messages.Where(0)
 
 
 class Stage(enum.Enum):
     ROLL_CALL = enum.auto()
     WATCHING = enum.auto()
     ALONE = enum.auto()  # A job of one; or process 0 does not watch, has finished or is lost.
+
+
+class Line(NamedTuple):
+    text: str
+    facts: dict[str, Any]  # They are public, as json_fields.
+
+
+class Findings(NamedTuple):
+    """What is known of the first failure, beyond its own words."""
+
+    notes: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()  # More processes to look at.
+    picture: tuple[str, ...] = ()
+    alike: str = ""
 
 
 class _Suspicion(NamedTuple):
@@ -46,9 +62,10 @@ class ProcessWatch:
         self.stage, self.state = Stage.ROLL_CALL, messages.RUNNING
         self.names, self.own, self.timers = names, own, timing.Timers()
         self.outbox: list[messages.Message] = []
-        self.lines: list[Remark] = []
+        self.lines: list[Line] = []
         self.questions: list[messages.Where] = []
         self.first: Failure | None = None
+        self.findings = Findings()
         self.ends_at: float | None = None  # When this process is to be ended.
         self.next_look: float | None = None
         self._limits, self._welcome = limits, Welcome()
@@ -57,11 +74,15 @@ class ProcessWatch:
         self._logged: set[int] = set()
         self._suspicions: dict[int, _Suspicion] = {}
         self._own_freeze: tuple[Failure, float] | None = None  # And until when it may be the cause.
+        self._picture: tuple[Remark, float] | None = None  # And when it came.
+        self._gone: dict[int, str] = {}  # Process 0's state, once it has left without a barrier.
+        self._sigterm = ""
         self._last_sign: Sign | None = None
         self._moved_at = self._quiet_since = -math.inf  # At the latest, and at the earliest.
         self._ending_variable, self._coordinator_silence = "TPUCLUSTER_EXIT_AFTER", 0.0
         self._is_still = self._is_idle = self._is_coordinator_silent = self._knows_first = False
         self._has_reached_backend = self._has_explained_backend = self._has_announced_end = False
+        self._has_remarked = False
 
     def released(self, welcome: Welcome | None, now: float) -> None:
         """``welcome`` is None when there is no link to a coordinator."""
@@ -69,11 +90,14 @@ class ProcessWatch:
         self._moved_at = self._quiet_since = now
         if welcome or (self.own.count == 1 and self._limits.stall_exit):
             self.next_look = now + self._limits.rest
+        if self._own_failure is not None:  # It came while the hosts met in the background.
+            self.timers.cancel(Timer.ECHO)
+            self._fail(self._own_failure, now)
 
     def failed(self, ending: Ending, now: float, kind: str = messages.RAISED) -> None:
         if kind == messages.RAISED:
             self.state = messages.FAILED
-        self._fail(failure_of(self.own, ending, kind), now)
+        self._fail(failure_of(self.own, self.names, ending, kind), now)
 
     def shutting_down(self, in_hand: Ending | None, now: float, *, is_idle: bool) -> None:
         """JAX's barrier is next. ``in_hand`` is an exception that may or may not be caught."""
@@ -81,7 +105,7 @@ class ProcessWatch:
             self.state = self.state if self.state == messages.FAILED else messages.FINISHED
             self.tell(messages.Finished())
         elif self._own_failure is None:
-            self._held = failure_of(self.own, in_hand)
+            self._held = failure_of(self.own, self.names, in_hand)
             self.timers.start(Timer.HELD, now + timing.HELD)
             if self._limits.exit_after is not None:
                 seconds = max(self._limits.exit_after, timing.HELD_FOR_GOOD)
@@ -108,7 +132,16 @@ class ProcessWatch:
             self.outbox.append(messages.Stuck())
             self.timers.start(Timer.BACKEND_ANSWER, now + timing.survey_result(self.own.count))
         elif self.stage is Stage.ALONE and self.own.count > 1:
-            self.lines.append(text.slow_backend("Without a watch, the others cannot be seen."))
+            self._say(text.slow_backend("Without a watch, the others cannot be seen."))
+
+    @property
+    def is_computing(self) -> bool:
+        """As of the last look."""
+        return bool(
+            self._last_sign
+            and self._last_sign.is_computing
+            and self._last_sign.at == self._moved_at
+        )
 
     def needs_look(self, now: float) -> bool:
         return self.next_look is not None and (now >= self.next_look or bool(self.questions))
@@ -126,40 +159,89 @@ class ProcessWatch:
             self.next_look = now + (limits.rest if sign.is_computing else limits.idle)
         seconds = now - self._moved_at
         if (is_still := sign is None and now - self._quiet_since >= limits.still) != self._is_still:
-            self._is_still = is_still
+            self._is_still, self._has_remarked = is_still, False
             self.tell(messages.Still(int(seconds * 1000)) if is_still else messages.Moved())
             self._expect_coordinator(now, limits.patience)
-        if self.own.count == 1 and limits.stall_exit is not None and seconds >= limits.stall_exit:
-            stall = Failure(messages.STALLED, 0, retryable=True, lasted=round(seconds))
-            self._end_for_stall(replace(stall, message="the job has only this one"), now)
+        has_lost_coordinator = self.stage is Stage.ALONE and self._gone and not limits.has_barrier
+        is_to_warn = (
+            has_lost_coordinator
+            and not self._has_remarked
+            and seconds >= (limits.stall_warn or math.inf)
+        )
+        is_to_end = self._ending_variable != _STALL_EXIT and seconds >= (
+            limits.stall_exit or math.inf
+        )
+        if is_to_warn or (is_to_end and (has_lost_coordinator or self.own.count == 1)):
+            self.questions.append(_OWN_QUESTION)
 
     def saw(self, location: str, snapshot: Snapshot, now: float) -> None:
         """Answer the questions. A look has come just before."""
         seconds, sign = max(0, now - self._moved_at), self._last_sign
-        here = messages.Here(0, self.state, location, self._has_reached_backend)
-        here = replace(here, still=int(seconds * 1000), mover=sign.mover if sign else "")
-        here = replace(
-            here, is_excused=bool(sign and sign.is_excused) and seconds < self._limits.still
+        here = messages.Here(
+            number=0,
+            state=self.state,
+            location=location,
+            has_reached_backend=self._has_reached_backend,
+            still=int(seconds * 1000),
+            mover=sign.mover if sign else "",
+            is_excused=bool(sign and sign.is_excused) and seconds < self._limits.still,
+            is_computing=self.is_computing,
         )
         while self.questions:
-            number, wants_snapshot = (where := self.questions.pop(0)).number, where.wants_snapshot
-            self.tell(replace(here, number=number, snapshot=snapshot if wants_snapshot else None))
+            if (where := self.questions.pop(0)) is _OWN_QUESTION:
+                self._judge_own_stall(self.own_overview(location, snapshot), seconds, now)
+            else:
+                self.tell(
+                    replace(
+                        here,
+                        number=where.number,
+                        snapshot=snapshot if where.wants_snapshot else None,
+                    )
+                )
+
+    def own_overview(self, location: str, snapshot: Snapshot) -> Overview:
+        """The job as far as this process knows it without a survey."""
+        known = {0: messages.NO_ANSWER} if self.stage is Stage.WATCHING else dict(self._gone)
+        if (first := self.first) and first.kind not in (messages.STALLED, messages.LEFT_EARLY):
+            known[first.rank] = messages.LOST if first.kind == messages.LOST else messages.FAILED
+        rows = self.rows({**known, self.own.rank: self.state})
+        rows[self.own.rank] = replace(rows[self.own.rank], location=location, snapshot=1)
+        return Overview(rows, {1: snapshot})
+
+    def rows(self, known: dict[int, str], rest: str = messages.UNKNOWN) -> list[Row]:
+        names, own = self.names, self.own
+        rows = [
+            Row(rank, names.title(rank), known.get(rank, rest), names.host(rank) or "")
+            for rank in range(own.count)
+        ]
+        rows[own.rank] = replace(rows[own.rank], host=rows[own.rank].host or own.host, pid=own.pid)
+        return rows
 
     def received(self, message: messages.Message, now: float) -> None:
         self._notice_own_freeze(now)
         if self._is_coordinator_silent:
             self._is_coordinator_silent = False
-            self.lines.append(Remark(f"{self.names.label(0)} answers again."))
+            self._say(replace(text.ANSWERING_AGAIN, text=f"{self.names.label(0)} answers again."))
         match message:
             case Failure() if message.rank < self.own.count:
                 self._learn_in_order(message, now, may_be_first=True)
             case Remark():
-                self.lines.append(message)
+                self._say(message)
+                if message.kind == text.FAILED_ALIKE:
+                    self.findings = self.findings._replace(alike=message.text, ranks=message.ranks)
                 if message.is_about_backend:
                     self._has_explained_backend = True
                     self.timers.cancel(Timer.BACKEND_ANSWER)
             case messages.Where(0):
                 self.tell(messages.Here(0, self.state, ""))
+            case messages.Where(number, _, True) if self.is_computing:
+                self.tell(messages.Here(number, self.state, "", is_computing=True))
+            case messages.Picture(remark):
+                self._picture = (remark, now) if remark else None
+            case messages.Sigterm(time):
+                self._sigterm = f"A process had got SIGTERM at {time}, as in a preemption."
+            case messages.Finished():
+                self._gone[0] = messages.FINISHED
             case messages.Where():
                 self.questions.append(message)
             case messages.EndJob(is_over):
@@ -180,7 +262,9 @@ class ProcessWatch:
     def closed(self, now: float, *, timed_out: bool = False) -> None:
         was_watching, self.stage = self.stage is Stage.WATCHING, Stage.ALONE
         self.timers.cancel(Timer.SILENT_COORDINATOR)
-        if was_watching and self.own.rank != 0:  # Process 0 has not lost itself.
+        is_only_our_link = timed_out and not (self._limits.has_barrier or self._is_still)
+        if was_watching and self.own.rank != 0 and not (self._gone or is_only_our_link):
+            self._gone[0] = messages.LOST
             self._notice_own_freeze(now)
             failure = text.lost(
                 0, "", self._welcome.pid, self._limits.host_gone if timed_out else 0
@@ -194,22 +278,22 @@ class ProcessWatch:
         is_due, coordinator = self.timers.is_due, self.names.label(0)
         if is_due(Timer.SILENT_COORDINATOR, now):
             self._is_coordinator_silent = True
-            self.lines.append(text.silent_coordinator(coordinator, self._coordinator_silence))
+            self._say(text.silent_coordinator(coordinator, self._coordinator_silence))
         if is_due(Timer.OVERDUE, now) and self.first is None:
             self.tell(messages.Overdue())
         if is_due(Timer.ECHO, now) and self.first is None and self._own_failure is not None:
-            self._learn(self._own_failure, may_be_first=False)
+            self._learn(self._own_failure, now, may_be_first=False)
         if is_due(Timer.HELD, now) and self._held is not None:
             self.tell(messages.Held(self._held))
             if self.stage is not Stage.WATCHING or not self._welcome.knows_stalls:
-                self.lines.append(text.held(self._held, self.names))
+                self._say(text.held(self._held, self.names))
         if is_due(Timer.HELD_FOR_GOOD, now) and self._held is not None:
             self._fail(self._held, now)
         if is_due(Timer.BACKEND_ANSWER, now):
-            self.lines.append(text.slow_backend(f"{coordinator} does not answer."))
+            self._say(text.slow_backend(f"{coordinator} does not answer."))
         if self.first and self.ends_at is not None and not self._has_announced_end:
             self._has_announced_end = True
-            self.lines.append(text.ending(max(0, self.ends_at - now), self._ending_variable))
+            self._say(text.ending(max(0, self.ends_at - now), self._ending_variable))
 
     def _fail(self, failure: Failure, now: float) -> None:
         self._own_failure = self._own_failure or failure
@@ -217,8 +301,10 @@ class ProcessWatch:
             self.outbox.append(failure)
             self.timers.start(Timer.OVERDUE, now + timing.OVERDUE)
             self.timers.start(Timer.ECHO, now + timing.ECHO)
+        elif self.stage is Stage.ROLL_CALL:
+            self.timers.start(Timer.ECHO, now + timing.MEETING)
         else:
-            self._learn(failure, may_be_first=self.own.count == 1)
+            self._learn(failure, now, may_be_first=self.own.count == 1)
         if failure.kind == messages.RAISED:
             self._plan_end(now, at_once=failure.was_held)
 
@@ -245,20 +331,29 @@ class ProcessWatch:
             failure = text.lost(own.rank, own.listed or own.host, own.pid, int(gap))
             self._own_freeze = (replace(failure, is_ordered=False), now + limits.patience)
 
+    def _judge_own_stall(self, overview: Overview, seconds: float, now: float) -> None:
+        """There is no coordinator to do it."""
+        self._picture = (remark := text.stall(1, seconds, overview), now)
+        if not self._has_remarked:
+            self._has_remarked = True
+            self._say(remark)
+        if seconds >= (self._limits.stall_exit or math.inf):
+            self._end_for_stall(replace(text.stalled(seconds, overview), pid=self.own.pid), now)
+
     def _end_for_stall(self, failure: Failure, now: float) -> None:
         if self._limits.stall_exit is not None and self._ending_variable != _STALL_EXIT:
             self._ending_variable, self._has_announced_end = _STALL_EXIT, False
             self._logged.discard(failure.rank)
-            self._learn(failure, may_be_first=True)
+            self._learn(failure, now, may_be_first=True)
             self.ends_at = now
 
     def _learn_in_order(self, failure: Failure, now: float, *, may_be_first: bool) -> None:
         """When JAX aborts a job its connections close, and that must not pass for the cause."""
         is_first_loss = failure.kind == messages.LOST and self.first is None
         if is_first_loss and (cause := self._cause_of_abort(now)) is not None:
-            self._learn(cause, may_be_first=True)
+            self._learn(cause, now, may_be_first=True)
             failure = replace(failure, is_ordered=cause.is_ordered)
-        self._learn(failure, may_be_first=may_be_first)
+        self._learn(failure, now, may_be_first=may_be_first)
 
     def _cause_of_abort(self, now: float) -> Failure | None:
         if self._own_freeze is not None and now <= self._own_freeze[1]:
@@ -271,21 +366,45 @@ class ProcessWatch:
                 )
         return None
 
-    def _learn(self, failure: Failure, *, may_be_first: bool) -> None:
+    def _learn(self, failure: Failure, now: float, *, may_be_first: bool) -> None:
         """``may_be_first``: no other process can have failed before it, unheard of."""
         is_first = may_be_first and not self._knows_first
         order = text.FIRST if is_first else text.CONSEQUENCE if self._knows_first else ""
         self._knows_first |= may_be_first
+        notes, picture = [self._sigterm] if self._sigterm else [], None
         if is_first or self.first is None:
+            picture, self._picture = self._picture, None
+            if (
+                picture
+                and order
+                and failure.retryable
+                and failure.kind != messages.STALLED
+                and not failure.lasted
+            ):
+                order = ""  # As when the TPU runtime gives up on a hang, and aborts process 0.
+                notes.append(text.FIRST_TO_GO)
+            if failure.kind == messages.LOST and self._limits.on_tpu:
+                failure = replace(failure, fix=f"{failure.fix} {text.TPU_LOGS}")
+            held = picture[0] if picture else Remark("")
             self.first = failure
+            self.findings = Findings(
+                tuple(notes), held.ranks if text.FIRST_TO_GO in notes else (), held.details
+            )
         if failure.rank not in self._logged:
             self._logged.add(failure.rank)
-            parts = [
-                text.problem_of(failure, self.names).message,
-                order if failure.is_ordered else text.UNORDERED,
-                failure.fix if self.first is failure else "",
-            ]
-            self.lines.append(Remark(" ".join(filter(None, parts))))
+            order = order if failure.is_ordered else text.UNORDERED
+            more = [*notes, order, failure.fix] if self.first is failure else [order]
+            words = " ".join(filter(None, [text.problem_of(failure, self.names).message, *more]))
+            facts = {"error": error_of(failure), "location": failure.location or None}
+            remark = Remark(words, kind="failure", ranks=culprits_of(failure))
+            self._say(remark, **facts, retryable=failure.retryable, is_first=order == text.FIRST)
+        if picture and failure.kind != messages.STALLED:  # That has come with its remark.
+            self._say(text.stood_still(picture[0], now - picture[1]))
+
+    def _say(self, remark: Remark, **more: object) -> None:
+        facts = {"kind": remark.kind, "rank": self.own.rank, "ranks": list(remark.ranks)}
+        facts |= {"seconds": remark.seconds, "picture": list(remark.details), **more}
+        self.lines.append(Line("\n  ".join([remark.text, *remark.details]), facts))
 
     def _plan_end(self, now: float, *, at_once: bool) -> None:
         if self._limits.exit_after is not None:
@@ -293,8 +412,22 @@ class ProcessWatch:
             self.ends_at = min(end, self.ends_at or end)
 
 
-def failure_of(own: Hello, ending: Ending, kind: str = messages.RAISED) -> Failure:
-    is_exit = ending.error == "SystemExit"
+def error_of(failure: Failure) -> str:
+    return failure.error or _ERRORS.get(failure.kind, "LostContact")
+
+
+def culprits_of(failure: Failure) -> tuple[int, ...]:
+    return () if failure.kind == messages.STALLED and not failure.host else (failure.rank,)
+
+
+def failure_of(
+    own: Hello, names: RankNames, ending: Ending, kind: str = messages.RAISED
+) -> Failure:
+    """The sender says where its fix is to be typed, so that a host of any release does too."""
+    fix = (
+        ending.problem.fix
+        and f"Fix, on {names.label(own.rank, own.listed or own.host)}: {ending.problem.fix}"
+    )
     return Failure(
         kind=kind,
         rank=own.rank,
@@ -303,7 +436,9 @@ def failure_of(own: Hello, ending: Ending, kind: str = messages.RAISED) -> Failu
         error=fitted(ending.error, 100),
         message=fitted(ending.problem.message.rstrip("."), LONGEST_TEXT),
         location=ending.location,
-        fix="Read that process's own log." if is_exit else fitted(ending.problem.fix, LONGEST_TEXT),
+        fix="Read that process's own log."
+        if ending.error == "SystemExit"
+        else fitted(fix, LONGEST_TEXT),
         retryable=ending.problem.retryable,
         status=ending.status,
     )
@@ -351,13 +486,8 @@ class Callers:
         self.needs_own_view |= self._timers.is_due(Timer.STATUS_ANSWER, now)
 
     def saw(self, location: str, snapshot: Snapshot) -> None:
-        watch, self.needs_own_view = self._watch, False
-        known = {0: messages.NO_ANSWER} if watch.stage is Stage.WATCHING else {}
-        if (first := watch.first) and first.kind not in (messages.STALLED, messages.LEFT_EARLY):
-            known[first.rank] = messages.LOST if first.kind == messages.LOST else messages.FAILED
-        rows = self._rows({**known, watch.own.rank: watch.state})
-        rows[watch.own.rank] = replace(rows[watch.own.rank], location=location, snapshot=1)
-        self._send(Overview(rows, {1: snapshot}).in_full.messages, is_brief=False)
+        self.needs_own_view = False
+        self._send(self._watch.own_overview(location, snapshot).in_full.messages, is_brief=False)
 
     def heard(self, absent: Absent | None, *, is_coordinator_missing: bool) -> None:
         """Who is missing from the roll call, if that is known."""
@@ -367,16 +497,7 @@ class Callers:
             if len(missing) == absent.total and (absent.came or not absent.gave_up):
                 rest = messages.WAITING
         known = {**dict.fromkeys(missing, messages.MISSING), self._watch.own.rank: messages.WAITING}
-        self._send(Overview(self._rows(known, rest), {}).in_full.messages, is_brief=False)
-
-    def _rows(self, known: dict[int, str], rest: str = messages.UNKNOWN) -> list[Row]:
-        names, own = self._watch.names, self._watch.own
-        rows = [
-            Row(rank, names.title(rank), known.get(rank, rest), names.host(rank) or "")
-            for rank in range(own.count)
-        ]
-        rows[own.rank] = replace(rows[own.rank], host=rows[own.rank].host or own.host, pid=own.pid)
-        return rows
+        self._send(Overview(self._watch.rows(known, rest), {}).in_full.messages, is_brief=False)
 
     def _send(self, parts: Sequence[Message], *, is_brief: bool) -> None:
         for link, wants_brief in list(self._waiting.items()):

@@ -26,7 +26,7 @@ class Snapshots:
         if threading.excepthook == self._remember:
             threading.excepthook = self._previous_hook
 
-    def take(self) -> tuple[str, Snapshot]:
+    def take(self, *, is_computing: bool) -> tuple[str, Snapshot]:
         """The location too, which is the main thread's unless only another runs own code."""
         threads = [(thread, places_of(thread.innermost)) for thread in _stacks.program_threads()]
         with_own = (places for _, places in threads if any(place.is_own for place in places))
@@ -34,7 +34,12 @@ class Snapshots:
         main, *others = [_stack_of(*each) for each in threads] or [Stack("", ())]
         telling = {stack for stack in others if stack.frames}
         ordered = sorted(telling, key=lambda stack: (not stack.is_own, str(stack)))
-        return where, Snapshot((main, *ordered[: messages.MOST_THREADS - 1]), tuple(self._dead))
+        in_orbax = ([p for p in places if p.package == "orbax"][:1] for _, places in threads)
+        points = sorted(set(map(location, in_orbax)) - {""}) if main.doing == "in orbax" else []
+        stacks = (main, *ordered[: messages.MOST_THREADS - 1])
+        return where, Snapshot(
+            stacks, tuple(self._dead), is_computing, fitted(" ".join(points), 400)
+        )
 
     def _remember(self, args: threading.ExceptHookArgs) -> None:
         if (error := args.exc_value) is not None and not isinstance(error, SystemExit):
@@ -49,13 +54,13 @@ class Snapshots:
 def _stack_of(thread: ThreadFrames, every_place: list[Place]) -> Stack:
     places = [place for place in every_place if not place.is_standard]
     own = [place for place in places if place.is_own]
-    doing = ""
+    called, doing = places[: places.index(own[0])] if own else [], ""
     if _stacks.is_compiling(places):
         doing = messages.COMPILING
+    elif called and called[-1].package not in JAX_PACKAGES:  # The library that own code called.
+        doing = f"in {fitted(called[-1].package, 40)}"
     elif places and places[0].package in JAX_PACKAGES:
         doing = "waiting in JAX"
-    elif own and not places[0].is_own:
-        doing = f"in {fitted(places[0].package, 40)}"
     shown = (
         own or [place for place in places if place.package not in JAX_PACKAGES][:_LIBRARY_FRAMES]
     )

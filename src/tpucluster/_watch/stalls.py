@@ -29,7 +29,19 @@ class Stalls:
         self._suspect: int | None = None  # The silent process that every host knows of.
         self._last_picture: tuple[str, ...] = ()
         self._quiet_until = -math.inf
-        self._has_ended_job = self._has_named_mover = False
+        self._has_ended_job = self._has_named_mover = self._is_picture_held = False
+
+    @property
+    def is_any_waiting(self) -> bool:
+        return bool(self._still)
+
+    def at_start(self) -> list[Message]:
+        hellos, reason = self._members.hellos, "there is no watch on"
+        lacking = [rank for rank in sorted(hellos) if not hellos[rank].watch]
+        if not hellos[0].ends_stalls:
+            lacking, reason = [0], "it is not set on"
+        is_wanted = any(hello.ends_stalls for hello in hellos.values())
+        return [text.no_stall_exit(lacking, self._members, reason)] if is_wanted and lacking else []
 
     def stands_still(self, rank: int, since: float, now: float) -> None:
         self._still[rank] = since
@@ -39,19 +51,24 @@ class Stalls:
             self._timers.start(Timer.HELD_OFF, since + self._limits.stall_exit)
         self._has_stopped(since)
         self._timers.start(Timer.PROBE, now - self._limits.still + self._limits.probe)
+        self._timers.start(Timer.PICTURE, now + self._limits.tick)
 
     def is_done(self, rank: int, since: float) -> None:
         self._done[rank] = since
         self._has_stopped(since)
 
-    def moved(self, rank: int) -> list[Message]:
+    def moved(self, rank: int, now: float) -> list[Message]:
         self._still.pop(rank, None)
         self._has_named_mover &= bool(self._still)
         was_last = self._remarked == {rank}
         self._remarked.discard(rank)
         if was_last:
             self._last_picture = ()
-        return [text.MOVING_AGAIN] if was_last else []
+        news: list[Message] = [messages.Picture()] if self._is_picture_held else []
+        if self._is_picture_held:
+            self._is_picture_held = False
+            self._timers.start(Timer.PICTURE, now + self._limits.idle)
+        return [*news, text.MOVING_AGAIN] if was_last else news
 
     def heard(self, rank: int) -> list[Message]:
         news = [text.ANSWERING_AGAIN] if self._silent.keys() == {rank} else []
@@ -84,7 +101,9 @@ class Stalls:
 
     def needs_survey(self, now: float) -> set[Timer]:
         """The limits that seem to have passed."""
-        passed = set()
+        passed = (
+            {Timer.PICTURE} if self._timers.is_due(Timer.PICTURE, now) and self._still else set()
+        )
         for timer, limit, find_start in (
             (Timer.STALL_WARN, self._limits.stall_warn, self._oldest_unremarked),
             (Timer.STALL_EXIT, self._limits.stall_exit, self._last_movement),
@@ -105,6 +124,10 @@ class Stalls:
             # The rest may well be waiting for it, and need a while to move on once it has ended.
             self._quiet_until = now + 2 * self._limits.still
         news: list[Message] = []
+        is_standstill = self._still and not (survey.has_excuse or survey.is_any_computing)
+        if survey.purposes & {Timer.PICTURE, Timer.STALL_EXIT} and is_standstill:
+            self._is_picture_held, seconds = True, now - max(self._still.values())
+            news.append(messages.Picture(text.stall(len(self._still), seconds, overview)))
         if Timer.STALL_WARN in survey.purposes:
             is_quiet = now < self._quiet_until
             news += [] if is_quiet else self._remark_on_stall(overview, now)
@@ -168,12 +191,12 @@ class Stalls:
         if oldest is None or now < oldest + limit:
             return []
         movers = {
-            self._members.label(rank): reply.mover
+            rank: reply.mover
             for rank, reply in sorted(survey.replies.items())
             if stopped.get(rank, now) > now - limit / 2 and rank not in self._done
         }
         self._has_named_mover = bool(movers)
-        return [text.held_off(movers, now - oldest)] if movers else []
+        return [text.held_off(movers, self._members, now - oldest)] if movers else []
 
     def _name_the_silent(self, ranks: list[int], now: float) -> list[Message]:
         if not ranks:

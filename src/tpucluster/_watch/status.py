@@ -30,6 +30,7 @@ class Greeting(wire.Record):
     coordinator_address: Annotated[str, 300]
     failures: Annotated[tuple[Report, ...], 1] = ()  # The first, if there is one.
     count: int = 0
+    idle: int | None = None  # The seconds since this process last computed.
 
 
 @dataclass
@@ -49,7 +50,8 @@ _TYPES = wire.by_type([Greeting, messages.Shared, Rows])
 
 
 def name_for(plan: Plan) -> str:
-    job = local_names.digest(f"{plan.coordinator} {plan.hello.run}")
+    own = f" {plan.hello.token}" if plan.hello.count == 1 else ""  # Those may share an address.
+    job = local_names.digest(f"{plan.coordinator} {plan.hello.run}{own}")
     address = str(plan.coordinator).encode("ascii", "replace").decode().replace(" ", "?")
     return f"{_PREFIX}{job}/{plan.hello.rank}/{plan.hello.token[:8]}/{address[:50]}"
 
@@ -90,6 +92,18 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
                 if not _read(*key.data):
                     selector.unregister(key.fileobj)
     return [max(group, key=lambda answer: answer.fullness) for group in answers.values()]
+
+
+def seconds_idle(pid: int) -> int | None:
+    """How long ago that process last computed, if it is watched and has."""
+    for connection in filter(None, map(local_names.connect, local_names.in_use(_PREFIX).values())):
+        with connection, contextlib.suppress(OSError):
+            if local_names.other_end(connection).pid == pid:
+                connection.settimeout(timing.REQUEST)
+                decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
+                _read(connection, decoder, answer := Answer(Greeting("")), [])
+                return answer.job.idle
+    return None
 
 
 def _are_settled(answers: dict[str, list[Answer]]) -> bool:

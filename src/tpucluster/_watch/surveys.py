@@ -49,6 +49,7 @@ class SurveyRound:
     askers: set[tuple[Hashable, bool]] = field(default_factory=set)  # Whether each wants it brief.
     purposes: set[Timer] = field(default_factory=set)  # The coordinator's own.
     has_excuse: bool = False
+    is_any_computing: bool = False
 
     def add(self, rank: int, here: Here, now: float) -> None:
         self.awaited.discard(rank)
@@ -60,6 +61,7 @@ class SurveyRound:
                 number = self.snapshots[snapshot] = len(self.snapshots) + 1
             self.has_excuse |= any(each.doing == messages.COMPILING for each in snapshot.stacks)
         self.has_excuse |= here.is_excused
+        self.is_any_computing |= here.is_computing
         moved_at = None if here.still is None else now - here.still / 1000
         self.replies[rank] = Reply(
             here.state, here.location, number, here.has_reached_backend, moved_at, here.mover

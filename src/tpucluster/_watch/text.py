@@ -1,6 +1,7 @@
 """What the watch says. Processes are grouped by where they are, so that the odd one stands out."""
 
 import collections
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,13 +16,18 @@ from tpucluster._watch.surveys import ROWS_IN_BRIEF, Members, Overview
 FIRST = "This is the job's first failure."
 CONSEQUENCE = "This followed the first failure, and is probably a consequence."
 UNORDERED = "It is not known whether another failure came first."
-MOVING_AGAIN = Remark("the job is moving again.")
-ANSWERING_AGAIN = Remark("every process answers again.")
+FIRST_TO_GO = "It went first, but the job already stood still, so the cause may be elsewhere."
+MOVING_AGAIN = Remark("the job is moving again.", kind="moving-again")
+ANSWERING_AGAIN = Remark("every process answers again.", kind="answering-again")
+FAILED_ALIKE = "failed-alike"
+TPU_LOGS = "On that host, libtpu keeps its own log in /tmp/tpu_logs."
 
 _MOST_MOVERS = 3
+_ORBAX_QUESTION = "They wait at different points in Orbax. Do all hosts see the checkpoint folder?"
 _FIXES = {
     messages.STALLED: "The log has the stacks. If it was only slow, raise TPUCLUSTER_STALL_EXIT.",
-    messages.LEFT_EARLY: "Have every process finish together, or raise shutdown_timeout_seconds.",
+    messages.LEFT_EARLY: "Read that host's log for why it finished early. If it was meant to, raise "
+    "shutdown_timeout_seconds.",
 }
 _MOST_GROUPS = 8
 _MOST_THREADS = 4  # For each group.
@@ -48,10 +54,13 @@ def lost(rank: int, host: str, pid: int, silence: int) -> Failure:
 
 
 def stalled(seconds: float, overview: Overview) -> Failure:
-    odd = odd_one(overview.rows)
     message = fitted(in_a_line(overview.rows), LONGEST_TEXT)
     failure = Failure(messages.STALLED, 0, message=message, retryable=True, lasted=round(seconds))
-    return replace(failure, rank=odd.rank, host=odd.host) if odd else failure
+    if (odd := _odd_one(overview)) is None:
+        return failure
+    fix = f"Read the log of {named([odd])}, which finished while the rest still waited for it."
+    is_early = odd.state == messages.FINISHED
+    return replace(failure, rank=odd.rank, host=odd.host, fix=fix if is_early else "")
 
 
 def problem_of(failure: Failure, names: RankNames) -> Problem:
@@ -64,7 +73,8 @@ def problem_of(failure: Failure, names: RankNames) -> Problem:
             seen = f"it was silent for {lasted} s, as when a host is frozen or cut off"
         cause = f"lost contact with {names.label(failure.rank, failure.host, failure.pid)}: {seen}."
     elif failure.kind == messages.STALLED:
-        cause = f"no process has moved for {_duration(lasted)}: {failure.message}."
+        subject = "this process has not" if failure.pid else "no process has"
+        cause = f"{subject} moved for {_duration(lasted)}: {failure.message}."
     elif failure.kind == messages.LEFT_EARLY:
         cause = f"{who} finished, and waited for the rest until JAX gave up after {lasted} s."
     elif failure.kind == messages.BACKEND:
@@ -85,27 +95,29 @@ def problem_of(failure: Failure, names: RankNames) -> Problem:
 
 def held(failure: Failure, names: RankNames) -> Remark:
     where = f", from {failure.location}" if failure.location else ""
-    return _remark(
+    text = (
         f"{names.label(failure.rank, failure.host)} is waiting for the rest in shutdown(), which "
         f"it called while handling {_error(failure)}{where}. That may yet be caught."
     )
+    return _remark("held-in-shutdown", text, [failure.rank])
 
 
 def early_finish(first: Row, seconds: float, overview: Overview) -> Remark:
     working = [row for row in overview.rows if row.state != messages.FINISHED]
     others = len(overview.rows) - len(working) - 1
     also = f" (and {others} more since)" if others else ""
+    text = (
+        f"{named([first])} finished {seconds:.0f} s ago{also}, and JAX is waiting for the rest: "
+        f"{in_a_line(working)}."
+    )
     return _remark(
-        f"{named([first])} finished {seconds:.0f} s ago{also}, and JAX is waiting for the "
-        f"rest: {in_a_line(working)}."
+        "early-finish", text, [first.rank], seconds, in_lines(working, overview.snapshots)
     )
 
 
-def slow_backend(detail: str) -> Remark:
-    remark = _remark(
-        f"the TPU backend is still starting, and libtpu waits for every host. {detail}"
-    )
-    return replace(remark, is_about_backend=True)
+def slow_backend(detail: str, ranks: Sequence[int] = ()) -> Remark:
+    text = f"the TPU backend is still starting, and libtpu waits for every host. {detail}"
+    return replace(_remark("slow-backend", text, ranks), is_about_backend=True)
 
 
 def not_at_backend(rows: Sequence[Row]) -> Remark:
@@ -114,47 +126,71 @@ def not_at_backend(rows: Sequence[Row]) -> Remark:
     each = "; ".join(in_a_line([row]) for row in rows[:ROWS_IN_BRIEF])
     if len(rows) > ROWS_IN_BRIEF:
         each = f"{named(rows)}. Of those, {in_a_line(rows)}"
-    return slow_backend(f"Not seen there: {each}.")
+    return slow_backend(f"Not seen there: {each}.", [row.rank for row in rows])
 
 
-def ending(seconds: float, variable: str = "TPUCLUSTER_EXIT_AFTER") -> Remark:
-    return _remark(f"ending this process in {seconds:.0f} s ({variable}).")
+def ending(seconds: float, variable: str) -> Remark:
+    return _remark("ending", f"ending this process in {seconds:.0f} s ({variable}).", (), seconds)
 
 
 def more_failures(number: int) -> Remark:
-    return _remark(f"{counted(number, 'process')} in all have failed since the first failure.")
+    text = f"{counted(number, 'process')} in all have failed since the first failure."
+    return _remark("more-failures", text)
+
+
+def failed_alike(first: Failure, ranks: Sequence[int], count: int) -> Remark:
+    where = f" at {first.location}" if first.location else ""
+    text = f"{len(ranks)} of {count} processes have failed alike, with {first.error}{where}."
+    return _remark(FAILED_ALIKE, text, ranks)
 
 
 def stall(number: int, seconds: float, overview: Overview) -> Remark:
-    return _remark(
+    text = (
         f"{number} of {len(overview.rows)} processes {'has' if number == 1 else 'have'} not moved "
-        f"for {_duration(seconds)}. This may be a hang, or a long step on one host.",
-        in_lines(overview.rows, overview.snapshots),
+        f"for {_duration(seconds)}. This may be a hang, or a long step on one host."
     )
+    ranks = [odd.rank] if (odd := _odd_one(overview)) else []
+    return _remark("stall", text, ranks, seconds, in_lines(overview.rows, overview.snapshots))
 
 
-def held_off(movers: Mapping[str, str], seconds: float) -> Remark:
+def stood_still(picture: Remark, age: float) -> Remark:
+    """``picture`` is a remark on a stall that was held back for ``age`` seconds."""
+    text = f"{_duration(age)} before that, {picture.text.partition('. ')[0]}:"
+    return replace(picture, text=re.sub(" ha(s|ve) not ", " had not ", text))
+
+
+def held_off(movers: Mapping[int, str], members: Members, seconds: float) -> Remark:
     """``movers`` has each process's reason to count as moving, where it gave one."""
     each = [
-        f"{who}: {why or 'it has not said that it stands still'}" for who, why in movers.items()
+        f"{members.label(rank)}: {why or 'it has not said that it stands still'}"
+        for rank, why in list(movers.items())[:_MOST_MOVERS]
     ]
-    if len(each) > _MOST_MOVERS:
-        each[_MOST_MOVERS:] = [f"and {len(each) - _MOST_MOVERS} more"]
-    return _remark(
+    more = f"; and {len(movers) - len(each)} more" if len(movers) > len(each) else ""
+    text = (
         f"some processes have not moved for {_duration(seconds)}, but TPUCLUSTER_STALL_EXIT is "
-        f"held off by {'; '.join(each)}."
+        f"held off by {'; '.join(each)}{more}."
     )
+    return _remark("stall-exit-held-off", text, list(movers), seconds)
+
+
+def no_stall_exit(ranks: Sequence[int], members: Members, reason: str) -> Remark:
+    text = f"TPUCLUSTER_STALL_EXIT does nothing, because {reason} {_listed(ranks, members)}."
+    return _remark("not-in-effect", text, ranks)
 
 
 def not_answering(ranks: Sequence[int], members: Members, seconds: float) -> Remark:
-    who = members.names.list(as_absent(ranks))
-    if len(ranks) <= ROWS_IN_BRIEF:  # The list alone has no addresses in other slices.
-        who = ", ".join(map(members.label, ranks))
-    return _remark(_no_answer(who, seconds))
+    return _remark("no-answer", _no_answer(_listed(ranks, members), seconds), ranks, seconds)
 
 
 def silent_coordinator(who: str, seconds: float) -> Remark:
-    return _remark(f"{_no_answer(who, seconds)} It may be this host that is cut off.")
+    text = f"{_no_answer(who, seconds)} It may be this host that is cut off."
+    return _remark("no-answer", text, [0], seconds)
+
+
+def _listed(ranks: Sequence[int], members: Members) -> str:
+    if len(ranks) <= ROWS_IN_BRIEF:  # The list alone has no addresses in other slices.
+        return ", ".join(map(members.label, ranks))
+    return members.names.list(as_absent(ranks))
 
 
 def _no_answer(who: str, seconds: float) -> str:
@@ -164,9 +200,22 @@ def _no_answer(who: str, seconds: float) -> str:
     )
 
 
-def _remark(text: str, details: Sequence[str] = ()) -> Remark:
-    lines = tuple(fitted(line, messages.LONGEST_DETAIL) for line in details)
-    return Remark(fitted(text, messages.LONGEST_REMARK), details=lines[: messages.MOST_DETAILS])
+def _remark(
+    kind: str,
+    text: str,
+    ranks: Sequence[int] = (),
+    seconds: float | None = None,
+    details: Sequence[str] = (),
+) -> Remark:
+    return Remark(
+        fitted(text, messages.LONGEST_REMARK),
+        details=tuple(
+            fitted(each, messages.LONGEST_DETAIL) for each in details[: messages.MOST_DETAILS]
+        ),
+        kind=kind,
+        ranks=tuple(ranks[: messages.MOST_RANKS]),
+        seconds=None if seconds is None else round(seconds),
+    )
 
 
 def _error(failure: Failure) -> str:
@@ -195,34 +244,50 @@ def in_a_line(rows: Sequence[Row]) -> str:
 
 def in_lines(rows: Sequence[Row], snapshots: Mapping[int, Snapshot]) -> list[str]:
     """By the main thread's stack, with the other threads that tell processes apart."""
-    mains = {
-        n: each.stacks[0] for n, each in snapshots.items() if each.stacks and each.stacks[0].frames
-    }
-    alike = {stack: number for number, stack in mains.items()}
-    kinds = {number: alike[stack] for number, stack in mains.items()}
-    groups, rest = _grouped(rows, lambda row: (row.state, kinds.get(row.snapshot, row.location)))
-    shown = [mains[group[0].snapshot].frames for group in groups if group[0].snapshot in mains]
+    groups, rest = _grouped(rows, _by_stack(snapshots))
+    shown = filter(None, (_main_frames(snapshots.get(group[0].snapshot)) for group in groups))
     shared = next(
         (n for n, step in enumerate(zip(*shown, strict=False)) if len(set(step)) > 1), None
     )
-    seen = [set(snapshots[n].stacks[1:]) for n in {row.snapshot for row in rows} if n in snapshots]
-    everywhere = set.intersection(*seen) if seen else set()
+    seen = [snapshots[n] for n in {row.snapshot for row in rows} if n in snapshots]
+    everywhere = set.intersection(*(set(each.stacks[1:]) for each in seen)) if seen else set()
     lines = []
     for group in groups:
-        where, row = _at_location(group[0]), group[0]
-        if (stack := mains.get(row.snapshot)) is not None:
-            where = ", ".join(
-                filter(None, [_STATES.get(row.state, row.state), _path(stack, shared)])
-            )
-        lines.append(f"{_who(group, groups)}: {where}")
+        row, snapshot = group[0], snapshots.get(group[0].snapshot, Snapshot())
+        parts = [_at_location(row)]
+        if _main_frames(snapshot):
+            parts = [
+                _STATES.get(row.state, row.state),
+                _path(snapshot.stacks[0], shared, row.location),
+            ]
+        parts.append("with an unfinished computation" if snapshot.is_computing else "")
+        lines.append(f"{_who(group, groups)}: {', '.join(filter(None, parts))}")
         lines += (f"  {line}" for line in _other_threads(group, snapshots, everywhere))
-    return [*lines, *rest]
+    is_apart = len({each.orbax_points for each in seen} - {""}) > 1
+    return [*lines, *rest, _ORBAX_QUESTION] if is_apart else [*lines, *rest]
 
 
-def odd_one(rows: Sequence[Row]) -> Row | None:
-    """A process that is unlike most, if there is such a majority."""
-    (largest, *others), _ = _grouped(rows, _by_location)
-    return others[0][0] if others and size(largest) > size(others[0]) else None
+def _odd_one(overview: Overview) -> Row | None:
+    """A process that has ended while most have not, or else one that is unlike a majority."""
+    ended = [row for row in overview.rows if row.state in (messages.FINISHED, messages.LOST)]
+    if 0 < len(ended) <= len(overview.rows) / 2:
+        return ended[0]
+    for key in (_by_location, _by_stack(overview.snapshots)):
+        (largest, *others), _ = _grouped(overview.rows, key)
+        if others and size(largest) > size(others[0]):
+            return others[0][0]
+    return None
+
+
+def _by_stack(snapshots: Mapping[int, Snapshot]) -> Callable[[Row], Hashable]:
+    looks = {n: (s.stacks[0], s.is_computing) for n, s in snapshots.items() if _main_frames(s)}
+    alike = {look: number for number, look in looks.items()}
+    kinds = {number: alike[look] for number, look in looks.items()}
+    return lambda row: (row.state, kinds.get(row.snapshot, row.location))
+
+
+def _main_frames(snapshot: Snapshot | None) -> tuple[Frame, ...]:
+    return snapshot.stacks[0].frames if snapshot and snapshot.stacks else ()
 
 
 def _by_location(row: Row) -> Hashable:
@@ -254,19 +319,19 @@ def _at_location(row: Row) -> str:
     return f"{_STATES.get(row.state, row.state)} {where}".strip() or "running"
 
 
-def _path(stack: Stack, shared: int | None = 0) -> str:
-    """Of the outer frames, the first ``shared`` are alike in every group; None means all."""
-    frames = list(stack.frames)
+def _path(stack: Stack, shared: int | None = None, location: str = "") -> str:
+    """The first ``shared`` frames are alike in every group, and the one at ``location`` stays."""
+    frames = stack.frames
+    steps = [f"{frame.file}:{frame.line} in {frame.function}" for frame in frames]
+    own = max(
+        (n for n, step in enumerate(steps) if step.startswith(f"{location} in ")), default=None
+    )
     spare = max(len(frames) - _MOST_FRAMES, len(frames) > 1 and frames[0].function == "<module>")
-    del frames[: spare if shared is None else min(spare, shared)]
-    steps = [_step(frame) for frame in frames]
-    if len(steps) > _MOST_FRAMES:
-        steps[1 : 1 - _MOST_FRAMES] = ["..."]
-    return ", ".join(filter(None, [" > ".join(steps), stack.doing]))
-
-
-def _step(frame: Frame) -> str:
-    return f"{frame.file}:{frame.line} in {frame.function}"
+    first = min(each for each in (spare, shared, own) if each is not None)
+    is_shown = [n in (first, own) or n > len(steps) - _MOST_FRAMES for n in range(len(steps))]
+    marked = (step if is_shown[n] else "..." for n, step in enumerate(steps) if n >= first)
+    path = re.sub(r"(\.\.\. > )+", "... > ", " > ".join(marked))
+    return ", ".join(filter(None, [path, stack.doing]))
 
 
 def _other_threads(
@@ -293,4 +358,4 @@ def _other_threads(
         if isinstance(thread, DeadThread):
             yield f"{whose} raised {thread.error}, at {thread.location}."
         else:
-            yield f"{whose} is at {_path(thread, None)}."
+            yield f"{whose} is at {_path(thread)}."

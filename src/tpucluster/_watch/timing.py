@@ -8,6 +8,8 @@ SETTLE = 0.05
 # If process 0 has not passed a failure on by OVERDUE, it is told so. By ECHO, the process logs it.
 OVERDUE = 0.2
 ECHO = 0.8
+# A failure waits this long for hosts that are still meeting in the background.
+MEETING = 2.0
 # Failures that get no line of their own are counted after COUNT, and then every RECOUNT.
 COUNT = 2.0
 RECOUNT = 60.0
@@ -21,6 +23,8 @@ EARLY_FINISH = 30.0
 SLOW_BACKEND = 30.0
 # Hosts that never called initialize() start to meet at SLOW_BACKEND, and name the rest after this.
 GATHERING = 5.0
+# Once the backend has started every host is there, so they try to meet for no longer than this.
+LAST_MEETING = 60.0
 
 # When the job is ended, process 0 waits at most this long for the others to print and go.
 LAST_TO_GO = 12.0
@@ -58,6 +62,8 @@ class Limits:
     stall_exit: float | None = None
     heartbeat: float = 100.0  # After this much silence from a process, JAX aborts the rest.
     barrier: float = 300.0  # And after one has waited this long in shutdown().
+    has_barrier: bool = True  # Without initialize(), JAX neither holds nor aborts a process.
+    on_tpu: bool = False
 
     @property
     def host_gone(self) -> int:
@@ -116,6 +122,7 @@ class Timer(Enum):
     STALL_WARN = auto()
     STALL_EXIT = auto()
     HELD_OFF = auto()
+    PICTURE = auto()
     # Every process's.
     OVERDUE = auto()
     ECHO = auto()

@@ -1,0 +1,1 @@
+"""Real training frameworks: left alone when healthy, and explained and ended when they hang."""

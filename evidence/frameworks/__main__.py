@@ -1,0 +1,102 @@
+"""python -m evidence.frameworks NAME: prints what is logged, and fails unless that is right."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from evidence import namespaces
+from evidence.launchers import recipe
+from tpucluster.testing import Pod
+
+HERE = Path(__file__).parent
+SECONDS = 400
+ASKED = {"TPUCLUSTER_STALL_EXIT": "12", "TPUCLUSTER_STALL_WARN": "10"}
+ASKED |= {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_EXIT_AFTER": "0"}
+TINY_MAXTEXT = """hardware=cpu dataset_type=synthetic attention=dot_product steps=300
+    base_emb_dim=16 base_mlp_dim=16 base_num_query_heads=2 base_num_kv_heads=2 head_dim=8
+    base_num_decoder_layers=1 vocab_size=64 max_target_length=16 per_device_batch_size=1
+    checkpoint_period=100 enable_tensorboard=False""".split()  # noqa: SIM905
+ORBAX_SHOWS = {
+    "only-0-saves": r"worker 0 \(127.0.0.1\): with_orbax.py:\d+ in main, in orbax\n",
+    "loader": r'Its thread "prefetch" raised OSError: bad shard 3, at with_orbax.py',
+    "unshared": r"Do all hosts see the checkpoint folder\?",
+}
+
+
+def play(command, size=2):
+    """Each host's status and output, and process 0's report. ``command`` is a line for sh."""
+    with Pod(size) as pod, tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        folder, hosts = Path(name), []
+        for rank in range(size):
+            env = {**pod.environ(rank), **ASKED, "FIT_JAX_TO_LOOPBACK": "1", "FOLDER": name}
+            env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+            env |= {"TPUCLUSTER_REPORT": f"{rank}.json", "DECOUPLE_GCLOUD": "TRUE"}
+            if "hardware=cpu" in command:  # There MaxText takes its ranks from these.
+                env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
+                env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
+            log = stack.enter_context((folder / f"{rank}.log").open("w"))
+            host = subprocess.Popen(
+                ["sh", "-c", command], env=env, cwd=name, stdout=log, stderr=log
+            )
+            stack.callback(host.kill)
+            hosts.append(host)
+        statuses = [host.wait(SECONDS) for host in hosts]
+        report = json.loads(path.read_text()) if (path := folder / "0.json").exists() else None
+        return statuses, [(folder / f"{n}.log").read_text() for n in range(size)], report
+
+
+def said(output):
+    lines = re.findall(r"tpucluster: (?!after \d|process \d of).*\n", output)
+    return "".join(lines)
+
+
+def is_silent(command, size=2):
+    statuses, outputs, report = play(command, size)
+    assert (statuses, report) == ([0] * size, None), (statuses, outputs[-1][-6000:])
+    assert not any(map(said, outputs)), said(outputs[0])
+    print("healthy: trained, and nothing was logged", flush=True)
+
+
+def shows(command, pattern, size=2):
+    statuses, outputs, report = play(command, size)
+    print(said(outputs[0]), flush=True)
+    assert statuses == [42] * size, (statuses, outputs[-1][-6000:])
+    assert all(re.search(pattern, said(output)) for output in outputs), pattern
+    assert re.search(pattern, "".join(f"{line}\n" for line in report["picture"])), report
+    return report
+
+
+def run(script, *words):
+    return f"tpucluster run {shlex.quote(str(HERE / script))} {' '.join(words)}"
+
+
+def blocked_line(script):
+    lines = (HERE / script).read_text().splitlines()
+    return rf"{script}:{next(n for n, line in enumerate(lines, 1) if 'blocked line' in line)}\b"
+
+
+def check():
+    name = sys.argv[1]
+    script = f"with_{name}.py"
+    if name == "orbax":
+        is_silent(run(script, "none", "$FOLDER"), size=3)
+        for fault, pattern in ORBAX_SHOWS.items():
+            shows(run(script, fault, "$FOLDER"), pattern, size=3)
+    elif name == "maxtext":
+        words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER"]
+        is_silent(" ".join([recipe("maxtext").strip(), *words]))
+        shows(run(script, "run_name=first", *words), blocked_line(script))
+    else:
+        is_silent(run(script, "none", "$FOLDER"))
+        report = shows(run(script, "loader", "$FOLDER"), blocked_line(script))
+        assert f"at {script}:" in report["message"], report
+
+
+if __name__ == "__main__":
+    sys.exit(namespaces.run_inside(check, "evidence.frameworks", seconds=5 * SECONDS))
