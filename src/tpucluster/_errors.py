@@ -59,9 +59,7 @@ class TpuClusterError(Exception):
     def __init_subclass__(cls, **defaults: object) -> None:
         """A class gives its attributes' defaults as keywords."""
         cls._defaults = {**cls._defaults, **defaults}
-        if (
-            cls.__module__ == __name__
-        ):  # Tracebacks and pickles then use the name that users import.
+        if cls.__module__ == __name__:  # Tracebacks and pickles then use the public name.
             cls.__module__ = "tpucluster"
 
 

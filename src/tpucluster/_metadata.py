@@ -181,13 +181,7 @@ class PermanentError(Exception):
 class KeyRead:
     """The attempts at one key."""
 
-    def __init__(
-        self,
-        key: str,
-        path: str,
-        parse: Callable[[str], Any],
-        denial_seconds: float = _DENIAL_SECONDS,
-    ) -> None:
+    def __init__(self, key: str, path: str, parse: Callable[[str], Any]) -> None:
         self.key = key
         self.path = path
         self.start = time.monotonic()
@@ -196,7 +190,8 @@ class KeyRead:
         self.last_cause = ""
         self._parse = parse
         self._values: dict[str, Any] = {}
-        self._denial_seconds = denial_seconds
+        # Outside attributes/, a key is there from boot, and so a 404 is believed at once.
+        self._denial_seconds = _DENIAL_SECONDS if path.startswith("attributes/") else 0
         self._denials: list[float] = []
 
     def transient(self, cause: str) -> TransientError:
@@ -311,9 +306,8 @@ class MetadataClient:
 
     def _current_deadline(self) -> Deadline:
         if self._limit is None or self._deadline is None:
-            self._deadline = Deadline(
-                self._limit.allow(self._budget) if self._limit else self._budget
-            )
+            seconds = self._limit.allow(self._budget) if self._limit else self._budget
+            self._deadline = Deadline(seconds)
             self._attempt_seconds, self._progress = self._first_attempt, Progress()
         return self._deadline
 
@@ -347,10 +341,8 @@ class MetadataClient:
         try:
             return retrying(self._attempt, read, deadline)
         except TransientError:
-            is_ours_to_raise = deadline.seconds >= self._budget
-            return self._error(
-                read, read.last_cause, _WAIT_FIX if is_ours_to_raise else "", retryable=True
-            )
+            fix = _WAIT_FIX if deadline.seconds >= self._budget else ""  # Else it is not ours.
+            return self._error(read, read.last_cause, fix, retryable=True)
         except PermanentError as error:
             return self._error(read, *error.args)
 
@@ -363,9 +355,8 @@ class MetadataClient:
         time_left = max(deadline.end + _OVERTIME - time.monotonic(), 0.05)
         seconds = min(self._attempt_seconds, time_left)
         try:
-            reply = self._connection.get(
-                f"http://{address}/computeMetadata/v1/instance/{read.path}", seconds
-            )
+            url = f"http://{address}/computeMetadata/v1/instance/{read.path}"
+            reply = self._connection.get(url, seconds)
         except NoReplyError as error:
             if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
                 raise TransientError from None  # Cut off by the deadline, so no new cause.
@@ -382,9 +373,7 @@ class MetadataClient:
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 
-    def _error(
-        self, read: KeyRead, cause: str, fix: str, *, retryable: bool = False
-    ) -> MetadataError:
+    def _error(self, read: KeyRead, cause: str, fix: str, retryable: bool = False) -> MetadataError:
         return MetadataError(
             f"Could not read {quoted(read.key)} from the metadata server at "
             f"{' or '.join(read.addresses or self._addresses)} "
@@ -412,6 +401,5 @@ def has_made_requests(client: MetadataClient) -> bool:
 
 
 def read_instance_status(client: MetadataClient, name: str) -> str | None:
-    """``instance/NAME``, which is there from boot, so that a 404 is believed at once."""
-    status: str | None = client._get(KeyRead(name, name, str.strip, denial_seconds=0))
+    status: str | None = client._get(KeyRead(name, name, str.strip))
     return status

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import os
 import re
@@ -111,9 +112,8 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
     except ValueError as error:
         if unexpanded := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value):
             raise _not_expanded(text, unexpanded[0]) from None
-        raise ConfigurationError(
-            f"{text.source} is {quoted(text.value)}: {error}.", fix=fix
-        ) from None
+        cause = f"{text.source} is {quoted(text.value)}: {error}."
+        raise ConfigurationError(cause, fix=fix) from None
 
 
 def _not_expanded(text: Sourced[str], reference: str) -> ConfigurationError:
@@ -167,17 +167,17 @@ class Settings:
     def seconds(self, name: str, *, default: float, may_be_zero: bool = False) -> float:
         found = self.first(name)
         fix = f"Set it to a number of seconds, such as {default:g}, or unset it."
-        return (
-            convert(found, lambda text: parse_seconds(text, may_be_zero), fix).value
-            if found
-            else default
-        )
+        parse = functools.partial(parse_seconds, may_be_zero=may_be_zero)
+        return convert(found, parse, fix).value if found else default
+
+    def ending_variables(self, *names: str) -> list[str]:
+        """Those that are set to end a job: of ``names``, or else of both."""
+        off = {_ENDING[0]: ("",), _ENDING[1]: ("", *_FALSE)}
+        return [name for name in names or _ENDING if self.text(name).lower() not in off[name]]
 
     def without_ending(self, reason: str, *names: str) -> "Settings":
-        """Drop the variables that end a job, or only ``names``. If any was set, say why."""
-        rest, asked = copy.copy(self), [name for name in names or _ENDING if self.text(name)]
-        if self.text(_ENDING[1]).lower() in _FALSE:
-            asked = [name for name in asked if name != _ENDING[1]]
+        """Drop those variables. If any was set, say why."""
+        rest, asked = copy.copy(self), self.ending_variables(*names)
         rest.environ = {**self.environ, **dict.fromkeys(asked, "")}
         text = f"{' and '.join(asked)} {'do' if len(asked) > 1 else 'does'} nothing {reason}."
         if asked and not is_interactive():  # A notebook is never ended, and needs no telling.
@@ -194,11 +194,8 @@ class Settings:
 
     @property
     def exit_after(self) -> float | None:
-        if not self.text("TPUCLUSTER_EXIT_AFTER"):
-            return None
-        return min(
-            self.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True), LONGEST_WAIT
-        )
+        seconds = self.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True)
+        return min(seconds, LONGEST_WAIT) if self.text("TPUCLUSTER_EXIT_AFTER") else None
 
     @property
     def stall_warn(self) -> float | None:

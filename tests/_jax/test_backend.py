@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from unittest import mock
 
 import pytest
@@ -64,7 +65,7 @@ def test_hosts_meet_unless_the_bounds_say_alone(
     monkeypatch.setattr(timing, "GATHERING", 0.1)
     start_tpu(
         lambda: wait_until(
-            lambda: caplog.text if is_named else server.requests and not meeting_threads()
+            lambda: caplog.text if is_named else server.requests and not time.sleep(0.3)
         )
     )
     wait_until(lambda: not meeting_threads())

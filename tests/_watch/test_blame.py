@@ -16,7 +16,8 @@ from made_up_job import ERROR, Job, at
 from problems import plan_for
 
 from tpucluster import _log, _stacks
-from tpucluster._doctor.checks import examine_tpu
+from tpucluster._doctor.checks import CHECKS, examine_tpu
+from tpucluster._doctor.finding import Finding
 from tpucluster._errors import Problem
 from tpucluster._exit.hooks import describe
 from tpucluster._exit.machine import Ending
@@ -182,7 +183,8 @@ def test_a_holder_that_cannot_be_seen_has_a_fix_too(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
     machine.enter(monkeypatch.setattr)
     machine.add_chips()
-    monkeypatch.setattr("tpucluster._doctor.checks._TPU_CHECKS", ("machine", "lock", "chips"))
+    for name in ("jax", "jaxlib", "libtpu"):
+        monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
     monkeypatch.setattr("tpucluster._machine.processes.why_some_are_unlisted", lambda: "hidden")
     (found,) = examine_tpu(Settings({}), is_busy=True)
     assert ("sudo lsof" in found.fix, found.retryable) == (True, True)
@@ -192,7 +194,7 @@ def test_a_holder_that_cannot_be_seen_has_a_fix_too(tmp_path, monkeypatch):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_every_host_hears_of_a_clash_of_ports(rank):
     plan = plan_for(rank, port=8471)
-    (clash,) = warnings_before(plan, Settings({}), holds_roll_call=True)
+    (clash,) = warnings_before(plan, Settings({}), True)
     assert "libtpu needs the coordinator's port" in clash.cause
     outcome = Unreachable("refused") if rank else TimedOut(Absent(((1, 1),), 1))
     advice = "compare the coordinator's address: here it is 127.0.0.1:8471"

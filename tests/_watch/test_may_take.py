@@ -11,7 +11,7 @@ from tpucluster._watch.timing import Limits
 
 
 def is_excused(after=0):
-    movement = Movement(Limits(), Runtime())
+    movement = Movement(Limits(stall_warn=300), Runtime())
     sign = movement.look(time.monotonic() + after)
     movement.close()
     return sign.is_excused

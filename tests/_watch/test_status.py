@@ -23,10 +23,10 @@ def start():
     def start(count=1):
         plan = plan_for(0, count, token=os.urandom(4).hex(), port=2)
         loops.append(loop := ProcessLoop(plan, Settings({}), Limits(), Runtime()))
-        loop.attend(Meeting(plan))
+        loop.attend(meeting := Meeting(plan))
         loop.start()
-        loop.released(None)
-        loop.post_and_wait(int, 10)
+        loop.released(meeting)
+        loop.post_and_wait(int)
         return loop, status.name_for(plan)
 
     yield start

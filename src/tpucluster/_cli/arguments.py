@@ -9,11 +9,8 @@ from tpucluster._values.text import quoted
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="tpucluster",
-        description="Cloud TPU cluster detection for JAX that connects or says why not.",
-        allow_abbrev=False,
-    )
+    purpose = "Cloud TPU cluster detection for JAX that connects or says why not."
+    parser = argparse.ArgumentParser(prog="tpucluster", description=purpose, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tpucluster {__version__}")
     commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
 
@@ -44,9 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
         default="shell",
         help="export lines (the default), a file for docker run --env-file, or JSON",
     )
-    forms.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="same as --format json"
-    )
+    forms.add_argument("--json", dest="format", action="store_const", const="json", help="JSON")
 
     run = command("run", "run a script, a module or any command, with tpucluster switched on")
     run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
@@ -68,20 +63,11 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
         "of the running job: raise, exit, kill, stall or backend; or none",
     )
-    _add_seconds(
-        parser,
-        "--fault-seconds",
-        "how long it lasts, or is watched (default: 1 for metadata, else 5)",
-    )
+    _add_seconds(parser, "--fault-seconds", "how long it lasts (default: 1 for metadata, else 5)")
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")
     add("--fault-rate", type=float, metavar="SHARE", help="hit this share of requests instead")
     add("--fault-key", metavar="KEY", help="hit only this attribute")
-    add(
-        "--fault-host",
-        type=int,
-        metavar="N",
-        help="the host that a fault of the pod or the job hits",
-    )
+    add("--fault-host", type=int, metavar="N", help="the host that a pod or job fault hits")
     _add_seconds(parser, "--timeout", "initialization_timeout (default: 60; for pod faults, 10)")
     add("--stock", action="store_true", help="run JAX without tpucluster")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run on every host")

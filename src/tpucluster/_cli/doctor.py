@@ -37,11 +37,8 @@ def doctor(options: argparse.Namespace) -> int:
         if cluster is not None:
             label += f" #{cluster.process_id:<{len(str(cluster.num_processes - 1))}}"
         is_brief = options.pod and cluster is not None and cluster.process_id != 0
-        shown = {
-            name: found
-            for name, found in findings.items()
-            if not is_brief or name == "pod" or found.status in ("warn", "fail")
-        }
+        own = {n: f for n, f in findings.items() if n == "pod" or f.status in ("warn", "fail")}
+        shown = own if is_brief else findings
         sys.stdout.write(_report(label, shown))  # One write, so that other hosts' do not cut in.
     failed = [found for found in findings.values() if found.status == "fail"]
     return status_of_failure(retryable=all(found.retryable for found in failed)) if failed else 0
@@ -57,9 +54,8 @@ def _report(label: str, findings: Mapping[str, Finding]) -> str:
         padding = " " * len(status)
         if has_colour and os.environ.get("TERM") != "dumb":
             status = f"\033[{_COLOURS[found.status]}m{status}\033[0m"
-        lines.append(
-            f"[{label}] {status} {name:{width}}  {printable(found.message, _LONGEST_TEXT)}"
-        )
+        message = printable(found.message, _LONGEST_TEXT)
+        lines.append(f"[{label}] {status} {name:{width}}  {message}")
         if found.fix:
             fix = printable(found.fix, _LONGEST_TEXT)
             lines.append(f"[{label}] {padding} {name:{width}}  fix: {fix}")

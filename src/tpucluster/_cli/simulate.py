@@ -47,10 +47,8 @@ def simulate(options: argparse.Namespace) -> int:
     shape = {"hosts": options.hosts, "slices": options.slices, "environment": options.environment}
     size = Pod(**shape).size
     if size > _MOST_PROCESSES:
-        raise ConfigurationError(
-            f"--hosts and --slices make {size} JAX processes.",
-            fix=f"Use at most {_MOST_PROCESSES}.",
-        )
+        cause = f"--hosts and --slices make {size} JAX processes."
+        raise ConfigurationError(cause, fix=f"Use at most {_MOST_PROCESSES}.")
     command = options.command[options.command[:1] == ["--"] :]
     if options.module is not None:
         command = ["-m", *options.module, *options.command]
@@ -65,9 +63,8 @@ def simulate(options: argparse.Namespace) -> int:
         flush=True,
     )
     if options.fault in JOB_FAULTS:
-        return show_job_fault(
-            pod, options.fault, _victim(options, size), options.fault_seconds or 5
-        )
+        victim = _victim(options, size)
+        return show_job_fault(pod, options.fault, victim, options.fault_seconds or 5)
     with pod:
         result = pod.run(command)
     if command:
@@ -165,9 +162,7 @@ def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
     with tempfile.TemporaryDirectory() as folder, pod:
         script = shutil.copy(_mishaps.__file__, Path(folder, "train.py"))
         env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
-        hosts = [
-            pod.start(number, [script, fault, str(culprit)], env=env) for number in range(pod.size)
-        ]
+        hosts = [pod.start(n, [script, fault, str(culprit)], env=env) for n in range(pod.size)]
         victim = hosts[culprit]
         _wait(lambda: _mishaps.GO in victim.output or has_ended(victim), _STARTUP_SECONDS)
         if _mishaps.GO not in victim.output:
@@ -195,11 +190,8 @@ def _said(host: Host) -> list[str]:
 
 
 def _status(pod: Pod) -> str:
-    ours = [
-        each
-        for each in ask_local_jobs(is_brief=True)
-        if each.job.coordinator_address.endswith(f":{pod.port}")
-    ]
+    answers = ask_local_jobs(is_brief=True)
+    ours = [each for each in answers if each.job.coordinator_address.endswith(f":{pod.port}")]
     return as_text(ours[0]).rstrip() if ours else "no job answers"
 
 

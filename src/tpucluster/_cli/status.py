@@ -1,10 +1,10 @@
 """tpucluster status"""
 
 import argparse
-import dataclasses
 import json
 import os
 import sys
+from dataclasses import asdict
 from typing import Any
 
 from tpucluster._doctor.holders import CHIPS, find_holdings
@@ -54,14 +54,10 @@ def as_text(answer: Answer) -> str:
 
 def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
     stacks = [
-        {
-            "thread": each.thread,
-            "frames": [*map(dataclasses.asdict, each.frames)],
-            "doing": each.doing or None,
-        }
-        for each in snapshot.stacks
+        {"thread": s.thread, "frames": [*map(asdict, s.frames)], "doing": s.doing or None}
+        for s in snapshot.stacks
     ]
-    dead = [*map(dataclasses.asdict, snapshot.dead_threads)]
+    dead = [*map(asdict, snapshot.dead_threads)]
     return {"stacks": stacks, "dead_threads": dead, "unfinished_computation": snapshot.is_computing}
 
 
@@ -70,7 +66,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
     unseen = _threads_as_json(Snapshot())
     return {
         "coordinator_address": answer.job.coordinator_address,
-        "first_failure": next(map(dataclasses.asdict, answer.job.failures), None),
+        "first_failure": next(map(asdict, answer.job.failures), None),
         "processes": [
             {
                 "rank": row.rank,

@@ -22,6 +22,7 @@ _KILL_SECONDS = 30.0  # Freeing a large process's memory takes a while.
 _TAKEOVER_SECONDS = 0.5  # A process that has been waiting for a rank takes it within this.
 _POLL = 0.02
 _RECENT = 30  # seconds
+_SURVIVED = "It has not ended."
 _RESPAWNED = "It was not signalled: it is new, so first stop whatever keeps starting these."
 
 
@@ -32,8 +33,7 @@ def stop(options: argparse.Namespace) -> int:
         if options.dry_run and not obstacle(holder):
             _tell(f"would stop {_described(holder)}")
         else:
-            was_tried = (holder.process.pid, holder.started) in tried
-            reason = obstacle(holder) or ("It has not ended." if was_tried else _RESPAWNED)
+            reason = obstacle(holder) or (_SURVIVED if holder.identity in tried else _RESPAWNED)
             _tell(f"left {holder}. {reason}", sys.stderr)
     if unseen:
         _tell(
@@ -50,9 +50,8 @@ def stop(options: argparse.Namespace) -> int:
 
 def _tell(text: str, stream: TextIO | None = None) -> None:
     """Every line names its host, because a pod's output arrives interleaved."""
-    print(
-        f"[{printable(socket.gethostname().partition('.')[0], 40)}] {text}", file=stream, flush=True
-    )
+    host = printable(socket.gethostname().partition(".")[0], 40)
+    print(f"[{host}] {text}", file=stream, flush=True)
 
 
 def _described(holder: Holder) -> str:
@@ -65,12 +64,10 @@ def end_holders(grace: float) -> set[tuple[int, float | None]]:
     """Ask each to end, kill it after ``grace`` seconds, and wait. Returns those that it tried."""
     tried: set[tuple[int, float | None]] = set()
     for _ in range(_ROUNDS):
-        targets = [
-            each for each in may_be_stopped() if (each.process.pid, each.started) not in tried
-        ]
+        targets = [each for each in may_be_stopped() if each.identity not in tried]
         if not targets:
             break
-        tried.update((each.process.pid, each.started) for each in targets)
+        tried.update(each.identity for each in targets)
         for holder in targets:
             _tell(f"stopping {_described(holder)}")
         # SIGCONT, because a stopped process would not see the request.

@@ -36,10 +36,6 @@ class ExplicitValues:
         return name in self.arguments or bool(self._settings.text(OVERRIDES[name]))
 
     @property
-    def is_complete(self) -> bool:
-        return all(map(self.has, OVERRIDES))
-
-    @property
     def own_override(self) -> Sourced[str] | None:
         """The first override that is set and that only tpucluster reads."""
         return self._settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"])
@@ -47,18 +43,13 @@ class ExplicitValues:
     @property
     def opts_in(self) -> bool:
         """Whether our own variables complete the set, which makes any machine ours to start."""
-        return self.is_complete and self.own_override is not None
+        return all(map(self.has, OVERRIDES)) and self.own_override is not None
 
     @cached_property
     def coordinator(self) -> Sourced[Address] | None:
         text = self._text("coordinator_address")
-        if text is None:
-            return None
-        return convert(
-            text,
-            parse_target,
-            "Give process 0's host or host:port, with an IPv6 address in brackets.",
-        )
+        fix = "Give process 0's host or host:port, with an IPv6 address in brackets."
+        return convert(text, parse_target, fix) if text else None
 
     @cached_property
     def num_processes(self) -> Sourced[int] | None:
@@ -72,11 +63,8 @@ class ExplicitValues:
     def names_another_host(self) -> bool:
         """Whether a coordinator is given that could be anywhere but here."""
         given = self.coordinator
-        return (
-            given is not None
-            and given.value.host.lower() not in _THIS_HOST
-            and not isinstance(given.value, GrpcTarget)
-        )
+        is_elsewhere = given is not None and given.value.host.lower() not in _THIS_HOST
+        return is_elsewhere and not isinstance(given and given.value, GrpcTarget)
 
     @property
     def port_variable(self) -> Sourced[str] | None:

@@ -12,15 +12,10 @@ from functools import cached_property
 from typing import Any
 
 from tpucluster import _errors, _metadata, _settings
+from tpucluster._detect import slice_list as lists
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
-from tpucluster._detect.slice_list import (
-    LIST_FIX,
-    EnvironmentSearch,
-    SliceList,
-    parse_host_list,
-    parse_tpu_env,
-)
+from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList, parse_host_list
 from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
@@ -77,9 +72,7 @@ class Resolver:
 
     def __exit__(self, *exc_info: object) -> None:
         if "metadata" in vars(self):
-            _metadata.share_deadline(
-                self.metadata, None
-            )  # A user's class may have kept the client.
+            _metadata.share_deadline(self.metadata, None)  # A user's class may have kept it.
         self.close()
 
     def close(self) -> None:
@@ -174,15 +167,13 @@ class Resolver:
                 return in_range(text, 0, len(hosts) - 1, f"{size}. {fix}")
             except ConfigurationError:
                 if text.value.isdecimal() and (shortfall := self.search.bounds_beyond(found)):
-                    cause = (
-                        f"{shortfall}, and this is process {quoted(text.value)} ({text.source})."
-                    )
+                    place = f"process {quoted(text.value)} ({text.source})"
+                    cause = f"{shortfall}, and this is {place}."
                     raise ConfigurationError(cause, fix=self._fix_for_short_list(found)) from None
                 raise
         if len(hosts) > 1:
-            raise ConfigurationError(
-                f"{size}, but there is no {wanted} to say which this is.", fix=fix
-            )
+            cause = f"{size}, but there is no {wanted} to say which this is."
+            raise ConfigurationError(cause, fix=fix)
         count = self.explicit.num_processes
         if count is not None and count.value > self.num_slices.value:
             raise ConfigurationError(
@@ -251,7 +242,7 @@ class Resolver:
         if not self.on_tpu or (self.settings.in_kubernetes and has_own_list):
             return {}
         try:
-            return self.metadata.get("tpu-env", parse_tpu_env) or {}
+            return self.metadata.get("tpu-env", lists.parse_tpu_env) or {}
         except MetadataError as error:
             has_rank = own_list and (
                 len(own_list.hosts) == 1 or self.settings.first(*own_list.rank_variables or ())
@@ -323,10 +314,9 @@ class Resolver:
 
     @cached_property
     def environment(self) -> str:
-        has_address = self.explicit.has("coordinator_address") or self.settings.text(
-            _SLICE_COORDINATOR
-        )
-        if has_address and self.explicit.has("num_processes") and self.explicit.has("process_id"):
+        has = self.explicit.has
+        has_address = has("coordinator_address") or self.settings.text(_SLICE_COORDINATOR)
+        if has_address and has("num_processes") and has("process_id"):
             return "manual"
         several_slices = self.num_slices.value > 1
         if self.settings.in_kubernetes:

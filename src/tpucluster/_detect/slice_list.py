@@ -163,11 +163,8 @@ class EnvironmentSearch:
         """Words for bounds that call for more processes than a variable lists, if they do."""
         text = self._settings.first(*_BOUNDS)
         with contextlib.suppress(ValueError):
-            if (
-                text
-                and found.rank_variables
-                and (size := parse_bounds(text.value)) > len(found.hosts)
-            ):
+            size = parse_bounds(text.value) if text and found.rank_variables else 0
+            if text and size > len(found.hosts):
                 listed = f"{found.source} lists {counted(len(found.hosts), 'process')}"
                 return f"{listed}, but {text.source} {quoted(text.value)} makes {size}"
         return ""

@@ -34,6 +34,7 @@ from tpucluster._values.text import counted, quoted
 
 _MOST_HOLDERS_NAMED = 4
 _OLDEST_JAX = "0.4.23"
+_ENABLE = "unset TPUCLUSTER_DISABLE"
 _DNS_SECONDS = 2.0
 _FIRST_WITH_RANGES = (0, 12, 1)  # The oldest jaxlib that is known to read CIDR entries in no_proxy.
 _TOTAL_SECONDS = 7.5
@@ -45,11 +46,8 @@ _TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 def check_machine(host: HostFacts) -> Finding:
     if not host.chips:
         if host.resolver.on_tpu and not tpu.legacy_node(host.settings):
-            return Finding(
-                "warn",
-                "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set",
-                "unset JAX_FORCE_TPU_INIT",
-            )
+            message = "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set"
+            return Finding("warn", message, "unset JAX_FORCE_TPU_INIT")
         return Finding.of(tpu.no_tpu(host.settings))
     chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
     nodes = tpu.device_nodes()
@@ -63,11 +61,8 @@ def check_machine(host: HostFacts) -> Finding:
             f"google.com/tpu. Outside one, create the VM with {image}, which has the driver.",
         )
     if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
-        return Finding(
-            "fail",
-            f"{chips}, but this user may not open {locked[0]}",
-            shlex.join(["sudo", "chmod", "a+rw", *locked]),
-        )
+        fix = shlex.join(["sudo", "chmod", "a+rw", *locked])
+        return Finding("fail", f"{chips}, but this user may not open {locked[0]}", fix)
     return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
 
 
@@ -90,9 +85,8 @@ def check_lock(host: HostFacts) -> Finding:
     if lock.state is LockState.STALE_BLOCKING and matters:
         message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
         return Finding("fail", message, f"sudo rm {path}")
-    return Finding(
-        "warn", f"{stale}: it blocks users who cannot open it{unused}", f"sudo rm {path}"
-    )
+    message = f"{stale}: it blocks users who cannot open it{unused}"
+    return Finding("warn", message, f"sudo rm {path}")
 
 
 def check_chip_holders(host: HostFacts) -> Finding:
@@ -110,14 +104,11 @@ def check_chip_holders(host: HostFacts) -> Finding:
             own_command("stop") if rest else "; ".join(map(processes.Process.kill_command, named)),
             retryable=True,
         )
+    lsof, hidden = shlex.join(["sudo", "lsof", *nodes]), counted(holders.hidden, "process")
     if holders.hidden:
-        return Finding(
-            "unknown",
-            f"no visible holder, but not allowed to look at {counted(holders.hidden, 'process')}",
-            shlex.join(["sudo", "lsof", *nodes]),
-        )
+        return Finding("unknown", f"no visible holder, but not allowed to look at {hidden}", lsof)
     if reason := processes.why_some_are_unlisted():
-        fix = f"Run this as root on the host, or there: {shlex.join(['sudo', 'lsof', *nodes])}"
+        fix = f"Run this as root on the host, or there: {lsof}"
         return Finding("unknown", f"no visible holder, but {reason}", fix)
     return Finding("ok", "no process has the chips open")
 
@@ -141,9 +132,8 @@ def check_jaxlib(host: HostFacts) -> Finding:
     if not version:
         return Finding("fail", "jaxlib is not installed", _reinstall(jax))
     pin = _pin_of("jaxlib")
-    if not (
-        pin.specifier.contains(version, prereleases=True) if pin else same_release(jax, version)
-    ):
+    fits = pin.specifier.contains(version, prereleases=True) if pin else same_release(jax, version)
+    if not fits:
         wanted = f"{pin.name}{pin.specifier}" if pin else "the same release"
         return Finding("fail", f"jaxlib {version}, but jax {jax} needs {wanted}", _reinstall(jax))
     return Finding("ok", f"jaxlib {version}")
@@ -207,9 +197,8 @@ def check_metadata(host: HostFacts) -> Finding:
     except MetadataError as error:
         return Finding.of(error, "warn")
     if preempted.upper() == "TRUE":
-        return Finding(
-            "fail", "this VM is being preempted", "Create the TPU again.", retryable=True
-        )
+        fix = "Create the TPU again."
+        return Finding("fail", "this VM is being preempted", fix, retryable=True)
     if event.upper() != "NONE":
         message = f"maintenance is under way: {quoted(event, 60)}"
         return Finding("warn", message, "Start the job once the host is back.")
@@ -235,18 +224,13 @@ def check_coordinator(host: HostFacts) -> Finding:
     if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
         return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
     named = f"{host.coordinator} ({host.cluster.sources['coordinator_address']})"
-    name = dns.Name(host.coordinator)
+    name, fix = dns.Name(host.coordinator), host.settings.advice.make_name_resolve
     if not name.look_up(_DNS_SECONDS):
         message = f"DNS did not answer for {named} within {_DNS_SECONDS:g} s"
-        return Finding("unknown", message, host.settings.advice.make_name_resolve)
+        return Finding("unknown", message, fix)
     if name.endpoints:
         return Finding("ok", f"{named} resolves")
-    return Finding(
-        "fail",
-        f"{named} does not resolve in DNS",
-        host.settings.advice.make_name_resolve,
-        retryable=True,
-    )
+    return Finding("fail", f"{named} does not resolve in DNS", fix, retryable=True)
 
 
 def check_port(host: HostFacts) -> Finding:
@@ -260,9 +244,8 @@ def check_port(host: HostFacts) -> Finding:
     port = host.coordinator.port or 0
     # Looked up, not bound: a job that is starting this moment must find the port free.
     if paths.read(paths.PROC / "net/tcp") is None:
-        return Finding(
-            "unknown", f"not allowed to look at port {port}", f"ss -tlnp sport = :{port}"
-        )
+        fix = f"ss -tlnp sport = :{port}"
+        return Finding("unknown", f"not allowed to look at port {port}", fix)
     if processes.listening_sockets(port):
         return Finding.of(port_in_use_error(port))
     return Finding.of(clash, "warn") if clash else Finding("ok", f"port {port} is free")
@@ -290,9 +273,7 @@ def check_variables(host: HostFacts) -> Finding:
     settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
     settings.check()
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
-        return Finding(
-            "warn", "TPUCLUSTER_DISABLE turns tpucluster off", "unset TPUCLUSTER_DISABLE"
-        )
+        return Finding("warn", "TPUCLUSTER_DISABLE turns tpucluster off", _ENABLE)
     cluster, resolver = host.cluster, host.resolver
     if cluster is None:
         return NO_CLUSTER
@@ -309,17 +290,13 @@ def check_variables(host: HostFacts) -> Finding:
 def check_enable(host: HostFacts) -> Finding:
     """Whether a plain `python train.py` is hooked here."""
     if not host.settings.flag("TPUCLUSTER_ENABLE", default=False):
-        return Finding(
-            "ok", "TPUCLUSTER_ENABLE is off, so only install() and `tpucluster run` hook JAX"
-        )
+        return Finding("ok", "TPUCLUSTER_ENABLE is off: only install() and `run` hook JAX")
     if host.settings.flag("TPUCLUSTER_DISABLE", default=False):
         message = "TPUCLUSTER_ENABLE is not in effect, because TPUCLUSTER_DISABLE wins"
-        return Finding("warn", message, "unset TPUCLUSTER_DISABLE")
+        return Finding("warn", message, _ENABLE)
     # Only Python's start-up imports that module into the doctor.
     if getattr(sys.modules.get("tpucluster._jax.activation"), "is_enabled", False):
-        return Finding(
-            "ok", "TPUCLUSTER_ENABLE is in effect: every process that imports JAX is hooked"
-        )
+        return Finding("ok", "TPUCLUSTER_ENABLE is in effect: every import of JAX is hooked")
     return Finding(
         "warn",
         "TPUCLUSTER_ENABLE is not in effect, because this Python has not read tpucluster.pth",
@@ -418,11 +395,8 @@ def examine_tpu(settings: Settings, *, is_busy: bool) -> list[Finding]:
     """What would keep libtpu from starting here. If it ``is_busy``, there is a holder to find."""
     host, deadline = HostFacts(settings), Deadline(_ONE_CHECK_SECONDS)
     findings = {name: _run(CHECKS[name], host, deadline) for name in _TPU_CHECKS}
-    faults = [
-        f
-        for name, f in findings.items()
-        if f.status == "fail" or (name, f.status) == ("libtpu", "warn")
-    ]
+    faults = [found for found in findings.values() if found.status == "fail"]
+    faults += [findings["libtpu"]] if findings["libtpu"].status == "warn" else []
     is_unseen = is_busy and not faults and findings["chips"].status == "unknown"
     return [replace(findings["chips"], retryable=True)] if is_unseen else faults
 

@@ -85,13 +85,9 @@ def launcher_values(settings: Settings, explicit: ExplicitValues) -> dict[str, S
         host, job = "".join(nodes.groups() if nodes else ()), int(settings.text("SLURM_JOB_ID"))
     else:
         return {}
-    values = {
-        "num_processes": Sourced(settings.text(count), count),
-        "process_id": Sourced(settings.text(rank), rank),
-    }
+    variables = {"num_processes": count, "process_id": rank}
+    values = {name: Sourced(settings.text(each), each) for name, each in variables.items()}
     if host:
         port = "" if explicit.port_variable else f":{_JOB_PORTS[job % len(_JOB_PORTS)]}"
-        values["coordinator_address"] = Sourced(
-            f"[{host}]{port}" if ":" in host else host + port, source
-        )
+        values["coordinator_address"] = Sourced(f"{Address(host)}{port}", source)
     return {name: value for name, value in values.items() if not explicit.has(name)}

@@ -16,6 +16,10 @@ class Holder(NamedTuple):
     started: float | None  # With the pid, it names one process for good. None if it is hidden.
     held: list[str]
 
+    @property
+    def identity(self) -> tuple[int, float | None]:
+        return self.process.pid, self.started
+
     def __str__(self) -> str:
         return f"{self.process}, which holds {' and '.join(self.held)}"
 

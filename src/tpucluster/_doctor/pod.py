@@ -19,9 +19,7 @@ _BUSY_CHECKS = ("lock", "chips")
 _MOST_GROUPS = 4
 
 
-def examine_pod(
-    host: HostFacts, local: Mapping[str, Finding], seconds: float
-) -> dict[str, Finding]:
+def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> dict[str, Finding]:
     if local["cluster"].status != "ok":
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
             tell_of_early_failure(host.resolver, host.detection, DOCTOR)
@@ -86,9 +84,8 @@ def _summary(attendance: Mapping[int, Hello], names: RankNames) -> dict[str, Fin
     if busy:
         ranks = set().union(*busy.values())
         everyone = f"busy on {names.list(as_absent(ranks))}. " if len(busy) > _MOST_GROUPS else ""
-        findings["pod-tpu"] = Finding(
-            "fail", everyone + describe(busy), see_own_report, retryable=True
-        )
+        message = everyone + describe(busy)
+        findings["pod-tpu"] = Finding("fail", message, see_own_report, retryable=True)
     if len(versions) > 1:
         only_libtpu = len({(hello.jax, hello.jaxlib) for hello in attendance.values()}) == 1
         findings["pod-versions"] = Finding(

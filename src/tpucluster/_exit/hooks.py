@@ -143,9 +143,7 @@ def describe(error: BaseException) -> Ending | None:
     problem = Problem.of(cause)
     if isinstance(cause, SystemExit) and isinstance(cause.code, int):
         problem.cause = str(status)
-    problem.retryable = status == 1 and (
-        ours.retryable if ours else any(map(_is_runtime_fault, causes))
-    )
+    problem.retryable = status == 1 and any(map(_may_pass, causes))
     where = location(places_passed_by(cause) or places_passed_by(error))
     bring_up = Report.of_error(ours, BRING_UP) if ours else None
     return Ending(type(cause).__name__, problem, where, status, bring_up)
@@ -193,9 +191,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         error = inner
 
 
-def _is_runtime_fault(error: BaseException) -> bool:
+def _may_pass(error: BaseException) -> bool:
     is_jaxs = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError")
-    return is_jaxs and may_pass(Problem.of(error).message)
+    return may_pass(Problem.of(error).message) if is_jaxs else Problem.of(error).retryable
 
 
 def _speaks_for_itself(error: BaseException) -> bool:

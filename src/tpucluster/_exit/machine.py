@@ -136,11 +136,7 @@ class ExitMachine:
 
     @property
     def _replaces_status(self) -> bool:
-        return (
-            not self._has_set_status
-            and self.ending is not None
-            and self.ending.status != self.status
-        )
+        return not self._has_set_status and bool(self.ending and self.ending.status != self.status)
 
     def _judged(self, ending: Ending) -> Ending:
         """A status of 1 becomes the retry status if the job's first failure was retryable."""

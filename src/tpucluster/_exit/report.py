@@ -47,14 +47,8 @@ class Report:
     last_computation: str | None = None  # This process's.
 
     @classmethod
-    def of_error(
-        cls,
-        error: BaseException,
-        phase: str,
-        problem: Problem | None = None,
-        status: int | None = None,
-    ) -> "Report":
-        problem = problem or Problem.of(error)
+    def of_error(cls, error: BaseException, phase: str, status: int | None = None) -> "Report":
+        problem = Problem.of(error)
         facts = vars(error) if isinstance(error, TpuClusterError) else {}
         return cls(
             error=type(error).__name__,

@@ -34,22 +34,17 @@ class ExitShell:
     def __init__(self) -> None:
         self.is_forked = False
         self._lock = threading.RLock()  # Around the machine, and never around an action.
-        self._machine, self._settings, self._hooks = (
-            ExitMachine(),
-            Settings({}),
-            ExitHooks(self._step),
-        )
+        self._machine, self._settings = ExitMachine(), Settings({})
+        self._hooks = ExitHooks(self._step)
         self._watch: ProcessLoop | None = None
         self._in_hand: BaseException | None = None  # Only while shutdown() holds it anyway.
 
-    def begin(
-        self, settings: Settings, watch: "ProcessLoop | None" = None, *, has_barrier: bool = True
-    ) -> None:
+    def begin(self, settings: Settings, watch: "ProcessLoop | None" = None) -> None:
         """A bring-up has begun, or has been released to ``watch``."""
         with self._lock:
             self._machine = ExitMachine(_retry_status(settings))
             self._machine.is_watched = self._machine.was_watched = watch is not None
-            self._machine.has_barrier = has_barrier
+            self._machine.has_barrier = watch is None or watch.limits.has_barrier
             self._settings, self._watch = settings, watch
             self._hook_if_needed()
 

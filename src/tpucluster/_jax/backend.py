@@ -10,6 +10,7 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tpucluster._errors import ConfigurationError, Problem, add_to_message
@@ -35,11 +36,8 @@ def background_watch(runtime: "Callable[[], Runtime]") -> "BackgroundWatch | Non
     with _never_failing():
         if not is_tpu_host(settings):
             return None
-        if (
-            settings.watch
-            and settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
-            and not why_no_threads()
-        ):
+        may_meet = settings.flag("TPUCLUSTER_ROLL_CALL", default=True) and not why_no_threads()
+        if may_meet and settings.watch:
             from tpucluster._jax.unconnected import BackgroundWatch
 
             return BackgroundWatch(settings, runtime())
@@ -106,9 +104,10 @@ def _explain(error: Exception, where: str, watch: "ProcessLoop | None") -> None:
     problem = Problem.of(error)
     findings = examine_tpu(settings, is_busy=bool(_BUSY.search(problem.cause)))
     causes = "; ".join(found.message for found in findings)
-    problem.retryable = any(found.retryable for found in findings) or may_pass(problem.cause)
-    problem.fix = "; ".join(dict.fromkeys(found.fix for found in findings if found.fix))
-    fix = f"Fix, on {printable(socket.gethostname())}: {problem.fix}"
+    is_retryable = any(found.retryable for found in findings) or may_pass(problem.cause)
+    fixes = "; ".join(dict.fromkeys(found.fix for found in findings if found.fix))
+    problem.fix, problem.retryable = fixes, is_retryable
+    fix = f"Fix, on {printable(socket.gethostname())}: {fixes}"
     if findings:
         # The doctor's part first, in case libtpu's is too long for the rest to be sent.
         problem.cause = f"{causes}. ({problem.cause})"
@@ -117,12 +116,14 @@ def _explain(error: Exception, where: str, watch: "ProcessLoop | None") -> None:
         watch.report_failure(machine.Ending(type(error).__name__, problem, where), messages.BACKEND)
         return
     if findings:
-        problem.fix = fix
         warn(f"the TPU backend did not start: {causes}. {fix}")  # JAX may go on with the CPU.
     # A data loader that strays onto the TPU is not the job, and must not write its report.
     if not this_process.is_forked and not hooks.is_multiprocessing_child():
         this_process.expect_failure()
-        failure = report.Report.of_error(error, report.BACKEND, problem)
+        facts: dict[str, Any] = {"message": problem.message, "fix": fix if findings else ""}
+        failure = replace(
+            report.Report.of_error(error, report.BACKEND), **facts, retryable=is_retryable
+        )
         this_process.failed(failure, settings, is_first=True)
 
 

@@ -34,6 +34,7 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages
 from tpucluster._watch.loops import ProcessLoop
 from tpucluster._watch.movement import Runtime
+from tpucluster._watch.timing import Limits
 
 _LEFT_TO_JAX = (
     "here, because this is no TPU host and JAX alone has started the job. To have it watched, set "
@@ -78,8 +79,7 @@ def bring_up(call: Call) -> "Membership":
             settings = preflight.checked(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
             resolver = selection.take_answers(math.ceil(seconds))
-            wishes = {"watch": settings.watch, "ends_stalls": settings.stall_exit is not None}
-            plan = make_plan(resolver, seconds, **wishes, **call.versions)
+            plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)
 
             # 3. Do everything else that can fail on this host alone.
             preflight.check_local_settings(settings, arguments)
@@ -94,9 +94,7 @@ def bring_up(call: Call) -> "Membership":
                 warn(f"there is no roll call and no watch, because {reason}.")
             if not holds_roll_call:
                 settings.without_ending("without the roll call, on which the watch depends")
-            for problem in preflight.warnings_before(
-                plan, settings, holds_roll_call=holds_roll_call
-            ):
+            for problem in preflight.warnings_before(plan, settings, holds_roll_call):
                 warn(problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.
@@ -106,7 +104,7 @@ def bring_up(call: Call) -> "Membership":
             if holds_roll_call:
                 meeting = JobMeeting(plan, call.service_is_up)
                 meeting.is_repeat, meeting.may_rejoin = call.is_repeat, call.is_recoverable
-                membership.join(meeting, settings, arguments)
+                membership.join(meeting, settings, preflight.limits_of(settings, arguments))
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
                 check_port(plan)
@@ -163,18 +161,15 @@ class Membership:
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
         return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)
 
-    def join(self, meeting: JobMeeting, settings: Settings, arguments: Mapping[str, Any]) -> None:
+    def join(self, meeting: JobMeeting, settings: Settings, limits: Limits) -> None:
         """Return when JAX may connect, with the watch running; or raise."""
         self._meeting = meeting
         self._parts.callback(meeting.close)
         if not settings.watch:
             meeting.join()
             return
-        settings = preflight.with_runtime(settings, self._runtime)
-        watch = ProcessLoop(
-            meeting.plan, settings, preflight.limits_of(settings, arguments), self._runtime
-        )
-        watch.on_leave = self.close
+        watch = ProcessLoop(meeting.plan, settings, limits, self._runtime)
+        watch.leave = self.close
         watch.attend(meeting)
         watch.start()
         self._parts.callback(this_process.watch_ended, watch)

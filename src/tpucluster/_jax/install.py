@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from tpucluster._jax.unconnected import BackgroundWatch
     from tpucluster._watch.movement import Runtime
 
+Original = Callable[..., Any]
+
 _REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
 _GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
 _REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
@@ -73,11 +75,9 @@ def hook_jax(
         if registry is None or not (_installed or any(map(internals.is_stock_tpu_class, registry))):
             _cannot_hook("its TPU cluster classes", "JAX's own detection stays", strict)
             return
-        can_wrap = (
-            (state_class, "initialize") in _installed[0].wrapped
-            if _installed
-            else _is_wrappable(state_class)
-        )
+        can_wrap = _is_wrappable(state_class)
+        if _installed:
+            can_wrap = (state_class, "initialize") in _installed[0].wrapped
         if not can_wrap and (strict or not _installed):
             _cannot_hook("State.initialize", "there is no roll call", strict)
         if _installed is None:
@@ -168,7 +168,7 @@ class Hooks:
 
         return JaxRuntime(self._patch)
 
-    def initialize(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> None:
+    def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
         from tpucluster._detect.explicit import OVERRIDES
         from tpucluster._detect.resolver import Resolver
         from tpucluster._jax.bringup import Call, bring_up
@@ -209,27 +209,21 @@ class Hooks:
             try:
                 self._memberships[state] = bring_up(call)
             except TpuClusterError as error:
-                if not isinstance(
-                    error, _errors.ClusterNotFoundError
-                ):  # There JAX alone goes on too.
+                if not isinstance(error, _errors.ClusterNotFoundError):  # JAX alone goes on too.
                     self._last_error = f"{type(error).__name__}: {Problem.of(error)}"
                 raise
             self._has_connected, self._last_error = True, ""
 
-    def public_initialize(self, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+    def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
         try:
             return original(*args, **kw)
         except RuntimeError as error:
             if "must be called before" in str(error):
-                where = self._backend_started
-                _errors.add_to_message(
-                    error, f"tpucluster: a backend was started {where}; connect first."
-                )
+                advice = f"a backend was started {self._backend_started}; connect first."
+                _errors.add_to_message(error, f"tpucluster: {advice}")
             raise
 
-    def init_backend(
-        self, original: Callable[..., Any], platform: str, *args: Any, **kw: Any
-    ) -> Any:
+    def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
         from tpucluster._jax import backend
         from tpucluster._stacks import caller_location
 
@@ -255,7 +249,7 @@ class Hooks:
         self._backend_started = f"at {where}"
         return started
 
-    def shutdown(self, original: Callable[..., Any], state: Any, *args: Any, **kw: Any) -> Any:
+    def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
         if state not in self._memberships:
             if not threading.main_thread().is_alive():  # It is the last of JAX's exit handlers.
                 self._leave_background()

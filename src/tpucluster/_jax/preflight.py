@@ -5,7 +5,7 @@ into a connect that cannot succeed. So they are tried here first, by JAX's own r
 """
 
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tpucluster._detect.libtpu_env import clash_with_libtpu
@@ -16,11 +16,11 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings, is_interactive
 from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted
-from tpucluster._watch.movement import Runtime
 from tpucluster._watch.timing import Limits
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
 
+_MOST_MISSED = "service_max_missing_heartbeats"
 _WHOLE_NUMBERS = ("_timeout_seconds", "_interval_seconds", "_missing_heartbeats")
 
 
@@ -43,25 +43,15 @@ def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
     return settings
 
 
-def with_runtime(settings: Settings, runtime: Runtime) -> Settings:
-    """From here on, computations are noted."""
-    reason = "here, because this JAX does not show when it computes"
-    return settings if runtime.start() else settings.without_ending(reason, "TPUCLUSTER_STALL_EXIT")
-
-
 def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
     def given(name: str, default: float) -> float:
         value = float(arguments.get(name) or 0)
         return min(value, LONGEST_WAIT) if value > 0 else default
 
     # An older JAX has an interval and a number of heartbeats in place of their time-out.
-    beats = given("service_heartbeat_interval_seconds", 10) * given(
-        "service_max_missing_heartbeats", 10
-    )
-    heartbeat, barrier = (
-        given("heartbeat_timeout_seconds", beats),
-        given("shutdown_timeout_seconds", 300),
-    )
+    interval = given("service_heartbeat_interval_seconds", 10)
+    heartbeat = given("heartbeat_timeout_seconds", interval * given(_MOST_MISSED, 10))
+    barrier = given("shutdown_timeout_seconds", 300)
     limits = (settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
     return Limits(*limits, on_tpu=is_tpu_host(settings))
 
@@ -74,18 +64,16 @@ def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> No
     if devices and not isinstance(devices, int | Iterable):
         raise _bad_argument("local_device_ids", devices, "a list of device numbers")
     if devices is None and settings.environ.get("JAX_LOCAL_DEVICE_IDS"):
-        _check_variable(settings, "JAX_LOCAL_DEVICE_IDS", lambda text: text.split(","), "0,1")
+        _check_variable(settings, "JAX_LOCAL_DEVICE_IDS", "0,1")
     if arguments.get("partition_index") is None and arguments.get("slice_index") is None:
         names = [n for n in ("JAX_PARTITION_INDEX", "JAX_SLICE_INDEX") if n in settings.environ]
         for name in names[:1]:
-            _check_variable(settings, name, lambda text: [text], "0")
+            _check_variable(settings, name, "0")
 
 
-def _check_variable(
-    settings: Settings, name: str, split: Callable[[str], list[str]], example: str
-) -> None:
+def _check_variable(settings: Settings, name: str, example: str) -> None:
     try:
-        for part in split(settings.environ[name]):
+        for part in settings.environ[name].split(",", -1 if "," in example else 0):
             int(part)
     except ValueError:
         if name in source_of("jax._src.distributed"):  # An older JAX does not read it.
@@ -96,12 +84,11 @@ def _check_variable(
 
 
 def _bad_argument(name: str, value: object, wanted: str) -> ConfigurationError:
-    return ConfigurationError(
-        f"argument {name} is {printable(repr(value))}.", fix=f"Give {wanted}."
-    )
+    cause = f"argument {name} is {printable(repr(value))}."
+    return ConfigurationError(cause, fix=f"Give {wanted}.")
 
 
-def warnings_before(plan: Plan, settings: Settings, *, holds_roll_call: bool) -> Iterator[Problem]:
+def warnings_before(plan: Plan, settings: Settings, holds_roll_call: bool) -> Iterator[Problem]:
     """What will probably go wrong later, but is no reason to stop now."""
     if held := tpu_in_use(settings):
         yield Problem(f"{held.cause}, so JAX will fail to start it.", fix=f"To free it: {held.fix}")

@@ -9,10 +9,10 @@ Python path instead.
 import contextlib
 import functools
 import itertools
-import operator
 import re
 import sys
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 from tpucluster._jax import internals
@@ -32,19 +32,15 @@ class JaxRuntime(Runtime):
             try:
                 self._hook()
             except (AttributeError, ImportError, TypeError):
-                return not hasattr(
-                    sys.modules["jax"], "jit"
-                )  # Without that, there are none to see.
+                return not hasattr(sys.modules["jax"], "jit")  # Or there are none to see.
             self._is_hooked = True
         return True
 
     def has_unfinished_computation(self) -> bool:
         for backend in list((internals.find("xla_bridge", "_backends") or {}).values()):
             # is_ready() crashes on a deleted array. All this is C, so no thread can come between.
-            alive = itertools.filterfalse(
-                operator.methodcaller("is_deleted"), backend.live_arrays()
-            )
-            are_ready = map(operator.methodcaller("is_ready"), alive)
+            alive = itertools.filterfalse(methodcaller("is_deleted"), backend.live_arrays())
+            are_ready = map(methodcaller("is_ready"), alive)
             with contextlib.suppress(RuntimeError):
                 if not without_collector(functools.partial(all, are_ready)):
                     return True
@@ -83,9 +79,8 @@ class JaxRuntime(Runtime):
             for option in (config.debug_nans, config.debug_infs):
                 option._add_hooks(*updaters)
 
-        self._patch.wrap(
-            internals.private("interpreters.pxla").ExecuteReplicated, "__call__", _noted
-        )
+        python_path = internals.private("interpreters.pxla").ExecuteReplicated
+        self._patch.wrap(python_path, "__call__", _noted)
         self._patch.wrap(api, "_nan_check_posthook", _noted)
         use(update_global, update_local)
         fill_local()

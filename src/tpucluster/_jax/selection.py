@@ -62,9 +62,8 @@ class Selection:
             found = next((cls for cls in asked if cls.is_env_present()), None)
         self.chosen = found if on_tpu or found in ours else None
         # JAX's TPU classes wait for a name that they supply to resolve. Its others do not.
-        self.names_coordinator = found in ours and not self.resolver.explicit.has(
-            "coordinator_address"
-        )
+        is_given = self.resolver.explicit.has("coordinator_address")
+        self.names_coordinator = found in ours and not is_given
         return self.chosen is not None
 
     def take_answers(self, timeout: int) -> Resolver:
@@ -76,10 +75,10 @@ class Selection:
             getter = getattr(self.chosen, getter_name)
             is_ours = getattr(getter, "__module__", "") == "tpucluster._jax.classes"
             if getter and not is_ours and not self.resolver.explicit.has(name):
-                value = getter(
-                    **_accepted(getter, options) if name == "coordinator_address" else {}
+                accepted = _accepted(getter, options) if name == "coordinator_address" else {}
+                answers[name] = Sourced(
+                    getter(**accepted), f"{self.chosen.__name__}.{getter_name}()"
                 )
-                answers[name] = Sourced(value, f"{self.chosen.__name__}.{getter_name}()")
         if answers:
             self.resolver = self.resolver.completed_by(answers)
         return self.resolver
@@ -104,9 +103,8 @@ class Selection:
                 warn(reason)
                 self._is_left_to_jax = False
                 problem = Problem.of(reason)
-                raise ClusterNotFoundError(
-                    problem.message, f"(JAX: {error})", fix=problem.fix
-                ) from None
+                lines = (problem.message, f"(JAX: {error})")
+                raise ClusterNotFoundError(*lines, fix=problem.fix) from None
         elif legacy := legacy_node(self.resolver.settings):
             warn(legacy)
         elif own := explicit.own_override:

@@ -8,9 +8,9 @@ script never waits for it, and its troubles are nobody's failure.
 import contextlib
 import os
 import threading
-import time
 from dataclasses import replace
 
+from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.slice_list import parse_bounds
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
@@ -46,20 +46,16 @@ class BackgroundWatch:
 
     def backend_ended(self, rank: int, count: int) -> None:
         """``count`` is 0 if it has failed."""
-        settings = self._settings
-        is_asked = settings.first(*_WISHES) or settings.in_kubernetes
+        is_asked = self._settings.first(*_WISHES) or self._settings.in_kubernetes
         try:
             if count > 1 or (count == 1 and is_asked):
-                values = {
-                    "coordinator_address": "localhost",
-                    "num_processes": count,
-                    "process_id": rank,
-                }
-                loop = self._start_loop(plan := make_plan(Resolver(settings, values), 0))
+                # Until the hosts have met, the backend's word on this process's place has to do.
+                values = dict(zip(OVERRIDES, ("localhost", count, rank), strict=True))
+                loop = self._start_loop(plan := make_plan(Resolver(self._settings, values), 0))
                 loop.report_backend(is_starting=False)
                 if count == 1:
                     loop.attend(Meeting(plan))
-                    loop.released(None)
+                    loop.go_on_alone()
             self._count = count
         finally:
             self._is_over.set()
@@ -89,30 +85,28 @@ class BackgroundWatch:
         return not self._is_over.is_set()
 
     def _meet_while_waiting(self) -> bool:
-        settings, began = self._settings, time.monotonic() - timing.SLOW_BACKEND
         try:
             return self._meet(max(self._timeout - timing.SLOW_BACKEND, timing.GATHERING))
         except TpuClusterError as error:
-            if not self.is_waiting():
-                return False
-            say(text.slow_backend(str(Problem.of(error))).text, "slow-backend")
-            variable, grace = "TPUCLUSTER_EXIT_AFTER", settings.exit_after
-            if grace is None and settings.stall_exit is not None:
-                variable, grace = (
-                    "TPUCLUSTER_STALL_EXIT",
-                    max(0, began + settings.stall_exit - time.monotonic()),
-                )
-            if isinstance(error, HostsMissingError) and grace is not None:
-                say(text.ending(grace, variable).text, "ending", seconds=round(grace))
-                if not self._is_over.wait(grace):
-                    status = settings.failure_status(retryable=error.retryable)
-                    failure = report.Report.of_error(error, report.BACKEND, status=status)
-                    this_process.failed(failure, settings, is_first=True)
-                    this_process.end()
+            if self.is_waiting():
+                say(text.slow_backend(str(Problem.of(error))).text, "slow-backend")
+                if isinstance(error, HostsMissingError):
+                    self._end_if_asked(error)
             return False
 
+    def _end_if_asked(self, error: HostsMissingError) -> None:
+        settings = self._settings
+        for name in settings.ending_variables()[:1]:
+            rest_of_stall = max(0, (settings.stall_exit or 0) - self._timeout)
+            grace = rest_of_stall if settings.exit_after is None else settings.exit_after
+            say(text.ending(grace, name).text, "ending", seconds=round(grace))
+            if not self._is_over.wait(grace):
+                status = settings.failure_status(retryable=error.retryable)
+                failure = report.Report.of_error(error, report.BACKEND, status=status)
+                this_process.failed(failure, settings, is_first=True)
+                this_process.end()
+
     def _meet_after_start(self) -> None:
-        self.is_waiting()
         try:
             self._meet(min(self._timeout, timing.LAST_MEETING))
         except TpuClusterError as error:
@@ -121,17 +115,14 @@ class BackgroundWatch:
             cause = Problem.of(error).message.rstrip(".")
             self._settings.without_ending(f"across hosts, because they could not meet: {cause}")
             if self.loop is not None:
-                self.loop.released(None)
+                self.loop.go_on_alone()
 
     def _meet(self, seconds: float) -> bool:
         """False if libtpu waits for nobody."""
         with Resolver(self._settings, limit=Deadline(seconds)) as resolver:
             if self.is_waiting() and _libtpu_is_alone(resolver):
                 return False
-            ends_stalls = self._settings.stall_exit is not None
-            plan = make_plan(
-                resolver, seconds, purpose=BACKEND, watch=True, ends_stalls=ends_stalls
-            )
+            plan = make_plan(resolver, seconds, purpose=BACKEND, watch=True)
         if self.is_waiting() and plan.hello.count == 1:
             return False
         if self._count not in (0, plan.hello.count) or not plan.is_direct:
@@ -157,12 +148,11 @@ class BackgroundWatch:
     def _start_loop(self, plan: Plan) -> ProcessLoop:
         with self._lock:
             if self.loop is None:
-                self._settings = settings = preflight.with_runtime(self._settings, self._runtime)
-                limits = replace(preflight.limits_of(settings, {}), has_barrier=False)
-                self.loop = ProcessLoop(plan, settings, limits, self._runtime)
-                self.loop.on_leave = self.close
+                limits = replace(preflight.limits_of(self._settings, {}), has_barrier=False)
+                self.loop = ProcessLoop(plan, self._settings, limits, self._runtime)
+                self.loop.leave = self.close
                 self.loop.start()
-                this_process.begin(settings, self.loop, has_barrier=False)
+                this_process.begin(self._settings, self.loop)
             return self.loop
 
 

@@ -143,9 +143,7 @@ def why_some_are_unlisted() -> str:
         if os.readlink(paths.PROC / "self/ns/pid") != _HOSTS_OWN_NAMESPACE:
             return "processes outside this container are not visible from here"
     mounts = paths.read(paths.PROC / "mounts") or ""
-    if os.geteuid() != 0 and re.search(
-        r"^\S+ /proc proc \S*hidepid=(?!0|off)", mounts, re.MULTILINE
-    ):
+    if os.geteuid() != 0 and re.search(r"(?m)^\S+ /proc proc \S*hidepid=(?!0|off)", mounts):
         return "other users' processes are not visible (hidepid)"
     return ""
 

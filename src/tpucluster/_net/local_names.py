@@ -58,9 +58,8 @@ def connect(name: str) -> socket.socket | None:
 
 
 def other_end(connection: socket.socket) -> Caller:
-    pid, uid, _ = struct.unpack(
-        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    )
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, uid, _ = struct.unpack("iII", credentials)
     return Caller(0 if pid == os.getpid() else pid, uid)  # An older gVisor gives our own.
 
 

@@ -25,6 +25,7 @@ _MAX_UNIDENTIFIED = 1024
 _MAX_UNSENT = 16 << 20
 _PARTS_PER_SEND = 256
 _OUT_OF_FILES_PAUSE = 0.05
+_TURN_SECONDS = 0.5
 _STOP_SECONDS = 10.0
 
 
@@ -91,12 +92,12 @@ class SocketLoop(abc.ABC):
         with contextlib.suppress(OSError):
             self._wake_writer.send(b"!")
 
-    def post_and_wait(self, action: Callable[[], object], seconds: float) -> None:
+    def post_and_wait(self, action: Callable[[], object]) -> None:
         """Wait until the turn is over, and so until whatever ``action`` has to say is sent."""
         is_done = threading.Event()
         self.post(action)
         self.post(lambda: self._awaited.append(is_done))
-        is_done.wait(seconds if self._thread.is_alive() else 0)
+        is_done.wait(_TURN_SECONDS if self._thread.is_alive() else 0)
 
     def stop(self) -> None:
         """From another thread: end the loop after one more turn, and wait for that."""

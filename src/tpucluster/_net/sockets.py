@@ -70,9 +70,8 @@ def keep_alive(connection: socket.socket, seconds: int) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, min(seconds // 2, 30))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, min(seconds // 10, 10))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 127)
-        connection.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(seconds, _LONGEST_SILENCE) * 1000
-        )
+        milliseconds = min(seconds, _LONGEST_SILENCE) * 1000
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
 
 def _close_in_child() -> None:

@@ -50,15 +50,10 @@ _HANDSHAKE = b"\0\0\0\x04\0\0\0\0\0" + b"\0\0\0\x04\x01\0\0\0\0"
 _DIAL_AGAIN = b"\0\0\x08\x07\0\0\0\0\0" + bytes(8)
 
 
-def attend(
-    peer: Peer,
-    name: dns.Name,
-    each_turn: Callable[[], None],
-    keep: Callable[[Kept], None] | None = None,
-) -> Outcome:
+def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list[Kept]) -> Outcome:
     """Run ``peer`` to its end. ``each_turn`` is called after events, several times a second.
 
-    ``keep`` is given the connection if both ends agree to watch.
+    The connection is added to ``kept`` if both ends agree to watch.
     """
     dialler, next_turn = Dialler(name), 0.0
     while peer.phase is not PeerPhase.DONE:
@@ -70,9 +65,9 @@ def attend(
         else:
             with contextlib.ExitStack() as closing:
                 decoder = _converse(peer, closing.enter_context(connection), each_turn)
-                if keep is not None and peer.outcome == messages.Release(watch=True):
+                if peer.outcome == messages.Release(watch=True):
                     closing.pop_all()
-                    keep((connection, decoder))
+                    kept.append((connection, decoder))
         # The first redials are milliseconds apart, and must not take the CPU from process 0.
         if peer.phase is PeerPhase.DIALLING and time.monotonic() >= next_turn:
             next_turn = time.monotonic() + _TURN_WHILE_DIALLING
@@ -199,12 +194,10 @@ def check_port(plan: Plan) -> None:
 
 
 def _ask_holder(plan: Plan, deadline: Deadline) -> Outcome:
-    now = time.monotonic()
-    visitor = Visitor(
-        replace(plan.hello_now(), port_taken=True), now, deadline.allow(_ANSWER_SECONDS)
-    )
+    hello = replace(plan.hello_now(), port_taken=True)
+    visitor = Visitor(hello, time.monotonic(), deadline.allow(_ANSWER_SECONDS))
     local = Address("127.0.0.1", plan.bind.port) if plan.bind.host in _WILDCARDS else plan.bind
-    return attend(visitor, dns.wait_for_name(local, deadline, plan.advice), lambda: None)
+    return attend(visitor, dns.wait_for_name(local, deadline, plan.advice), lambda: None, [])
 
 
 def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.socket]:
@@ -276,12 +269,8 @@ def port_in_use_error(port: int, suspect: Process | None = None) -> PortInUseErr
     else:
         cause = str(holder)
         fix = f"If that is an earlier run, stop it (`{holder.kill_command()}`), {another_port}"
-    return PortInUseError(
-        f"The coordinator's port {port} is already in use by {cause}.",
-        fix=fix,
-        port=port,
-        pid=holder.pid if holder else None,
-    )
+    cause = f"The coordinator's port {port} is already in use by {cause}."
+    return PortInUseError(cause, fix=fix, port=port, pid=holder.pid if holder else None)
 
 
 class RollCallLoop(SocketLoop):
@@ -336,11 +325,8 @@ class RollCallLoop(SocketLoop):
     def after_events(self) -> float | None:
         roster = self.roster
         roster.advance(time.monotonic())
-        if (
-            roster.phase is RosterPhase.HANDING_OVER
-            and self.port_is_free.is_set()
-            and self._service_is_up()
-        ):
+        has_handed_over = roster.phase is RosterPhase.HANDING_OVER and self.port_is_free.is_set()
+        if has_handed_over and self._service_is_up():
             roster.service_started()
         self._post_decision()
         # The port must be free before anyone hears a verdict: JAX, or a job, binds it next.

@@ -35,9 +35,8 @@ _SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
 def describe_wait(plan: Plan, status: Status) -> str:
     if isinstance(status, Unreachable):
         return f"still waiting for process 0 at {plan.coordinator}: {_SYMPTOMS[status.reason]}"
-    return (
-        f"still waiting for {status.total} of {plan.hello.count} processes: {_names(plan, status)}"
-    )
+    names = _names(plan, status)
+    return f"still waiting for {status.total} of {plan.hello.count} processes: {names}"
 
 
 def ways_out(plan: Plan, status: Status) -> str:
@@ -116,14 +115,8 @@ def child_of_holder(plan: Plan, pid: int) -> TpuClusterError:
 
 def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuClusterError:
     own = plan.hello
-    return errors.HostConflictError(
-        cause,
-        fix=fix,
-        reason="earlier-run",
-        ranks=(rank, own.rank),
-        hosts=(own.host, own.host),
-        pids=(pid, own.pid),
-    )
+    sides = {"ranks": (rank, own.rank), "hosts": (own.host, own.host), "pids": (pid, own.pid)}
+    return errors.HostConflictError(cause, fix=fix, retryable=True, reason="earlier-run", **sides)
 
 
 def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
@@ -161,9 +154,8 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
     if absent.noted > len(details):
         details.append(f"{absent.noted - len(details)} more had started too.")
     if absent.gave_up:
-        details.append(
-            f"{counted(absent.gave_up, 'process')} had checked in, but timed out earlier."
-        )
+        number = counted(absent.gave_up, "process")
+        details.append(f"{number} had checked in, but timed out earlier.")
     elif plan.hello.rank == 0 and absent.total == plan.hello.count - 1 and not details:
         details.append(
             "Only process 0 checked in. If the others did start, their own errors say why they "

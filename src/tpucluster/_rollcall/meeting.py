@@ -64,11 +64,8 @@ class Meeting:
     @property
     def decision(self) -> tuple[Verdict | None, dict[int, messages.Hello]]:
         """On process 0, the roster's verdict and everyone who checked in."""
-        return (
-            self.server.decision.result()
-            if self.server and self.server.decision.done()
-            else (None, {})
-        )
+        future = self.server.decision if self.server else None
+        return future.result() if future and future.done() else (None, {})
 
     def wait(self) -> Outcome:
         plan = self.plan
@@ -83,7 +80,7 @@ class Meeting:
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
-        outcome = channel.attend(self.peer, name, self.each_turn, self._kept.append)
+        outcome = channel.attend(self.peer, name, self.each_turn, self._kept)
         if self.server is not None:
             has_verdict = self.server.decision.done()
             if isinstance(outcome, Release) and not has_verdict:
@@ -185,9 +182,7 @@ class JobMeeting(Meeting):
             self._join_alone()
             return
         if plan.hello.rank != 0:
-            peer.old_service_until = time.monotonic() + (
-                timing.OLD_SERVICE if self.is_repeat else 0
-            )
+            peer.old_service_until = time.monotonic() + timing.OLD_SERVICE if self.is_repeat else 0
             peer.may_join_jax |= self.may_rejoin
         self.guard.take(min(timing.RANK_GRACE, plan.seconds))
         outcome = self.wait()
@@ -206,10 +201,8 @@ class JobMeeting(Meeting):
     def _join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
         if not self.guard.take(timing.RANK_GRACE):
-            pid = self.guard.holder_pid
-            raise channel.port_in_use_error(
-                self.plan.bind.port or 0, describe(pid) if pid else None
-            )
+            holder = describe(pid) if (pid := self.guard.holder_pid) else None
+            raise channel.port_in_use_error(self.plan.bind.port or 0, holder)
         channel.check_port(self.plan)
 
     def close(self) -> None:
@@ -276,9 +269,8 @@ def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:
     with Resolver(settings, limit=Deadline(_LIST_SECONDS)) as resolver:
         try:
             hosts, _, rank_variables = resolver.slice_list
-            return (
-                ((), "") if rank_variables == () else (hosts, hosts[resolver.rank_in_slice.value])
-            )
+            is_alone = rank_variables == ()
+            return ((), "") if is_alone else (hosts, hosts[resolver.rank_in_slice.value])
         except TpuClusterError:
             return (), ""
 
@@ -307,7 +299,7 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
     Process 0 has nobody to dial, so it opens its port and tells whoever dials.
     """
     deadline = Deadline(_TELL_SECONDS)
-    address, rank, count = _place_after_a_failure(resolver, _TELL_SECONDS / 2)
+    address, rank, count = _place_after_a_failure(resolver)
     if address is None or isinstance(address, GrpcTarget) or count == 1:
         return
     line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
@@ -315,9 +307,8 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
         if rank == 0:
             bind = resolver.explicit.bind_address(address.port)
             if not isinstance(bind, GrpcTarget):
-                _tell_callers(
-                    channel.listen(bind, deadline, resolver.settings.advice), line, deadline
-                )
+                listeners = channel.listen(bind, deadline, resolver.settings.advice)
+                _tell_callers(listeners, line, deadline)
         else:
             _tell_process_0(address, line, deadline)
 
@@ -353,12 +344,10 @@ def _readable(listeners: list[socket.socket], seconds: float) -> list[socket.soc
         return [key.data for key, _ in selector.select(seconds)]
 
 
-def _place_after_a_failure(
-    resolver: Resolver, seconds: float
-) -> tuple[Address | None, int | None, int | None]:
+def _place_after_a_failure(resolver: Resolver) -> tuple[Address | None, int | None, int | None]:
     """The coordinator, rank and count, where they do not depend on what could not be had."""
     coordinator = rank = count = None
-    resolver.limit_metadata(seconds)
+    resolver.limit_metadata(_TELL_SECONDS / 2)
     with contextlib.suppress(TpuClusterError):
         try:
             coordinator = resolver.coordinator.value

@@ -42,9 +42,8 @@ class RankNames:
             runs = ((rank, rank) for rank in self.ranks(absent))
         shown = list(itertools.islice(runs, _MOST_PARTS))
         rest = absent.total - sum(last - first + 1 for first, last in shown)
-        return ", ".join(self._name(*run) for run in shown) + (
-            f" and {rest} more" if rest > 0 else ""
-        )
+        names = ", ".join(self._name(*run) for run in shown)
+        return f"{names} and {rest} more" if rest > 0 else names
 
     def _clamp(self, absent: Absent) -> Iterator[tuple[int, int]]:
         count = self._cluster.num_processes

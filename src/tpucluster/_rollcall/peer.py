@@ -163,10 +163,8 @@ class Peer:
             self.notes.append(note)
 
     def _unreachable(self, reason: str, other_run: str = "") -> Unreachable:
-        failure = next(
-            (n for n in self.notes if (n.kind, n.ranks) == (messages.FAILED, (0,))), None
-        )
-        return Unreachable(reason, self.welcome is not None, failure, other_run)
+        failures = (n for n in self.notes if (n.kind, n.ranks) == (messages.FAILED, (0,)))
+        return Unreachable(reason, self.welcome is not None, next(failures, None), other_run)
 
 
 class Guest(Peer):

@@ -37,9 +37,8 @@ class Plan:
         return not any(isinstance(each, GrpcTarget) for each in (self.coordinator, self.bind))
 
     def hello_now(self) -> Hello:
-        return replace(
-            self.hello, age=self.hello.age + int((time.monotonic() - self.made_at) * 1000)
-        )
+        age = self.hello.age + int((time.monotonic() - self.made_at) * 1000)
+        return replace(self.hello, age=age)
 
     @property
     def names(self) -> RankNames:
@@ -67,6 +66,7 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
         rank_source=fitted(cluster.sources["process_id"], 100),
         run=run_id(resolver.settings),
         listed="" if place is None else cluster.hosts[place],
+        ends_stalls=bool(resolver.settings.ending_variables("TPUCLUSTER_STALL_EXIT")),
         **details,
     )
     bind, arguments = coordinator, resolver.explicit.all_arguments

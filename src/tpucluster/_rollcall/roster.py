@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 from tpucluster._machine.packages import same_release
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.messages import Absent, Hello, Note
+from tpucluster._rollcall.messages import MAX_RANGES, Absent, Hello, Note
 from tpucluster._values.address import is_ip
 
 _MISSING, _PRESENT, _GAVE_UP = b"mpg"
@@ -70,9 +70,7 @@ class RankTable:
         if rank in self.challengers:
             self.take(self.challengers.pop(rank))
 
-    def absent(
-        self, silent: Collection[int] = (), most_ranges: int = messages.MAX_RANGES
-    ) -> Absent:
+    def absent(self, silent: Collection[int] = (), most_ranges: int = MAX_RANGES) -> Absent:
         """``silent`` are the ranks that are connected but have left a ping unanswered."""
         states = self._states.copy()
         for rank in silent:
@@ -101,10 +99,8 @@ class RankTable:
         entries = {_first_label(host): host for host in self.host_list}
         left = dict.fromkeys(self.host_list)
         for hello in (hello for rank, hello in self.attendance.items() if states[rank] != absent):
-            host = (
-                hello.listed or entries.get(hello.address) or entries.get(_first_label(hello.host))
-            )
-            if not host:
+            found = entries.get(hello.address) or entries.get(_first_label(hello.host))
+            if not (host := hello.listed or found):
                 return ()
             left.pop(host, None)
         return tuple(left)[: messages.MAX_HOSTS] if len(left) <= states.count(absent) else ()
@@ -190,9 +186,7 @@ class Roster:
         if self.phase is RosterPhase.HANDING_OVER:
             self.outbox += [(link, trouble) for link in self.links]
             self.kept.clear()
-            self.conclude(
-                messages.TimedOut(messages.Absent(((0, 0),), 1, notes=(trouble.note,), noted=1))
-            )
+            self.conclude(messages.TimedOut(Absent(((0, 0),), 1, notes=(trouble.note,), noted=1)))
 
     def give_way(self, conflict: messages.Conflict, launch_end: float) -> None:
         """End for a newer launch. Ours is told why; whoever started after its end dials again."""
@@ -293,11 +287,7 @@ class Roster:
                 # A host that died without closing looks like a live one until it is asked.
                 self._asked.pop(hello.rank, None)
                 self._ping([holder], now)
-        current = (
-            trouble
-            for key, trouble in self._troubles.items()
-            if table.notes.get(key) == trouble.note
-        )
+        current = (t for key, t in self._troubles.items() if table.notes.get(key) == t.note)
         self.outbox += [(newcomer.link, trouble) for trouble in current]
 
     def _answered(self, member: Member, now: float) -> None:
@@ -332,9 +322,8 @@ class Roster:
             self._dismiss(self.table.holders[rank], verdict)
 
     def _silent_for(self, seconds: float, now: float) -> list[int]:
-        return list(
-            itertools.takewhile(lambda rank: self._asked[rank] <= now - seconds, self._asked)
-        )
+        asked = self._asked
+        return list(itertools.takewhile(lambda rank: asked[rank] <= now - seconds, asked))
 
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings += 1

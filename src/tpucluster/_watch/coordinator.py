@@ -46,13 +46,13 @@ class CoordinatorWatch:
         self._told: list[Failure] = []
         self._alike: list[int] = []  # The ranks that have failed just like the first, and its own.
         self._surveys, self._counted_alike, self._is_survey_sparing = 0, 1, False
-        self._tell_all(self._stalls.at_start())
+        self.tell_all(self._stalls.at_start())
         for rank in sorted(self._working - set(links.values())):
             self._lose(rank, now)  # It went between its release and now.
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
         rank = self.links[link]
-        self._tell_all(self._stalls.heard(rank))
+        self.tell_all(self._stalls.heard(rank))
         match message:
             case Failure() if message.kind in (messages.RAISED, messages.BACKEND, messages.CONNECT):
                 self._fail(replace(message, rank=rank, host=self._members.host(rank)), now)
@@ -74,7 +74,7 @@ class CoordinatorWatch:
                 else:
                     self._stalls.stands_still(rank, now - milliseconds / 1000, now)
             case messages.Moved():
-                self._tell_all(self._stalls.moved(rank, now))
+                self.tell_all(self._stalls.moved(rank, now))
             case messages.Survey(is_brief) if self._overview is not None:
                 self._reply(link, self._overview, is_brief=is_brief)
             case messages.Survey(is_brief):
@@ -90,7 +90,7 @@ class CoordinatorWatch:
             return
         if self._survey is not None:
             self._survey.awaited.discard(rank)
-        self._tell_all(self._stalls.closed(rank))
+        self.tell_all(self._stalls.closed(rank))
         is_running = rank not in self._leaving and messages.RUNNING in self._states.values()
         if timed_out and not (self._limits.has_barrier or self._stalls.is_any_waiting):
             self._let_go(rank)  # The job works on, so it is only our connection that has gone.
@@ -106,12 +106,12 @@ class CoordinatorWatch:
             self._has_counted = True
             self._count_alike()
             if self._has_untold:
-                self._tell_all([text.more_failures(len(self._failures) - 1)])
+                self.tell_all([text.more_failures(len(self._failures) - 1)])
         if is_due(Timer.EARLY_FINISH, now) and not self._failures:
             self._ask(now).purposes.add(Timer.EARLY_FINISH)
         if is_due(Timer.STALE, now):
             self._overview = None
-        self._tell_all(self._stalls.look_for_silence(self.links.values(), now))
+        self.tell_all(self._stalls.look_for_silence(self.links.values(), now))
         if purposes := self._stalls.needs_survey(now):
             self._ask(now, spares_the_busy=purposes == {Timer.PICTURE}).purposes |= purposes
         if is_due(Timer.SURVEY, now):  # Answers may have come while earlier ones were being read.
@@ -134,7 +134,7 @@ class CoordinatorWatch:
             is_alike = not self._told or _likeness(failure) == _likeness(self._told[0])
             if not self._told or (not is_alike and len(self._told) < _MOST_TOLD):
                 self._told.append(failure)
-                self._tell_all([failure])
+                self.tell_all([failure])
             if is_alike:
                 self._alike.append(failure.rank)
         if self._counted_alike == 1 or len(self._alike) == self._count:
@@ -147,10 +147,7 @@ class CoordinatorWatch:
         end = messages.EndJob(is_over or self._is_grace_over)
         if self._has_raised and self._last_end != end:
             self._last_end = end
-            self._tell_all([end])
-
-    def heard_of_sigterm(self, time: str) -> None:
-        self._tell_all([messages.Sigterm(time)])
+            self.tell_all([end])
 
     @property
     def _has_untold(self) -> bool:
@@ -159,16 +156,16 @@ class CoordinatorWatch:
     def _count_alike(self) -> None:
         if len(self._alike) > self._counted_alike:
             self._counted_alike = len(self._alike)
-            self._tell_all([text.failed_alike(self._told[0], self._alike, self._count)])
+            self.tell_all([text.failed_alike(self._told[0], self._alike, self._count)])
 
     def _finish(self, rank: int, now: float) -> None:
         if self._states.get(rank) == messages.RUNNING:
             self._states[rank] = messages.FINISHED
-            self._tell_all(self._stalls.moved(rank, now))
+            self.tell_all(self._stalls.moved(rank, now))
             is_first, self._first_finish = not self._first_finish, self._first_finish or (rank, now)
             if not self._limits.has_barrier:
                 self._leaving.add(rank)
-                self._tell_all([messages.Finished()] if rank == 0 else [])
+                self.tell_all([messages.Finished()] if rank == 0 else [])
             elif is_first:
                 seconds = min(timing.EARLY_FINISH, self._limits.barrier / 2)
                 self.timers.start(Timer.EARLY_FINISH, now + seconds)
@@ -176,13 +173,13 @@ class CoordinatorWatch:
     def _remark_on_held(self, failure: Failure) -> None:
         if len(self._held) < _MOST_HELD and failure.rank not in self._held:
             self._held.add(failure.rank)
-            self._tell_all([text.held(failure, self._members.names)])
+            self.tell_all([text.held(failure, self._members.names)])
             self._tell_of_barrier(replace(failure, kind=messages.RAISED), timing.HELD)
 
     def _tell_of_barrier(self, failure: Failure, waited: float) -> None:
         seconds = max(0, int(_NEARLY * self._limits.barrier - waited))
         failure = replace(failure, lasted=int(waited) or 1, status=None)
-        self._tell_all([messages.Suspect(failure.rank, failure, seconds)])
+        self.tell_all([messages.Suspect(failure.rank, failure, seconds)])
 
     def _let_go(self, rank: int) -> None:
         self._leaving.add(rank)
@@ -223,7 +220,7 @@ class CoordinatorWatch:
             self._survey.purposes = earlier.purposes if earlier else set()
             self.timers.cancel(Timer.SURVEY)
             self.timers.start(Timer.SURVEY, now + timing.survey(self._count))
-            self._tell_all([messages.Where(self._surveys, True, spares_the_busy)])
+            self.tell_all([messages.Where(self._surveys, True, spares_the_busy)])
         return self._survey
 
     def _conclude(self, survey: SurveyRound, now: float) -> None:
@@ -234,19 +231,17 @@ class CoordinatorWatch:
         for link, is_brief in survey.askers:
             self._reply(link, overview, is_brief=is_brief)
         if Timer.SLOW_BACKEND in survey.purposes:
-            late = [
-                r for r in rows if not survey.replies.get(r.rank, _NO_REPLY).has_reached_backend
-            ]
-            self._tell_all([text.not_at_backend(late)])
+            there = {rank for rank, reply in survey.replies.items() if reply.has_reached_backend}
+            self.tell_all([text.not_at_backend([row for row in rows if row.rank not in there])])
         working = [row for row in rows if row.state != messages.FINISHED]
         if Timer.EARLY_FINISH in survey.purposes and self._first_finish is not None and working:
             rank, since = self._first_finish
             if survey.has_excuse:
                 self.timers.start(Timer.EARLY_FINISH, now + timing.EARLY_FINISH)
             elif messages.RUNNING in self._states.values():
-                self._tell_all([text.early_finish(rows[rank], now - since, overview)])
+                self.tell_all([text.early_finish(rows[rank], now - since, overview)])
             self._tell_of_barrier(Failure(messages.LEFT_EARLY, rank, rows[rank].host), now - since)
-        self._tell_all(self._stalls.surveyed(survey, overview, now))
+        self.tell_all(self._stalls.surveyed(survey, overview, now))
 
     def _reply(self, link: Hashable, overview: Overview, *, is_brief: bool) -> None:
         self.outbox.append((link, overview.in_brief if is_brief else overview.in_full))
@@ -260,7 +255,7 @@ class CoordinatorWatch:
         host = self._members.host(rank)
         return Row(rank, names.title(rank), state, host, hellos[rank].pid, location, snapshot)
 
-    def _tell_all(self, news: Iterable[Message]) -> None:
+    def tell_all(self, news: Iterable[Message]) -> None:
         self.outbox += [(link, message) for message in news for link in self.links]
 
 

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tpucluster._exit import report
@@ -18,53 +19,43 @@ from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall.channel import Kept, RollCallLoop, inquire
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import Welcome
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import Settings, is_interactive
+from tpucluster._settings import Settings
 from tpucluster._threads import call_within, start_daemon
-from tpucluster._watch import messages, status, text, timing
+from tpucluster._watch import messages, process, status, text, timing
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Failure
-from tpucluster._watch.movement import Movement, Runtime, Sign, seconds_since_computation
-from tpucluster._watch.process import (
-    Callers,
-    Findings,
-    ProcessWatch,
-    culprits_of,
-    error_of,
-    failure_of,
-)
+from tpucluster._watch.movement import Movement, Runtime, seconds_since_computation
+from tpucluster._watch.process import Callers, Findings, ProcessWatch
 from tpucluster._watch.snapshots import Snapshots
 from tpucluster._watch.surveys import Members
-from tpucluster._watch.timing import Timer
+from tpucluster._watch.timing import Limits, Timer
 
 _SEND_SECONDS = 0.5
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
 _STOP_SECONDS = 3.0
+_HIDDEN = "here, because this JAX does not show when it computes"
+_UNWATCHED = "across hosts, because process 0 keeps no watch for that"
 _PHASES = {messages.CONNECT: report.BRING_UP, messages.BACKEND: report.BACKEND}
 
 
 class CoordinatorLoop(RollCallLoop):
     """Process 0's roll call, which goes on to serve the watch over the same connections."""
 
-    def __init__(
-        self, *roll_call: Any, names: RankNames, limits: timing.Limits, runtime: Runtime
-    ) -> None:
+    def __init__(self, plan: Plan, limits: Limits, runtime: Runtime, *roll_call: Any) -> None:
         super().__init__(*roll_call)
-        self._names, self._limits, self._runtime = names, limits, runtime
+        self._names, self._limits, self._runtime = plan.names, limits, runtime
         self._watch: CoordinatorWatch | None = None
         self._sigterm, self._has_asked_at_close = "", False
 
     def look_for_sigterm(self, *, may_wait: bool = False) -> None:
         """The peers are told in good time, since JAX's record goes with process 0."""
         if self._watch is not None and not self._sigterm:
+            ask = functools.partial(self._runtime.sigterm_time, may_wait=may_wait)
             with contextlib.suppress(TimeoutError):
-                self._sigterm = call_within(
-                    _SEND_SECONDS, lambda: self._runtime.sigterm_time(may_wait=may_wait)
-                )
-            if self._sigterm:
-                self._watch.heard_of_sigterm(self._sigterm)
+                self._sigterm = call_within(_SEND_SECONDS, ask)
+            self._watch.tell_all([messages.Sigterm(self._sigterm)] if self._sigterm else [])
 
     def roll_call_ended(self) -> None:
         kept = {link: rank for link, rank in self.roster.kept.items() if link in self.links}
@@ -116,20 +107,20 @@ class CoordinatorLoop(RollCallLoop):
 class ProcessLoop(SocketLoop):
     """It starts with the roll call, so that `tpucluster status` can show that too.
 
-    The methods up to ``leave`` are for other threads, and post their work to this one. What may
+    The methods up to ``stop`` are for other threads, and post their work to this one. What may
     block is an errand for a second thread, which starts now: Python 3.12 starts none at exit.
     """
 
-    def __init__(
-        self, plan: Plan, settings: Settings, limits: timing.Limits, runtime: Runtime
-    ) -> None:
+    def __init__(self, plan: Plan, settings: Settings, limits: Limits, runtime: Runtime) -> None:
         super().__init__("watch", [])
-        self.on_leave: Callable[[], None] = self.stop
-        self._plan, self._settings, self._limits, self._runtime = plan, settings, limits, runtime
+        if not runtime.start():
+            settings.without_ending(_HIDDEN, "TPUCLUSTER_STALL_EXIT")
+            limits = replace(limits, stall_exit=None)
+        self.leave: Callable[[], None] = self.stop  # For a process that exits without shutdown().
+        self._plan, self._settings, self.limits, self._runtime = plan, settings, limits, runtime
         self._watch = ProcessWatch(plan.names, plan.hello, limits)
         self._callers, self._snapshots = Callers(self._watch), Snapshots()
-        is_wanted = (limits.stall_warn or limits.stall_exit) and not is_interactive()
-        self._movement = Movement(limits, runtime) if is_wanted else None
+        self._movement = Movement(limits, runtime)
         self._link: Link | None = None
         self._last_heard: Status | None = None
         self._coordinator: CoordinatorLoop | None = None
@@ -142,44 +133,31 @@ class ProcessLoop(SocketLoop):
 
     def attend(self, meeting: Meeting) -> None:
         """Before the meeting begins. Its plan takes the place of a provisional one."""
-        facts: dict[str, Any] = {
-            "names": meeting.plan.names,
-            "limits": self._limits,
-            "runtime": self._runtime,
-        }
-        meeting.make_server = functools.partial(CoordinatorLoop, **facts)
+        facts = (meeting.plan, self.limits, self._runtime)
+        meeting.make_server = functools.partial(CoordinatorLoop, *facts)
         meeting.on_news = lambda news: self.post(lambda: setattr(self, "_last_heard", news))
         self.post(lambda: self._take_place(meeting.plan))
 
-    def released(self, meeting: Meeting | None) -> None:
-        kept, welcome = (
-            (meeting.take_connection(), meeting.peer.welcome) if meeting else (None, None)
-        )
-        if meeting and isinstance(meeting.server, CoordinatorLoop):
+    def released(self, meeting: Meeting) -> None:
+        """The meeting is over, whether or not it has left a link to process 0."""
+        kept, welcome = meeting.take_connection(), meeting.peer.welcome
+        if isinstance(meeting.server, CoordinatorLoop):
             self._coordinator = meeting.server
-        if (
-            meeting
-            and meeting.plan.hello.count > 1
-            and not (kept and welcome and welcome.knows_stalls)
-        ):
-            names = ["TPUCLUSTER_STALL_EXIT"] if kept else []
-            self._settings.without_ending(
-                "across hosts, because process 0 keeps no watch for that", *names
-            )
+        if meeting.plan.hello.count > 1 and not (kept and welcome and welcome.knows_stalls):
+            self._settings.without_ending(_UNWATCHED, *["TPUCLUSTER_STALL_EXIT"] if kept else [])
         self.post(lambda: self._take_link(kept, welcome))
+
+    def go_on_alone(self) -> None:
+        self.post(lambda: self._take_link(None, None))
 
     def report_failure(self, ending: Ending, kind: str = messages.RAISED) -> None:
         """It returns once that is sent and logged, since an excepthook may well exit abruptly."""
-        self.post_and_wait(
-            lambda: self._watch.failed(ending, time.monotonic(), kind), _SEND_SECONDS
-        )
+        self.post_and_wait(lambda: self._watch.failed(ending, time.monotonic(), kind))
         self._has_first.wait(_FIRST_SECONDS)
 
     def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None:
-        self.post_and_wait(
-            lambda: self._watch.shutting_down(in_hand, time.monotonic(), is_idle=is_idle),
-            _SEND_SECONDS,
-        )
+        now = time.monotonic()
+        self.post_and_wait(lambda: self._watch.shutting_down(in_hand, now, is_idle=is_idle))
 
     def report_backend(self, *, is_starting: bool) -> None:
         self.post(lambda: self._watch.backend_is_starting(is_starting))
@@ -188,11 +166,11 @@ class ProcessLoop(SocketLoop):
         self.post(lambda: self._watch.stuck_in_backend(time.monotonic()))
 
     def report_of(self, ending: Ending) -> report.Report:
-        return self._report_of(failure_of(self._plan.hello, self._plan.names, ending), Findings())
+        return self._report_of(self._watch.failure_of(ending), Findings())
 
     def say_goodbye(self) -> None:
         """Process 0 goes last: JAX would abort a peer that outlived it, whatever its status."""
-        self.post_and_wait(lambda: self._watch.tell(messages.Bye()), _SEND_SECONDS)
+        self.post_and_wait(lambda: self._watch.tell(messages.Bye()))
         if self._coordinator is not None:
             self._coordinator.peers_have_gone.wait(timing.LAST_TO_GO)
 
@@ -203,19 +181,14 @@ class ProcessLoop(SocketLoop):
             self._errand_thread.join(_STOP_SECONDS)
         self._snapshots.close()
 
-    def leave(self) -> None:
-        """For a process that exits without ``shutdown()``."""
-        self.on_leave()
-
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
         if not local_names.other_end(connection).is_trusted:
             return None
         link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
         failures = (self._first,) if self._first else ()
         idle = None if (seconds := seconds_since_computation()) is None else int(seconds)
-        greeting = status.Greeting(
-            str(self._plan.coordinator), failures, self._plan.hello.count, idle
-        )
+        address, count = str(self._plan.coordinator), self._plan.hello.count
+        greeting = status.Greeting(address, failures, count, idle)
         self.post(lambda: self.carry_out([(link, greeting)]))
         self._callers.came(link, time.monotonic())
         return link
@@ -235,21 +208,15 @@ class ProcessLoop(SocketLoop):
     def after_events(self) -> float | None:
         watch, callers, now = self._watch, self._callers, time.monotonic()
         if watch.needs_look(now):
-            sign = (
-                self._movement.look(now)
-                if self._movement
-                else Sign(now, "it is not looked at", True)
-            )
-            watch.looked(sign, now)
+            watch.looked(self._movement.look(now), now)
             if self._coordinator is not None and watch.state == messages.RUNNING:
                 self._coordinator.post(self._coordinator.look_for_sigterm)
         watch.advance(now)
         callers.advance(now)
         if watch.questions or callers.needs_own_view:
-            is_idle = (seconds_since_computation() or 0) >= self._limits.tick
-            location, snapshot = self._snapshots.take(
-                is_computing=is_idle and self._runtime.has_unfinished_computation()
-            )
+            is_idle = (seconds_since_computation() or 0) >= self.limits.tick
+            is_computing = is_idle and self._runtime.has_unfinished_computation()
+            location, snapshot = self._snapshots.take(is_computing=is_computing)
             watch.saw(location, snapshot, now)
             if callers.needs_own_view:
                 callers.saw(location, snapshot)
@@ -257,15 +224,10 @@ class ProcessLoop(SocketLoop):
             callers.needs_roll_call = False
             self._errands.put(functools.partial(self._ask_roll_call, self._last_heard))
         self._pass_on(now)
-        ends_at = (
-            watch.ends_at if watch.first else None
-        )  # A failure is named before it is acted on.
-        dues = filter(None, [watch.timers.next_due, watch.next_look, ends_at])
-        return None if self._is_ending else _seconds_until(min(dues, default=None))
+        return None if self._is_ending else _seconds_until(watch.next_due)
 
     def ended(self, *, broke_down: bool) -> None:
-        if self._movement is not None:
-            self._movement.close()
+        self._movement.close()
         self._errands.put(self._has_first.set)
         self.carry_out([(self._link, messages.Bye())])
 
@@ -285,12 +247,7 @@ class ProcessLoop(SocketLoop):
             first = self._first = self._report_of(watch.first, watch.findings)
             errand(lambda: this_process.failed(first, self._settings, is_first=True))
             errand(self._has_first.set)
-        if (
-            watch.first
-            and watch.ends_at is not None
-            and now >= watch.ends_at
-            and not self._is_ending
-        ):
+        if watch.is_to_end(now) and not self._is_ending:
             self._is_ending = True
             errand(this_process.end)
 
@@ -303,7 +260,7 @@ class ProcessLoop(SocketLoop):
         self._watch.released(welcome if kept else None, time.monotonic())
         if kept is not None:
             connection, decoder = kept
-            sockets.keep_alive(connection, self._limits.host_gone)
+            sockets.keep_alive(connection, self.limits.host_gone)
             decoder.classes, decoder.last = messages.TYPES, ()
             self._link = Link(connection, decoder)
             self.add(self._link)
@@ -313,13 +270,11 @@ class ProcessLoop(SocketLoop):
     def _report_of(self, failure: Failure, findings: Findings) -> report.Report:
         names, is_stall = self._plan.names, failure.kind == messages.STALLED
         problem = text.problem_of(failure, names)
-        ranks = tuple(dict.fromkeys([*findings.ranks, *culprits_of(failure)]))
-        hosts = (
-            names.host(rank) or (failure.host if rank == failure.rank else "") for rank in ranks
-        )
+        ranks = tuple(dict.fromkeys([*findings.ranks, *process.culprits_of(failure)]))
+        hosts = (names.host(rank) or {failure.rank: failure.host}.get(rank) for rank in ranks)
         idle = seconds_since_computation()
         return report.Report(
-            error=error_of(failure),
+            error=process.error_of(failure),
             message=" ".join([problem.message, *findings.notes, findings.alike]).rstrip(),
             fix=problem.fix,
             retryable=problem.retryable,

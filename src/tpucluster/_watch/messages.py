@@ -222,8 +222,6 @@ class Bye(Record):
 
 
 FromProcess = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
-FromCoordinator = (
-    Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Picture | Sigterm | Suspect
-)
-Message = FromProcess | FromCoordinator | Failure | Bye
+ToProcess = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Picture | Sigterm | Suspect
+Message = FromProcess | ToProcess | Failure | Bye
 TYPES = by_type(typing.get_args(Message))

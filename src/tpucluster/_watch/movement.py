@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from tpucluster import _stacks
 from tpucluster._errors import ConfigurationError
 from tpucluster._machine.processes import Descendants, thread_seconds
+from tpucluster._settings import is_interactive
 from tpucluster._stacks import ThreadFrames, location, place_of, places_of
 from tpucluster._values.text import fitted, printable
 from tpucluster._watch.timing import Limits
@@ -130,6 +131,8 @@ class Movement:
         """None if the process has not moved since the last look."""
         last, calls, self._last = self._last, dict(_calls), None
         _calls.clear()
+        if not (self._limits.stall_warn or self._limits.stall_exit) or is_interactive():
+            return Sign(now, "it does not look for stalls", is_computing=True)
         if now < max(list(_allowances.values()), default=0):
             return Sign(now, "it is inside may_take()", is_excused=True)
         if now - _computed_at < self._limits.idle:
@@ -207,6 +210,5 @@ def _call_under_way(thread: ThreadFrames) -> tuple[bool, FrameType | None]:
 
 
 def _words_for(thread: ThreadFrames, doing: str) -> str:
-    return (
-        f'its thread "{fitted(thread.name, 60)}" {doing} at {location(places_of(thread.innermost))}'
-    )
+    where = location(places_of(thread.innermost))
+    return f'its thread "{fitted(thread.name, 60)}" {doing} at {where}'

@@ -82,7 +82,15 @@ class ProcessWatch:
         self._ending_variable, self._coordinator_silence = "TPUCLUSTER_EXIT_AFTER", 0.0
         self._is_still = self._is_idle = self._is_coordinator_silent = self._knows_first = False
         self._has_reached_backend = self._has_explained_backend = self._has_announced_end = False
-        self._has_remarked = False
+        self._has_remarked = self._is_computing = False
+
+    @property
+    def next_due(self) -> float | None:
+        ends_at = self.ends_at if self.first else None  # A failure is named before it is acted on.
+        return min(filter(None, [self.timers.next_due, self.next_look, ends_at]), default=None)
+
+    def is_to_end(self, now: float) -> bool:
+        return self.first is not None and self.ends_at is not None and now >= self.ends_at
 
     def released(self, welcome: Welcome | None, now: float) -> None:
         """``welcome`` is None when there is no link to a coordinator."""
@@ -97,7 +105,23 @@ class ProcessWatch:
     def failed(self, ending: Ending, now: float, kind: str = messages.RAISED) -> None:
         if kind == messages.RAISED:
             self.state = messages.FAILED
-        self._fail(failure_of(self.own, self.names, ending, kind), now)
+        self._fail(self.failure_of(ending, kind), now)
+
+    def failure_of(self, ending: Ending, kind: str = messages.RAISED) -> Failure:
+        """The sender says where its fix is to be typed, so that a host of any release does too."""
+        own, problem = self.own, ending.problem
+        host, fix = own.listed or own.host, "Read that process's own log."
+        if ending.error != "SystemExit":
+            fix = problem.fix and f"Fix, on {self.names.label(own.rank, host)}: {problem.fix}"
+        failure = Failure(kind, own.rank, host, own.pid, fitted(ending.error, 100))
+        return replace(
+            failure,
+            message=fitted(problem.message.rstrip("."), LONGEST_TEXT),
+            location=ending.location,
+            fix=fitted(fix, LONGEST_TEXT),
+            retryable=problem.retryable,
+            status=ending.status,
+        )
 
     def shutting_down(self, in_hand: Ending | None, now: float, *, is_idle: bool) -> None:
         """JAX's barrier is next. ``in_hand`` is an exception that may or may not be caught."""
@@ -105,7 +129,7 @@ class ProcessWatch:
             self.state = self.state if self.state == messages.FAILED else messages.FINISHED
             self.tell(messages.Finished())
         elif self._own_failure is None:
-            self._held = failure_of(self.own, self.names, in_hand)
+            self._held = self.failure_of(in_hand)
             self.timers.start(Timer.HELD, now + timing.HELD)
             if self._limits.exit_after is not None:
                 seconds = max(self._limits.exit_after, timing.HELD_FOR_GOOD)
@@ -134,15 +158,6 @@ class ProcessWatch:
         elif self.stage is Stage.ALONE and self.own.count > 1:
             self._say(text.slow_backend("Without a watch, the others cannot be seen."))
 
-    @property
-    def is_computing(self) -> bool:
-        """As of the last look."""
-        return bool(
-            self._last_sign
-            and self._last_sign.is_computing
-            and self._last_sign.at == self._moved_at
-        )
-
     def needs_look(self, now: float) -> bool:
         return self.next_look is not None and (now >= self.next_look or bool(self.questions))
 
@@ -150,7 +165,7 @@ class ProcessWatch:
         """``sign`` is of any movement since the last look."""
         limits = self._limits
         self._notice_own_freeze(now)
-        self.next_look = now + limits.tick
+        self.next_look, self._is_computing = now + limits.tick, bool(sign and sign.is_computing)
         if sign is not None:
             self._moved_at = sign.at if sign.is_computing else now
             self._quiet_since = max(self._quiet_since, sign.at)
@@ -162,16 +177,11 @@ class ProcessWatch:
             self._is_still, self._has_remarked = is_still, False
             self.tell(messages.Still(int(seconds * 1000)) if is_still else messages.Moved())
             self._expect_coordinator(now, limits.patience)
-        has_lost_coordinator = self.stage is Stage.ALONE and self._gone and not limits.has_barrier
-        is_to_warn = (
-            has_lost_coordinator
-            and not self._has_remarked
-            and seconds >= (limits.stall_warn or math.inf)
-        )
-        is_to_end = self._ending_variable != _STALL_EXIT and seconds >= (
-            limits.stall_exit or math.inf
-        )
-        if is_to_warn or (is_to_end and (has_lost_coordinator or self.own.count == 1)):
+        has_no_judge = self.stage is Stage.ALONE and self._gone and not limits.has_barrier
+        may_warn = has_no_judge and not self._has_remarked
+        may_end = (has_no_judge or self.own.count == 1) and self._ending_variable != _STALL_EXIT
+        own_limits = [may_warn and limits.stall_warn, may_end and limits.stall_exit]
+        if any(limit and seconds >= limit for limit in own_limits):
             self.questions.append(_OWN_QUESTION)
 
     def saw(self, location: str, snapshot: Snapshot, now: float) -> None:
@@ -185,19 +195,14 @@ class ProcessWatch:
             still=int(seconds * 1000),
             mover=sign.mover if sign else "",
             is_excused=bool(sign and sign.is_excused) and seconds < self._limits.still,
-            is_computing=self.is_computing,
+            is_computing=self._is_computing,
         )
         while self.questions:
             if (where := self.questions.pop(0)) is _OWN_QUESTION:
                 self._judge_own_stall(self.own_overview(location, snapshot), seconds, now)
             else:
-                self.tell(
-                    replace(
-                        here,
-                        number=where.number,
-                        snapshot=snapshot if where.wants_snapshot else None,
-                    )
-                )
+                seen = snapshot if where.wants_snapshot else None
+                self.tell(replace(here, number=where.number, snapshot=seen))
 
     def own_overview(self, location: str, snapshot: Snapshot) -> Overview:
         """The job as far as this process knows it without a survey."""
@@ -218,12 +223,13 @@ class ProcessWatch:
         return rows
 
     def received(self, message: messages.Message, now: float) -> None:
+        count = self.own.count
         self._notice_own_freeze(now)
         if self._is_coordinator_silent:
             self._is_coordinator_silent = False
             self._say(replace(text.ANSWERING_AGAIN, text=f"{self.names.label(0)} answers again."))
         match message:
-            case Failure() if message.rank < self.own.count:
+            case Failure() if message.rank < count:
                 self._learn_in_order(message, now, may_be_first=True)
             case Remark():
                 self._say(message)
@@ -234,7 +240,7 @@ class ProcessWatch:
                     self.timers.cancel(Timer.BACKEND_ANSWER)
             case messages.Where(0):
                 self.tell(messages.Here(0, self.state, ""))
-            case messages.Where(number, _, True) if self.is_computing:
+            case messages.Where(number, _, True) if self._is_computing:
                 self.tell(messages.Here(number, self.state, "", is_computing=True))
             case messages.Picture(remark):
                 self._picture = (remark, now) if remark else None
@@ -246,13 +252,11 @@ class ProcessWatch:
                 self.questions.append(message)
             case messages.EndJob(is_over):
                 self._plan_end(now, at_once=is_over)
-            case messages.Stalled(failure) if failure.rank < self.own.count:
+            case messages.Stalled(failure) if failure.rank < count:
                 self._end_for_stall(failure, now)
             case messages.Suspect(rank, None):
                 self._suspicions.pop(rank, None)
-            case messages.Suspect(_, Failure() as failure, seconds) if (
-                failure.rank < self.own.count
-            ):
+            case messages.Suspect(_, Failure() as failure, seconds) if failure.rank < count:
                 if len(self._suspicions) < _MOST_SUSPECTS:
                     self._suspicions[failure.rank] = _Suspicion(failure, now, now + seconds)
             case messages.Bye():
@@ -266,9 +270,8 @@ class ProcessWatch:
         if was_watching and self.own.rank != 0 and not (self._gone or is_only_our_link):
             self._gone[0] = messages.LOST
             self._notice_own_freeze(now)
-            failure = text.lost(
-                0, "", self._welcome.pid, self._limits.host_gone if timed_out else 0
-            )
+            silence = self._limits.host_gone if timed_out else 0
+            failure = text.lost(0, "", self._welcome.pid, silence)
             # If it had stopped answering, this host may be the one that was cut off.
             failure = replace(failure, is_ordered=not self._is_coordinator_silent)
             self._learn_in_order(failure, now, may_be_first=not self.first)
@@ -361,9 +364,8 @@ class ProcessWatch:
         for failure, known_at, sure_from in self._suspicions.values():
             # A silence may have begun long before it was noticed.
             if (is_sure := now >= sure_from) or failure.kind == messages.LOST:
-                return replace(
-                    failure, lasted=failure.lasted + int(now - known_at), is_ordered=is_sure
-                )
+                lasted = failure.lasted + int(now - known_at)
+                return replace(failure, lasted=lasted, is_ordered=is_sure)
         return None
 
     def _learn(self, failure: Failure, now: float, *, may_be_first: bool) -> None:
@@ -374,22 +376,15 @@ class ProcessWatch:
         notes, picture = [self._sigterm] if self._sigterm else [], None
         if is_first or self.first is None:
             picture, self._picture = self._picture, None
-            if (
-                picture
-                and order
-                and failure.retryable
-                and failure.kind != messages.STALLED
-                and not failure.lasted
-            ):
+            if picture and order and failure.retryable and not failure.lasted:
                 order = ""  # As when the TPU runtime gives up on a hang, and aborts process 0.
                 notes.append(text.FIRST_TO_GO)
             if failure.kind == messages.LOST and self._limits.on_tpu:
                 failure = replace(failure, fix=f"{failure.fix} {text.TPU_LOGS}")
             held = picture[0] if picture else Remark("")
             self.first = failure
-            self.findings = Findings(
-                tuple(notes), held.ranks if text.FIRST_TO_GO in notes else (), held.details
-            )
+            ranks = held.ranks if text.FIRST_TO_GO in notes else ()
+            self.findings = Findings(tuple(notes), ranks, held.details)
         if failure.rank not in self._logged:
             self._logged.add(failure.rank)
             order = order if failure.is_ordered else text.UNORDERED
@@ -418,30 +413,6 @@ def error_of(failure: Failure) -> str:
 
 def culprits_of(failure: Failure) -> tuple[int, ...]:
     return () if failure.kind == messages.STALLED and not failure.host else (failure.rank,)
-
-
-def failure_of(
-    own: Hello, names: RankNames, ending: Ending, kind: str = messages.RAISED
-) -> Failure:
-    """The sender says where its fix is to be typed, so that a host of any release does too."""
-    fix = (
-        ending.problem.fix
-        and f"Fix, on {names.label(own.rank, own.listed or own.host)}: {ending.problem.fix}"
-    )
-    return Failure(
-        kind=kind,
-        rank=own.rank,
-        host=own.listed or own.host,
-        pid=own.pid,
-        error=fitted(ending.error, 100),
-        message=fitted(ending.problem.message.rstrip("."), LONGEST_TEXT),
-        location=ending.location,
-        fix="Read that process's own log."
-        if ending.error == "SystemExit"
-        else fitted(fix, LONGEST_TEXT),
-        retryable=ending.problem.retryable,
-        status=ending.status,
-    )
 
 
 class Callers:

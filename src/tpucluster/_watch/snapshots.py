@@ -3,6 +3,7 @@
 import collections
 import re
 import threading
+from itertools import takewhile
 
 from tpucluster import _stacks
 from tpucluster._errors import Problem
@@ -37,33 +38,29 @@ class Snapshots:
         in_orbax = ([p for p in places if p.package == "orbax"][:1] for _, places in threads)
         points = sorted(set(map(location, in_orbax)) - {""}) if main.doing == "in orbax" else []
         stacks = (main, *ordered[: messages.MOST_THREADS - 1])
-        return where, Snapshot(
-            stacks, tuple(self._dead), is_computing, fitted(" ".join(points), 400)
-        )
+        summary = fitted(" ".join(points), 400)
+        return where, Snapshot(stacks, tuple(self._dead), is_computing, summary)
 
     def _remember(self, args: threading.ExceptHookArgs) -> None:
         if (error := args.exc_value) is not None and not isinstance(error, SystemExit):
             text = f"{type(error).__name__}: {Problem.of(error).message}".rstrip(":. ")
             name = _shared_name(args.thread.name if args.thread else "unnamed")
-            self._dead.append(
-                DeadThread(name, fitted(text, 300), location(_stacks.places_passed_by(error)))
-            )
+            where = location(_stacks.places_passed_by(error))
+            self._dead.append(DeadThread(name, fitted(text, 300), where))
         self._previous_hook(args)
 
 
 def _stack_of(thread: ThreadFrames, every_place: list[Place]) -> Stack:
     places = [place for place in every_place if not place.is_standard]
     own = [place for place in places if place.is_own]
-    called, doing = places[: places.index(own[0])] if own else [], ""
+    called, doing = list(takewhile(lambda place: not place.is_own, places)) if own else [], ""
     if _stacks.is_compiling(places):
         doing = messages.COMPILING
     elif called and called[-1].package not in JAX_PACKAGES:  # The library that own code called.
         doing = f"in {fitted(called[-1].package, 40)}"
     elif places and places[0].package in JAX_PACKAGES:
         doing = "waiting in JAX"
-    shown = (
-        own or [place for place in places if place.package not in JAX_PACKAGES][:_LIBRARY_FRAMES]
-    )
+    shown = own or [p for p in places if p.package not in JAX_PACKAGES][:_LIBRARY_FRAMES]
     half = (messages.MOST_FRAMES if thread.is_main else _FRAMES_OF_OTHERS) // 2
     if len(shown) > 2 * half:
         del shown[half:-half]  # Both ends tell processes apart.

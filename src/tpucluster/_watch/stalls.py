@@ -89,9 +89,7 @@ class Stalls:
         if timers.is_due(Timer.SILENCE, now):
             overdue = {r for r, at in self._unanswered.items() if at <= now - limits.patience}
             news += self._name_the_silent(sorted(overdue - self._silent.keys()), now)
-        if timers.is_due(Timer.PROBE, now) and any(
-            r in self._still or r in self._done for r in ranks
-        ):
+        if timers.is_due(Timer.PROBE, now) and {*self._still, *self._done}.intersection(ranks):
             timers.start(Timer.PROBE, now + limits.probe)
             if not timers.is_running(Timer.PROBE_ANSWERS):
                 timers.start(Timer.PROBE_ANSWERS, now + limits.patience)
@@ -101,9 +99,8 @@ class Stalls:
 
     def needs_survey(self, now: float) -> set[Timer]:
         """The limits that seem to have passed."""
-        passed = (
-            {Timer.PICTURE} if self._timers.is_due(Timer.PICTURE, now) and self._still else set()
-        )
+        needs_picture = self._timers.is_due(Timer.PICTURE, now) and self._still
+        passed = {Timer.PICTURE} if needs_picture else set()
         for timer, limit, find_start in (
             (Timer.STALL_WARN, self._limits.stall_warn, self._oldest_unremarked),
             (Timer.STALL_EXIT, self._limits.stall_exit, self._last_movement),
@@ -183,18 +180,12 @@ class Stalls:
         return [remark] if is_new else []
 
     def _name_the_movers(self, survey: SurveyRound, now: float) -> list[Message]:
-        limit, oldest, stopped = (
-            self._limits.stall_exit or 0,
-            self._oldest_unexplained(),
-            self._stopped(),
-        )
+        limit, oldest = self._limits.stall_exit or 0, self._oldest_unexplained()
         if oldest is None or now < oldest + limit:
             return []
-        movers = {
-            rank: reply.mover
-            for rank, reply in sorted(survey.replies.items())
-            if stopped.get(rank, now) > now - limit / 2 and rank not in self._done
-        }
+        waiting = {rank for rank, at in self._stopped().items() if at <= now - limit / 2}
+        ranks = sorted(survey.replies.keys() - waiting - self._done.keys())
+        movers = {rank: survey.replies[rank].mover for rank in ranks}
         self._has_named_mover = bool(movers)
         return [text.held_off(movers, self._members, now - oldest)] if movers else []
 

@@ -6,10 +6,10 @@ of a job's processes here are asked at once, and the fullest answer counts.
 """
 
 import contextlib
+import re
 import selectors
 import socket
 import time
-from dataclasses import dataclass, field
 from typing import Annotated
 
 from tpucluster._exit.report import Report
@@ -17,10 +17,11 @@ from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
-from tpucluster._watch.messages import Row, Rows
+from tpucluster._watch.messages import NO_ANSWER, UNKNOWN, Row, Rows
 from tpucluster._watch.text import size
 
 _PREFIX = "status/"
+_NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.
 _MOST_ASKED = 3  # Of one job's processes.
 
 
@@ -33,20 +34,24 @@ class Greeting(wire.Record):
     idle: int | None = None  # The seconds since this process last computed.
 
 
-@dataclass
+_TYPES = wire.by_type([Greeting, messages.Shared, Rows])
+
+
 class Answer:
-    job: Greeting
-    rows: list[Row] = field(default_factory=list)
-    snapshots: dict[int, messages.Snapshot] = field(default_factory=dict)
-    is_complete: bool = False
+    def __init__(self, job: Greeting, rows: list[Row]) -> None:
+        self.job, self.rows, self.is_complete = job, rows, False
+        self.snapshots: dict[int, messages.Snapshot] = {}
+        self.rows_so_far: list[Row] = []
+        self.decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
 
     @property
     def fullness(self) -> tuple[bool, int]:
-        unseen = (messages.UNKNOWN, messages.NO_ANSWER)
-        return self.is_complete, size(row for row in self.rows if row.state not in unseen)
+        return self.is_complete, size(r for r in self.rows if r.state not in (UNKNOWN, NO_ANSWER))
 
-
-_TYPES = wire.by_type([Greeting, messages.Shared, Rows])
+    @property
+    def is_final(self) -> bool:
+        """No other process could improve on it."""
+        return self.is_complete and all(row.state != UNKNOWN for row in self.rows)
 
 
 def name_for(plan: Plan) -> str:
@@ -58,40 +63,31 @@ def name_for(plan: Plan) -> str:
 
 def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
     """One answer for each job that has a process of this user's here; for root, of anyone's."""
-    began = time.monotonic()
+    began, host = time.monotonic(), socket.gethostname()
     answers: dict[str, list[Answer]] = {}
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
         for name in sorted(set(local_names.in_use(_PREFIX).values())):
-            parts = name.split("/", 4)
-            is_wanted = (
-                len(parts) == 5
-                and parts[2].isdecimal()
-                and len(answers.get(parts[1], ())) < _MOST_ASKED
-            )
-            if not is_wanted or (connection := local_names.connect(name)) is None:
+            parts = _NAME.fullmatch(name)
+            if not parts or len(answers.get(parts[1], ())) >= _MOST_ASKED:
                 continue
-            process = local_names.other_end(stack.enter_context(connection))
-            if process.would_trust_us:
+            connection = local_names.connect(name)
+            process = connection and local_names.other_end(stack.enter_context(connection))
+            if connection and process and process.would_trust_us:
                 with contextlib.suppress(OSError):
                     connection.send(wire.encode(messages.Survey(is_brief)))
-                rank = int(parts[2])
-                silent = Row(
-                    rank, f"process {rank}", messages.NO_ANSWER, socket.gethostname(), process.pid
-                )
-                answer = Answer(Greeting(printable(parts[4])), [silent])
+                silent = Row(int(parts[2]), f"process {parts[2]}", NO_ANSWER, host, process.pid)
+                answer = Answer(Greeting(printable(parts[3])), [silent])
                 answers.setdefault(parts[1], []).append(answer)
-                decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
-                selector.register(
-                    connection, selectors.EVENT_READ, (connection, decoder, answer, [])
-                )
-        while selector.get_map() and not _are_settled(answers):
-            largest = max(each.job.count for group in answers.values() for each in group)
+                selector.register(connection, selectors.EVENT_READ, (connection, answer))
+        groups = answers.values()
+        while selector.get_map() and not all(any(a.is_final for a in group) for group in groups):
+            largest = max(each.job.count for group in groups for each in group)
             if (seconds := began + timing.status(largest) - time.monotonic()) <= 0:
                 break
             for key, _ in selector.select(seconds):
                 if not _read(*key.data):
                     selector.unregister(key.fileobj)
-    return [max(group, key=lambda answer: answer.fullness) for group in answers.values()]
+    return [max(group, key=lambda answer: answer.fullness) for group in groups]
 
 
 def seconds_idle(pid: int) -> int | None:
@@ -100,39 +96,24 @@ def seconds_idle(pid: int) -> int | None:
         with connection, contextlib.suppress(OSError):
             if local_names.other_end(connection).pid == pid:
                 connection.settimeout(timing.REQUEST)
-                decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
-                _read(connection, decoder, answer := Answer(Greeting("")), [])
+                _read(connection, answer := Answer(Greeting(""), []))
                 return answer.job.idle
     return None
 
 
-def _are_settled(answers: dict[str, list[Answer]]) -> bool:
-    """Whether each job has an answer that no other process could improve on."""
-    return all(
-        any(
-            each.is_complete and all(row.state != messages.UNKNOWN for row in each.rows)
-            for each in group
-        )
-        for group in answers.values()
-    )
-
-
-def _read(
-    connection: socket.socket, decoder: wire.Decoder, answer: Answer, rows: list[Row]
-) -> bool:
+def _read(connection: socket.socket, answer: Answer) -> bool:
     """Returns whether there is more to come."""
     try:
         data = connection.recv(wire.MAX_COORDINATOR_LINE)
-        for message in decoder.feed(data):
+        for message in answer.decoder.feed(data):
             if isinstance(message, Greeting):
                 answer.job = message
-                continue
-            if isinstance(message, messages.Shared):
+            elif isinstance(message, messages.Shared):
                 answer.snapshots[message.number] = message.snapshot
-                continue
-            rows += message.rows
-            if message.is_last and rows:
-                answer.rows, answer.is_complete = rows, True
+            else:
+                answer.rows_so_far += message.rows
+                if message.is_last and answer.rows_so_far:
+                    answer.rows, answer.is_complete = answer.rows_so_far, True
     except (OSError, wire.ProtocolError):
         return False
     return bool(data) and not answer.is_complete

@@ -10,7 +10,7 @@ from tpucluster._net.wire import Batch
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages
-from tpucluster._watch.messages import Here, Row, Snapshot
+from tpucluster._watch.messages import Here, Row, Rows, Snapshot
 from tpucluster._watch.timing import Timer
 
 ROWS_IN_BRIEF = 8  # Of those that are alike.
@@ -93,7 +93,5 @@ class Overview:
         size = messages.ROWS_PER_MESSAGE
         starts = range(0, len(rows), size)
         shared = (messages.Shared(*each) for each in self.snapshots.items())
-        parts = (
-            messages.Rows(tuple(rows[n : n + size]), n == starts[-1], is_brief) for n in starts
-        )
+        parts = (Rows(tuple(rows[n : n + size]), n == starts[-1], is_brief) for n in starts)
         return Batch((*shared, *parts))

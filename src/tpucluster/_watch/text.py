@@ -16,17 +16,19 @@ from tpucluster._watch.surveys import ROWS_IN_BRIEF, Members, Overview
 FIRST = "This is the job's first failure."
 CONSEQUENCE = "This followed the first failure, and is probably a consequence."
 UNORDERED = "It is not known whether another failure came first."
-FIRST_TO_GO = "It went first, but the job already stood still, so the cause may be elsewhere."
+FIRST_TO_GO = "It went first, but the job already stood still: the cause may be elsewhere."
 MOVING_AGAIN = Remark("the job is moving again.", kind="moving-again")
 ANSWERING_AGAIN = Remark("every process answers again.", kind="answering-again")
 FAILED_ALIKE = "failed-alike"
 TPU_LOGS = "On that host, libtpu keeps its own log in /tmp/tpu_logs."
 
+RowKey = Callable[[Row], Hashable]
+
 _MOST_MOVERS = 3
-_ORBAX_QUESTION = "They wait at different points in Orbax. Do all hosts see the checkpoint folder?"
+_ORBAX_QUESTION = "They wait at different points in Orbax. Do all see the checkpoint folder?"
 _FIXES = {
     messages.STALLED: "The log has the stacks. If it was only slow, raise TPUCLUSTER_STALL_EXIT.",
-    messages.LEFT_EARLY: "Read that host's log for why it finished early. If it was meant to, raise "
+    messages.LEFT_EARLY: "Read that host's log for why it finished. If it was meant to, raise "
     "shutdown_timeout_seconds.",
 }
 _MOST_GROUPS = 8
@@ -54,8 +56,8 @@ def lost(rank: int, host: str, pid: int, silence: int) -> Failure:
 
 
 def stalled(seconds: float, overview: Overview) -> Failure:
-    message = fitted(in_a_line(overview.rows), LONGEST_TEXT)
-    failure = Failure(messages.STALLED, 0, message=message, retryable=True, lasted=round(seconds))
+    message, lasted = fitted(in_a_line(overview.rows), LONGEST_TEXT), max(1, round(seconds))
+    failure = Failure(messages.STALLED, 0, message=message, retryable=True, lasted=lasted)
     if (odd := _odd_one(overview)) is None:
         return failure
     fix = f"Read the log of {named([odd])}, which finished while the rest still waited for it."
@@ -110,9 +112,8 @@ def early_finish(first: Row, seconds: float, overview: Overview) -> Remark:
         f"{named([first])} finished {seconds:.0f} s ago{also}, and JAX is waiting for the rest: "
         f"{in_a_line(working)}."
     )
-    return _remark(
-        "early-finish", text, [first.rank], seconds, in_lines(working, overview.snapshots)
-    )
+    callers = in_lines(working, overview.snapshots)
+    return _remark("early-finish", text, [first.rank], seconds, callers)
 
 
 def slow_backend(detail: str, ranks: Sequence[int] = ()) -> Remark:
@@ -246,9 +247,8 @@ def in_lines(rows: Sequence[Row], snapshots: Mapping[int, Snapshot]) -> list[str
     """By the main thread's stack, with the other threads that tell processes apart."""
     groups, rest = _grouped(rows, _by_stack(snapshots))
     shown = filter(None, (_main_frames(snapshots.get(group[0].snapshot)) for group in groups))
-    shared = next(
-        (n for n, step in enumerate(zip(*shown, strict=False)) if len(set(step)) > 1), None
-    )
+    steps = enumerate(zip(*shown, strict=False))
+    shared = next((n for n, step in steps if len(set(step)) > 1), None)
     seen = [snapshots[n] for n in {row.snapshot for row in rows} if n in snapshots]
     everywhere = set.intersection(*(set(each.stacks[1:]) for each in seen)) if seen else set()
     lines = []
@@ -256,10 +256,8 @@ def in_lines(rows: Sequence[Row], snapshots: Mapping[int, Snapshot]) -> list[str
         row, snapshot = group[0], snapshots.get(group[0].snapshot, Snapshot())
         parts = [_at_location(row)]
         if _main_frames(snapshot):
-            parts = [
-                _STATES.get(row.state, row.state),
-                _path(snapshot.stacks[0], shared, row.location),
-            ]
+            path = _path(snapshot.stacks[0], shared, row.location)
+            parts = [_STATES.get(row.state, row.state), path]
         parts.append("with an unfinished computation" if snapshot.is_computing else "")
         lines.append(f"{_who(group, groups)}: {', '.join(filter(None, parts))}")
         lines += (f"  {line}" for line in _other_threads(group, snapshots, everywhere))
@@ -279,7 +277,7 @@ def _odd_one(overview: Overview) -> Row | None:
     return None
 
 
-def _by_stack(snapshots: Mapping[int, Snapshot]) -> Callable[[Row], Hashable]:
+def _by_stack(snapshots: Mapping[int, Snapshot]) -> RowKey:
     looks = {n: (s.stacks[0], s.is_computing) for n, s in snapshots.items() if _main_frames(s)}
     alike = {look: number for number, look in looks.items()}
     kinds = {number: alike[look] for number, look in looks.items()}
@@ -294,9 +292,7 @@ def _by_location(row: Row) -> Hashable:
     return row.state, row.location
 
 
-def _grouped(
-    rows: Sequence[Row], key: Callable[[Row], Hashable]
-) -> tuple[list[list[Row]], list[str]]:
+def _grouped(rows: Sequence[Row], key: RowKey) -> tuple[list[list[Row]], list[str]]:
     """The largest group, then trouble and then the rarest; and words for those without room."""
     groups = collections.defaultdict(list)
     for row in rows:
@@ -304,9 +300,8 @@ def _grouped(
     largest, *others = sorted(groups.values(), key=size, reverse=True)
     others.sort(key=lambda group: (group[0].state in _ORDINARY, size(group)))
     rest = sum(map(size, others[_MOST_GROUPS:]))
-    return [largest, *others[:_MOST_GROUPS]], [
-        f"{counted(rest, 'process')} elsewhere"
-    ] if rest else []
+    words = [f"{counted(rest, 'process')} elsewhere"] if rest else []
+    return [largest, *others[:_MOST_GROUPS]], words
 
 
 def _who(group: list[Row], groups: list[list[Row]]) -> str:
@@ -323,9 +318,7 @@ def _path(stack: Stack, shared: int | None = None, location: str = "") -> str:
     """The first ``shared`` frames are alike in every group, and the one at ``location`` stays."""
     frames = stack.frames
     steps = [f"{frame.file}:{frame.line} in {frame.function}" for frame in frames]
-    own = max(
-        (n for n, step in enumerate(steps) if step.startswith(f"{location} in ")), default=None
-    )
+    own = max((n for n, s in enumerate(steps) if s.startswith(f"{location} in ")), default=None)
     spare = max(len(frames) - _MOST_FRAMES, len(frames) > 1 and frames[0].function == "<module>")
     first = min(each for each in (spare, shared, own) if each is not None)
     is_shown = [n in (first, own) or n > len(steps) - _MOST_FRAMES for n in range(len(steps))]

@@ -69,13 +69,11 @@ class PodResult:
             return
         if (host := first_to_fail(self.hosts)) is None:
             places = [(each.process_id, each.num_processes) for each in self.hosts]
-            raise AssertionError(
-                f"The hosts did not form the whole pod. Their ranks and counts: {places}"
-            )
+            cause = f"The hosts did not form the whole pod. Their ranks and counts: {places}"
+            raise AssertionError(cause)
         details = host.traceback or "\n".join(host.output.splitlines()[-_TAIL_LINES:])
-        raise AssertionError(
-            f"Host {host.host} ({host.address}) {trouble_of(host)}.\n{details}".rstrip()
-        )
+        cause = f"Host {host.host} ({host.address}) {trouble_of(host)}."
+        raise AssertionError(f"{cause}\n{details}".rstrip())
 
 
 def first_to_fail(hosts: tuple[HostResult, ...]) -> HostResult | None:
@@ -102,12 +100,9 @@ def trouble_of(host: HostResult) -> str:
         return f"exited with status {host.returncode}"
     if host.connected:
         return ""
-    cause = (
-        f"it caught {host.error_type}"
-        if host.error_type
-        else "it never called jax.distributed.initialize()"
-    )
-    return f"never connected: {cause}"
+    if host.error_type:
+        return f"never connected: it caught {host.error_type}"
+    return "never connected: it never called jax.distributed.initialize()"
 
 
 class Host:
@@ -214,14 +209,8 @@ class Host:
         returncode = status if returncode is None else returncode
         if returncode:
             report.setdefault("failed_at", self._gone_at)
-        return HostResult(
-            host=self._host,
-            address=self._address,
-            pid=self.pid,
-            returncode=returncode,
-            output=self.output,
-            **report,
-        )
+        report.update(host=self._host, address=self._address, pid=self.pid, output=self.output)
+        return HostResult(returncode=returncode, **report)
 
     def _let_go(self) -> None:
         self._on_release()
