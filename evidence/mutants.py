@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from evidence import ROOT
 from evidence.chaos.scenario import generate
-from tpucluster._detect import resolver
+from tpucluster._detect import resolver, slice_list
 from tpucluster._exit import hooks, shell
 from tpucluster._metadata import Connection, KeyRead
 from tpucluster._net import sockets
@@ -43,15 +43,18 @@ class Mutant(NamedTuple):
     apply: Callable  # Each light host calls it before it starts.
     invariant: str
     reaches: Callable
+    is_unconnected: bool
 
     @property
     def seeds(self):
-        return [*itertools.islice((n for n in range(10**4) if self.reaches(generate(n))), PODS)]
+        pods = ((seed, generate(seed)) for seed in range(10**4))
+        alike = ((seed, pod) for seed, pod in pods if pod.is_unconnected == self.is_unconnected)
+        return [*itertools.islice((seed for seed, pod in alike if self.reaches(pod)), PODS)]
 
 
-def mutant(invariant, reaches=lambda pod: not pod.blocker):
+def mutant(invariant, reaches=lambda pod: not pod.blocker, *, is_unconnected=False):
     def register(function):
-        MUTANTS[function.__name__] = Mutant(function, invariant, reaches)
+        MUTANTS[function.__name__] = Mutant(function, invariant, reaches, is_unconnected)
 
     return register
 
@@ -82,7 +85,7 @@ def the_rank_ignores_the_slice():
 
 @mutant("connects", has_fault(200))
 def an_error_page_passes_for_tpu_env():
-    wrap(resolver, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
+    wrap(slice_list, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
 
 
 @mutant("connects", has_fault(503))
@@ -209,6 +212,11 @@ def a_stall_goes_unseen():
 @mutant("remark", lambda pod: meets("freeze")(pod) and pod.victim)
 def silence_goes_unnamed():
     wrap(Stalls, "_name_the_silent", lambda *_: [])
+
+
+@mutant("first-failure", meets("raise"), is_unconnected=True)
+def a_script_without_initialize_is_not_hooked():
+    wrap(shell.ExitShell, "begin", lambda *_: None)
 
 
 def first_violation(seeds, invariant="", *options):

@@ -22,6 +22,8 @@ def kinds_of(scenario):
     )
     if scenario.leftovers:
         yield f"with an earlier launch, {'with' if scenario.has_run_id else 'without'} a run id"
+    if scenario.is_unconnected:
+        yield "without initialize()"
     if scenario.forks:
         yield "with forks"
 

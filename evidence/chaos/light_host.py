@@ -15,16 +15,19 @@ import socket
 import sys
 import threading
 import time
+import types
 from multiprocessing.connection import Connection
 
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError, _log
 from tpucluster._exit.shell import this_process
+from tpucluster._jax import backend, internals
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
 from tpucluster._watch.movement import Runtime
+from tpucluster._watch.process import Stage
 
 LIFETIME = 240
 STEP = 0.25
@@ -45,7 +48,7 @@ class Trial(logging.Handler):
             self.pipe.send(message)
 
     def emit(self, record):
-        if record.module in ("_log", "loop", "hooks", "loops"):  # Not the roll call's.
+        if getattr(record, "json_fields", {}).get("kind") != "warning":  # Not the roll call's.
             self.send(("line", record.getMessage()))
             self.has_heard.set()
 
@@ -66,6 +69,7 @@ def main(pipe):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
     timing.HELD, timing.HELD_FOR_GOOD = 0.3, 2
     _log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
+    internals.find = lambda *_: None  # There is no JAX here.
     role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:
         MUTANTS[role["mutant"]].apply()
@@ -89,7 +93,7 @@ def main(pipe):
         threading.Timer(role["forks_after"], fork_a_worker, [pipe, has_tried]).start()
     report = {}
     try:
-        parts.callback(initialize(role, report).close)
+        parts.callback((start_backend if role["backend"] else initialize)(role, report).close)
     except TpuClusterError as error:
         report = {"error": type(error).__name__, "message": str(error), **vars(error)}
     except Exception as error:
@@ -158,6 +162,21 @@ def resources():
         with contextlib.suppress(FileNotFoundError):
             found.add(os.readlink(f"/proc/self/fd/{descriptor}"))
     return found
+
+
+def start_backend(role, report):
+    """As a script does that never calls initialize(). Only the trial waits for the meeting."""
+    rank, count = role["backend"]
+    devices = [types.SimpleNamespace(process_index=each) for each in range(count)]
+    client = types.SimpleNamespace(devices=lambda: devices, process_index=lambda: rank)
+    background, deadline = backend.background_watch(Runtime), Deadline(role["timeout"])
+    backend.start_tpu(lambda: client, "", None, background)
+    watch = background.loop._watch
+    while watch.stage is Stage.ROLL_CALL and not deadline.expired():
+        time.sleep(0.02)
+    if watch.stage is Stage.WATCHING:
+        report["place"] = (watch.own.rank, watch.own.count)
+    return background
 
 
 def initialize(role, report):

@@ -49,6 +49,7 @@ class Scenario:
     stalled: set[int] = field(default_factory=set)  # Those that stand still in a "stall".
     are_commands: bool = False  # Else they are children of multiprocessing, and end as those do.
     is_0_gone_first: bool = False  # Else the hosts race each other from the exit barrier.
+    is_unconnected: bool = False  # The hosts start a TPU backend, and never call initialize().
 
     @property
     def size(self):
@@ -115,6 +116,9 @@ def add_relaunch_and_mishap(scenario, rng):
         last = max(scenario.starts.values())
         scenario.starts.update(dict.fromkeys(scenario.leftovers, last + 0.5))
     scenario.is_0_gone_first = scenario.mishap is None and rng.random() < 0.5
+    needs_initialize = scenario.mishap in ("held", "caught", "freeze")
+    if not (needs_initialize or scenario.leftovers or scenario.restarts):
+        scenario.is_unconnected = rng.random() < 0.4
 
 
 def passing_fault(rng):

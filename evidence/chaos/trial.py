@@ -77,6 +77,7 @@ def role_of(scenario, number, environ, launch):
         "timeout": scenario.timeout,
         "version": "0.1.0" if is_victim and scenario.blocker == "version" else "0.2.0",
         "arguments": {"heartbeat_timeout_seconds": 25} if scenario.mishap == "freeze" else {},
+        "backend": (number, scenario.size) if scenario.is_unconnected else None,
         "forks_after": scenario.forks.get(number),
     }
 

@@ -19,6 +19,8 @@ def test_a_slice_of_the_chaos_run():
     for seed in range(1000):
         if (pod := generate(seed)).size <= 6:
             kinds.setdefault(pod.blocker or pod.mishap, seed)
+            if pod.is_unconnected and pod.mishap in (None, "raise", "kill", "stall-exit"):
+                kinds.setdefault((pod.mishap, "without initialize()"), seed)
     result = python("-m", "evidence.chaos", "--parallel=5", "--seeds", *kinds.values(), cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert [kind for kind in [*MISHAPS, *BLOCKERS] if f" ({kind})\n" not in result.stdout] == []
