@@ -133,9 +133,8 @@ def uploads_on_one_host():
     polling.wait("uploaded")
 
 
-@tpucluster.may_take(1)
 def overstays():
-    waits_for_ever()
+    tpucluster.may_take(1)(waits_for_ever)()
 
 
 def poll():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -16,13 +17,13 @@ from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns
 
-RELEASES = ["788cf7a", "468fd4a"]  # Only the second has the watch, run ids and the report.
+RELEASES = ["788cf7a", "468fd4a", "5996dfe"]  # The first has no watch, run ids or report.
 ENDINGS = PROGRAMS / "endings.py"
 WHICH = "import jax, tpucluster; print(tpucluster.__file__); jax.distributed.initialize()"
 
 
-def only(release):
-    return pytest.mark.parametrize("released", [release], indirect=True)
+def only(*releases):
+    return pytest.mark.parametrize("released", releases, indirect=True)
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -125,16 +126,46 @@ def test_a_released_host_and_status_share_the_watch(released, old):
         assert old or hosts[1].said == []  # It must not wait for answers that cannot come.
 
 
-@only(RELEASES[1])
+@only(RELEASES[2])
+@pytest.mark.parametrize("old", [0, 1])
+def test_a_pod_with_a_released_host_names_a_stall_and_ends(released, old):
+    with Job(3, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
+        for host in start_mixed(job, released, old, PROGRAMS / "stalls.py", "loses_its_loader"):
+            assert host.wait() == 42, host
+            assert "3 of 3 processes have not moved" in host.output
+            assert 'Its thread "prefetch" raised OSError: bad shard 3' in host.output
+
+
+@only(*RELEASES[1:])
+@pytest.mark.parametrize(
+    ("program", "env", "said"),
+    [
+        ("endings.py all_raise_while_one_saves", {}, "processes have failed alike, with ValueE"),
+        ("stalls.py one_host_polls", {"TPUCLUSTER_STALL_EXIT": "2"}, "is held off by worker 1"),
+        ("endings.py cannot_start_its_backend", {}, "Fix, on worker 1 (127.0.1.2): "),
+    ],
+)
+def test_a_released_host_shows_a_new_message(released, program, env, said):
+    name, way = program.split()
+    with Job(3, **env) as job:
+        start_mixed(job, released, 2, PROGRAMS / name, way)[2].wait_for(said)
+
+
+@only(*RELEASES[1:])
+def test_a_released_host_ignores_a_held_picture_and_names_a_loss(released):
+    with Job(3, TPUCLUSTER_STALL_WARN="2") as job:
+        hosts = start_mixed(job, released, 2, PROGRAMS / "stalls.py", "waits_for_ever")
+        hosts[2].wait_for("not moved")
+        os.kill(hosts[1].pid, signal.SIGKILL)
+        hosts[2].wait_for("lost contact with worker 1")
+        assert "Traceback" not in hosts[2].output
+
+
+@only(*RELEASES[1:])
 def test_a_stored_report_keeps_its_fields(released):
     down = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1"}
     old = {**down, "PYTHONPATH": f"{released}:{os.environ['PYTHONPATH']}"}
     stored, new = (json.loads(command("detect", "--json", env=env).stdout) for env in (old, down))
-    assert json.loads(Report(**stored).to_json()) == {
-        **stored,
-        "run_id": None,
-        "status": None,
-        "picture": [],
-        "last_computation": None,
-    }
+    added = {"run_id": None, "status": None, "picture": [], "last_computation": None}
+    assert json.loads(Report(**stored).to_json()) == {**added, **stored}
     assert {**stored, "time": ""}.items() <= {**new, "time": ""}.items()
