@@ -35,6 +35,15 @@ def duration(seconds):
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
 
 
+def spread(values, text=duration):
+    """The median, with the least and the greatest."""
+    return f"{text(statistics.median(values))} ({text(min(values))} to {text(max(values))})"
+
+
+def microseconds(seconds):
+    return f"{seconds * 1e6:.1f} µs"
+
+
 def target(name, holds):
     if not holds:
         missed.append(name)
@@ -55,21 +64,14 @@ def compare_detection():
 
 
 def compare_connecting():
-    for name, hosts, late, repeats, is_good in [
-        ("process 0 last by 0.3 s", 4, {0: 0.3}, 15, lambda stock, ours: stock >= 20 * ours),
-        ("process 0 last by 0.3 s", 8, {0: 0.3}, 15, lambda stock, ours: stock >= 20 * ours),
-        ("process 0 late by 20 s", 4, {0: 20}, 5, lambda _, ours: ours <= 0.5),
-        (
-            "process 0 first",
-            4,
-            {1: 0.3, 2: 0.3, 3: 0.3},
-            15,
-            lambda stock, ours: ours <= stock + 0.1,
-        ),
-    ]:
-        times = [connecting.time_to_connected(hosts, late, s, repeats) for s in (True, False)]
-        row(f"Time to connected, {hosts} processes, {name}", *map(duration, times))
-        target(f"{hosts} processes, {name}", is_good(*times))
+    for hosts in (4, 8):
+        floor, ours, alone = connecting.side_by_side(hosts, 15)
+        row(f"Time to connected, {hosts} processes, process 0 first", spread(floor), "")
+        row(f"Time to connected, {hosts} processes, process 0 last", spread(alone), spread(ours))
+        target(f"{hosts} processes", statistics.median(ours) <= statistics.median(floor) + 0.03)
+    late = [[connecting.time_to_connected(4, {0: 20}, s) for _ in range(3)] for s in (True, False)]
+    row("Time to connected, 4 processes, process 0 late by 20 s", *map(spread, late))
+    target("a late process 0", statistics.median(late[1]) <= 0.5)
     times = [connecting.time_to_named(stock) for stock in (True, False)]
     row("Time until a missing host is named", *map(duration, times))
     target("a missing host is named", times[1] is not None)
@@ -78,7 +80,7 @@ def compare_connecting():
 def measure_import():
     command = [sys.executable, "-c", IMPORT]
     times = [float(subprocess.check_output(command, timeout=60)) for _ in range(15)]
-    row("`import tpucluster`", "", duration(statistics.median(times)))
+    row("`import tpucluster`", "", spread(times))
     target("import time", statistics.median(times) <= 0.02)
 
 
@@ -91,9 +93,9 @@ def measure_enable():
         )  # A time-out would poll.
         return time.perf_counter() - began
 
-    added = statistics.median(start("1") - start("") for _ in range(41))
-    row("What `TPUCLUSTER_ENABLE` adds to Python's start", "", duration(added))
-    target("start-up time", added < 0.01)
+    added = [start("1") - start("") for _ in range(41)]
+    row("What `TPUCLUSTER_ENABLE` adds to Python's start", "", spread(added))
+    target("start-up time", statistics.median(added) < 0.01)
 
 
 def measure_hook():
@@ -104,9 +106,7 @@ def measure_hook():
                 subprocess.check_output(command, env=pod.environ(0), timeout=60) for _ in range(5)
             ]
         seconds, modules = zip(*(map(float, each.split()[-2:]) for each in outputs), strict=True)
-        return statistics.median(
-            seconds
-        ), f"{duration(statistics.median(seconds))}, {max(modules):.0f} modules"
+        return statistics.median(seconds), f"{spread(seconds)}, {max(modules):.0f} modules"
 
     row("What it adds to `import jax`", "", cost("hooked")[1])
     seconds, text = cost("hooked", "computes")
@@ -129,7 +129,7 @@ def measure_doctor():
             command = [sys.executable, "-m", "tpucluster", "doctor"]
             subprocess.check_output(command, env=pod.environ(0), timeout=60)
             times.append(time.perf_counter() - began)
-    row("`tpucluster doctor` on a healthy host", "", duration(statistics.median(times)))
+    row("`tpucluster doctor` on a healthy host", "", spread(times))
     target("doctor time", statistics.median(times) < 1)
 
 
@@ -140,7 +140,8 @@ def measure_crowds():
         runs = [crowd.measure(peers) for _ in range(3)]
         seconds, mebibytes = (statistics.median(r[k] for r in runs) for k in ("cpu", "mebibytes"))
         each.append(seconds / peers)
-        row(f"{peers:,}", duration(seconds), f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
+        cpu = spread([run["cpu"] for run in runs])
+        row(f"{peers:,}", cpu, f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
         target(f"{peers} peers", seconds <= 5 and mebibytes <= 100)
     target("linear growth", each[-1] <= 2 * each[0])
 
@@ -151,12 +152,17 @@ def compare_failing():
     with ThreadPoolExecutor() as pool:  # They only wait, for minutes.
         stock = list(pool.map(failing.time_to_known, mishaps, [True, True]))
     for (mishap, name), alone in zip(mishaps.items(), stock, strict=True):
-        ours = statistics.median(failing.time_to_known(mishap, False) for _ in range(5))
-        row(f"From {name} until the other hosts know", duration(alone), duration(ours))
-        target(f"{name} is named", ours < 1)
-    alone, ours = failing.step_times(7)
-    row("A training step", f"{alone * 1e6:.0f} µs", f"{ours * 1e6:.0f} µs")
-    target("step time", ours <= 1.1 * alone)
+        ours = [failing.time_to_known(mishap, False) for _ in range(5)]
+        row(f"From {name} until the other hosts know", duration(alone), spread(ours))
+        target(f"{name} is named", max(ours) < 1)
+
+
+def compare_steps():
+    alone, ours = zip(*map(failing.step_pair, range(7)), strict=True)
+    added = [one - other for one, other in zip(ours, alone, strict=True)]
+    row("A tiny step", spread(alone, microseconds), spread(ours, microseconds))
+    row("What the watch adds to it", "", spread(added, microseconds))
+    target("step time", statistics.median(added) <= 2e-6)
 
 
 def measure_watched_crowd():
@@ -167,10 +173,10 @@ def measure_watched_crowd():
         ("A failure reaches every peer", "failure", duration, 2, "2 s"),
         ("A stall of all reaches every peer", "stall", duration, 3, "3 s"),
         ("`tpucluster status`", "status", duration, 3, "3 s"),
-        ("Idle process 0's share of a core", "idle", "{:.3%}".format, 0.001, "0.1%"),
+        ("A working process 0's share of a core", "idle", "{:.4%}".format, 0.0001, "0.01%"),
         ("Process 0's peak memory", "peak", "{:.0f} MiB".format, 100, "100 MiB"),
     ]:
-        row(name, text(median[key]), limit_text)
+        row(name, spread([run[key] for run in runs], text), limit_text)
         target(name, median[key] < limit)
 
 
@@ -185,7 +191,8 @@ def measure_status_everywhere():
                 statistics.median(r[k] for r in runs) for k in ("status cpu", "failure")
             )
             cpu.append(seconds)
-            row(f"`{command}`, {peers:,} peers", duration(seconds), duration(failure))
+            figures = (spread([run[key] for run in runs]) for key in ("status cpu", "failure"))
+            row(f"`{command}`, {peers:,} peers", *figures)
             target(f"a failure goes ahead of {command}", failure < 1)
         target("status has a linear cost", not is_brief or cpu[1] < 3 * cpu[0])
 
@@ -204,7 +211,7 @@ def compare_success(plot_path):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--plot", metavar="FILE", help="draw success against fault rate")
-    parser.add_argument("parts", nargs="*", help="speed, failing, crowd or success; else all")
+    parser.add_argument("parts", nargs="*", help="speed, failing, step, crowd or success; else all")
     options = parser.parse_args()
     jax, cores = importlib.metadata.version("jax"), f"{os.cpu_count()} {platform.machine()} cores"
     print(f"JAX {jax}, Python {platform.python_version()}, {cores}")
@@ -218,6 +225,7 @@ def main():
             measure_doctor,
         ],
         "failing": [compare_failing],
+        "step": [compare_steps],
         "crowd": [measure_crowds, measure_watched_crowd, measure_status_everywhere],
         "success": [lambda: compare_success(options.plot)],
     }

@@ -1,24 +1,34 @@
 """Bring-ups of real JAX processes."""
 
-import statistics
 import time
 
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
 MISSING_TIMEOUT = 10
+# An exit would take the CPU from the hosts that are still connecting.
+CONNECT = """import jax
+jax.distributed.initialize()
+jax._src.distributed.global_state.client.wait_at_barrier("connected", 60_000)"""
 
 
-def time_to_connected(hosts, late, stock, repeats):
-    """The median seconds from the last host's call until every host's has returned."""
-    times = []
-    for _ in range(repeats):
-        with Pod(hosts, late=late, stock=stock) as pod:
-            result = pod.run()
-        assert result.ok, result
-        last_call = max(host.called_at for host in result.hosts)
-        times.append(max(host.returned_at for host in result.hosts) - last_call)
-    return statistics.median(times)
+def time_to_connected(hosts, late, stock):
+    """The seconds from the last host's call until every host's has returned."""
+    with Pod(hosts, late=late, stock=stock) as pod:
+        result = pod.run(["-c", CONNECT])
+    assert result.ok, result
+    last_call = max(host.called_at for host in result.hosts)
+    return max(host.returned_at for host in result.hosts) - last_call
+
+
+def side_by_side(hosts, repeats):
+    """JAX alone with process 0 first, which is the floor; then both with process 0 last."""
+    first, last = dict.fromkeys(range(1, hosts), 0.3), {0: 0.3}
+    floor, ours = [], []
+    for _ in range(repeats):  # In turns, so that a change in the machine's speed hits both.
+        floor.append(time_to_connected(hosts, first, stock=True))
+        ours.append(time_to_connected(hosts, last, stock=False))
+    return floor, ours, [time_to_connected(hosts, last, stock=True) for _ in range(3)]
 
 
 def time_to_named(stock):

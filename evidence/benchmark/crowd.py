@@ -22,11 +22,12 @@ from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
 from tpucluster._watch.movement import Runtime, note_computation
+from tpucluster._watch.timing import Limits
 from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
-IDLE_SECONDS = 10
-STALL_WARN = 300  # The default.
+IDLE_SECONDS = 40
+STALL_WARN = 300
 FRAMES = tuple(watch.Frame(f"ours/{name}.py", 88, name) for name in ("train", "loop", "step"))
 SNAPSHOT = watch.Snapshot(
     (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2]))
@@ -49,10 +50,10 @@ def process_0(port, count):
     )
     show()
     membership = Membership(Settings({}), Runtime())
-    membership.join(JobMeeting(plan), Settings({}), {})
+    membership.join(JobMeeting(plan), Settings({}), Limits(stall_warn=STALL_WARN))
     while True:
         note_computation()  # As each step of a working process does.
-        if select.select([0], [], [], 1)[0]:
+        if select.select([0], [], [], 5)[0]:
             if not os.read(0, 1):
                 return
             show()

@@ -1,6 +1,5 @@
 """A running job of real JAX processes: how soon a failure is known, and what watching costs."""
 
-import statistics
 import time
 from pathlib import Path
 
@@ -20,11 +19,6 @@ def time_to_known(mishap, stock):
             assert not deadline.expired()
             time.sleep(0.2 if stock else 0.002)
         return time.monotonic() - float(culprit.output.partition("mishap at ")[2].split()[0])
-
-
-def step_times(repeats):
-    """The median seconds that a step takes on process 0, without and with tpucluster."""
-    return [statistics.median(each) for each in zip(*map(step_pair, range(repeats)), strict=True)]
 
 
 def step_pair(number):

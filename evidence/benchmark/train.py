@@ -32,7 +32,7 @@ if sys.argv[1] == "none":
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 jax.distributed.initialize()
 step = jax.jit(lambda weights: jax.numpy.tanh(weights @ weights))
-weights = step(jax.numpy.eye(64))
+weights = step(jax.numpy.eye(2))
 sync_global_devices("compiled")
 if sys.argv[1] == "none":
     if jax.process_index() == 0:
