@@ -24,7 +24,14 @@ def wait(name):
         if not os.path.exists(name):
             time.sleep(0.1)
 """
-POLLING = {"orbax/polling.py": WAITING}
+AWAITING = """import asyncio, os
+async def poll(name):
+    for _ in range(1000):
+        if not await asyncio.to_thread(os.path.exists, name):
+            await asyncio.sleep(0.1)
+def wait(name):
+    asyncio.run(poll(name))
+"""
 
 
 def on_jax(name):
@@ -57,7 +64,7 @@ def install(job, files):
 )
 def test_a_working_job_is_neither_remarked_on_nor_ended(work, real):
     with Job(2, real=real, TPUCLUSTER_STALL_EXIT="2", **SOON) as job:
-        hosts = job.start_all(STALLS, work, **install(job, POLLING))
+        hosts = job.start_all(STALLS, work, **install(job, {"orbax/polling.py": WAITING}))
         assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 2, hosts
 
 
@@ -89,9 +96,10 @@ def test_a_wait_that_polls_for_signals():
             )
 
 
-def test_a_wait_that_polls_in_a_library():
+@pytest.mark.parametrize("source", [WAITING, AWAITING], ids=["directly", "through asyncio"])
+def test_a_wait_that_polls_in_a_library(source):
     with Job(2, **SOON) as job:
-        env = install(job, POLLING)
+        env = install(job, {"orbax/polling.py": source})
         for host in job.start_all(STALLS, "polls_in_a_library", **env):
             host.wait_for(" in polls_in_a_library, in orbax\n")
 

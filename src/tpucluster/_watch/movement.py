@@ -196,9 +196,11 @@ def _call_under_way(thread: ThreadFrames) -> tuple[bool, FrameType | None]:
     Only the frame itself will do, since a later call's frame may well have the same id.
     """
     call = turn = None
+    # An event loop's pool is judged by its loop, since Orbax polls through one.
+    pool = None if thread.name.startswith("asyncio_") else _POOL_WORKER
     for frame, _ in traceback.walk_stack(thread.innermost):
         place = place_of(frame)
-        if place.is_own or (place.module, frame.f_code.co_name) == _POOL_WORKER:
+        if place.is_own or (place.module, frame.f_code.co_name) == pool:
             return True, turn or call
         if (place.module, frame.f_code.co_name) == _LOOP_TURN:
             turn = frame
