@@ -13,9 +13,10 @@ def place(module, file):
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setattr(_stacks, "_callers", {"trainer"})
-    for name in ("parser", "trainer", "ours"):
-        (tmp_path / f"site-packages/{name}-1.dist-info").mkdir(parents=True)
-    (tmp_path / "site-packages/ours-1.dist-info/direct_url.json").touch()
+    for name in ("parser", "trainer", "ours"):  # Each is published under another name.
+        (folder := tmp_path / f"site-packages/acme_{name}-1.dist-info").mkdir(parents=True)
+        (folder / "RECORD").write_text(f"{name}/__init__.py,,\n")
+    (folder / "direct_url.json").touch()
     return tmp_path / "site-packages"
 
 

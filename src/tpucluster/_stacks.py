@@ -140,8 +140,9 @@ def _distance_from_user(place: Place) -> int:
     if not place.is_own:
         return 2 + place.is_standard
     installed = _INSTALLED.match(place.code.co_filename)
-    is_unsure = installed is not None and place.package not in _callers
-    return int(installed is not None and is_unsure and place.package in _from_index(installed[1]))
+    if installed is None or place.package in _callers:
+        return 0
+    return int(place.package not in _from_source(installed[1]))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -166,14 +167,12 @@ def _is_own(file: str, package: str) -> bool:
 
 
 @functools.cache
-def _from_index(folder: str) -> set[str]:
-    """The packages there that were installed by name, and not from a path or a URL."""
-    names = set()
-    for record in Path(folder).glob("*.dist-info"):
+def _from_source(folder: str) -> set[str]:
+    """The packages there that were installed from a path or a URL, and not by name."""
+    names: set[str] = set()
+    for mark in Path(folder).glob("*.dist-info/direct_url.json"):
         with contextlib.suppress(OSError, ValueError):
-            if not (record / "direct_url.json").exists():
-                names.add(record.name.partition("-")[0].lower())
-                names.update((record / "top_level.txt").read_text().split())
+            names.update(re.findall(r"^\w+", mark.with_name("RECORD").read_text(), re.MULTILINE))
     return names
 
 
