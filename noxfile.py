@@ -25,11 +25,12 @@ PYTHON_FOR = {
 }
 FRAMEWORKS = {
     "orbax": ["flax", "optax", "orbax-checkpoint"],
-    "keras": ["keras"],
-    "maxtext": ["maxtext[tpu]==0.2.7"],
+    "keras": ["keras", "scipy"],
+    "maxtext": ["maxtext[tpu]==0.2.7", "jax==0.12.1"],  # Its Flax does not import on JAX 0.12.2.
     "levanter": ["--prerelease=allow", "marin-levanter"],
 }
 NOT_FOR_THE_CPU = ["libtpu", "nvidia-cuda-cccl", "torch"]
+REAL_ENDINGS = "barrier or grace or gone or own_hook or process_0 or in_a_child or with_text"
 SOAK = {"SOAK_ROUNDS": "20"}
 SOURCES = ["wheel", "git", "editable", "target"]
 QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
@@ -85,6 +86,13 @@ def quick(session):
     session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
     session.install("--no-deps", "--editable", ".")
     session.run(*PYTEST, "-n", "6", "-m", "not spawns and not long", *session.posargs)
+
+
+@nox.session(python=EVIDENCE_PYTHON)
+def endings(session):
+    """The endings that meet JAX's exit barrier or its abort, which the stand-in lacks."""
+    session.install(".", *TEST_TOOLS)
+    session.run(*PYTEST, "tests/_exit/test_endings.py", "-k", REAL_ENDINGS, env={"REAL_JAX": "1"})
 
 
 @nox.session

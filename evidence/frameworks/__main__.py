@@ -25,7 +25,7 @@ TINY_MAXTEXT = """hardware=cpu dataset_type=synthetic attention=dot_product step
 ORBAX_SHOWS = {
     "only-0-saves": r"worker 0 \(127.0.0.1\): with_orbax.py:\d+ in main, in orbax\n",
     "loader": r'Its thread "prefetch" raised OSError: bad shard 3, at with_orbax.py',
-    "unshared": r"Do all hosts see the checkpoint folder\?",
+    "unshared": r"Do all see the checkpoint folder\?",
 }
 
 

@@ -24,7 +24,7 @@ class Shards(ListAsyncDataset):
 
 
 def loss_of(model, batch, *, key=None):
-    return hax.mean(model(hax.named(batch, ("batch", In))) ** 2).scalar()
+    return hax.mean(model(batch) ** 2).scalar()
 
 
 config = levanter.trainer.TrainerConfig(
@@ -41,6 +41,6 @@ with levanter.trainer.Trainer(config, optax.adam(1e-3), loss_of) as trainer:
     trainer.add_hook(lambda _: time.sleep(0.08), every=1)
     key = jax.random.PRNGKey(0)
     state = trainer.initial_state(key, model_init=lambda: hax.nn.Linear.init(In, Out, key=key))
-    data = Shards([np.ones(In.size, "float32")] * 8 * STEPS)
+    data = Shards([hax.named(np.ones(In.size, "float32"), In)] * 8 * STEPS)
     trainer.train(state, trainer.data_loader(data))
 print("trained")
