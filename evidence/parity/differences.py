@@ -55,7 +55,7 @@ def uses_the_task_id(view, host):
     view.place = int(host.env["CLOUD_TPU_TASK_ID"])
 
 
-@row("Bounds are all ones, and nothing given says otherwise", is_alone_by_bounds)
+@row("The bounds are `1,1,1`, and no exception applies", is_alone_by_bounds)
 def runs_alone(view, host):
     view.first, view.size, view.place = "127.0.0.1", 1, 0
 
