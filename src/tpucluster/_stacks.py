@@ -142,7 +142,7 @@ def _distance_from_user(place: Place) -> int:
     installed = _INSTALLED.match(place.code.co_filename)
     if installed is None or place.package in _callers:
         return 0
-    return int(place.package not in _from_source(installed[1]))
+    return int(place.package in _from_index(installed[1]))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -167,12 +167,13 @@ def _is_own(file: str, package: str) -> bool:
 
 
 @functools.cache
-def _from_source(folder: str) -> set[str]:
-    """The packages there that were installed from a path or a URL, and not by name."""
+def _from_index(folder: str) -> set[str]:
+    """The packages there that were installed by name, and not from a path or a URL."""
     names: set[str] = set()
-    for mark in Path(folder).glob("*.dist-info/direct_url.json"):
+    for record in Path(folder).glob("*.dist-info/RECORD"):
         with contextlib.suppress(OSError, ValueError):
-            names.update(re.findall(r"^\w+", mark.with_name("RECORD").read_text(), re.MULTILINE))
+            if not record.with_name("direct_url.json").exists():
+                names.update(re.findall(r"^\w+", record.read_text(), re.MULTILINE))
     return names
 
 
