@@ -50,7 +50,7 @@ _SKIP_FIX = (
 _WAIT_FIX = "To wait longer, raise TPUCLUSTER_METADATA_DEADLINE."
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     status: int
     body: bytes | None  # None when it is over the size limit.
 
@@ -83,7 +83,7 @@ class Connection:
     def close(self) -> None:
         self._finalize()
 
-    def get(self, url: str, seconds: float) -> Reply:
+    def get(self, url: str, seconds: float) -> HttpReply:
         """Fetch ``url``. A failure closes this connection for good."""
         try:
             reply = call_within(seconds, lambda: self._get(url, seconds), self._socket.cut)
@@ -94,18 +94,18 @@ class Connection:
             self.close()
         return reply
 
-    def _get(self, url: str, seconds: float) -> Reply:
+    def _get(self, url: str, seconds: float) -> HttpReply:
         request = requests.Request("GET", url, headers={"Metadata-Flavor": "Google"}).prepare()
         with self._adapter.send(request, stream=True, timeout=seconds, proxies={}) as response:
             response.raw.enforce_content_length = True  # urllib3 1.x accepts a cut-off body.
             if (response.raw.length_remaining or 0) > MAX_INPUT_BYTES:
-                return Reply(response.status_code, None)
+                return HttpReply(response.status_code, None)
             body = bytearray()
             for chunk in response.iter_content(1 << 16):
                 body += chunk
                 if len(body) > MAX_INPUT_BYTES:
-                    return Reply(response.status_code, None)
-            return Reply(response.status_code, bytes(body))
+                    return HttpReply(response.status_code, None)
+            return HttpReply(response.status_code, bytes(body))
 
     def _diagnose(self, error: BaseException, seconds: float) -> NoReplyError:
         if isinstance(error, requests.exceptions.ChunkedEncodingError):
@@ -214,7 +214,7 @@ class KeyRead:
         left = self._denials[0] + self._denial_seconds - time.monotonic() if self._denials else 0
         return left if left > 0 else math.inf
 
-    def interpret(self, reply: Reply) -> str | None:
+    def interpret(self, reply: HttpReply) -> str | None:
         cause = f"HTTP {reply.status}"
         check_address = "Check that GCE_METADATA_IP, if set, points at the metadata server."
         if reply.status == 200:

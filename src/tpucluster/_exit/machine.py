@@ -56,11 +56,11 @@ class End(NamedTuple):
     at: float = 0.0
 
 
-class Leave(NamedTuple):
+class LeaveWatch(NamedTuple):
     """Say goodbye to the watch, since no shutdown() will."""
 
 
-Action = Tell | TellOfShutdown | Publish | SetStatus | ExitNow | End | Leave
+Action = Tell | TellOfShutdown | Publish | SetStatus | ExitNow | End | LeaveWatch
 Event = Callable[["ExitMachine"], list[Action]]
 
 
@@ -132,7 +132,7 @@ class ExitMachine:
 
     def skipping_shutdown(self) -> list[Action]:
         """A forked child is about to exit, whether or not JAX has shut down."""
-        return [Leave()]
+        return [LeaveWatch()]
 
     @property
     def _replaces_status(self) -> bool:

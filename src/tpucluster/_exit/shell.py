@@ -120,7 +120,7 @@ class ExitShell:
                     if runs_exit_handlers:
                         atexit._run_exitfuncs()
                     _exit_now(status)
-                case machine.Leave() if watch:
+                case machine.LeaveWatch() if watch:
                     watch.leave()
                 case machine.End(at):
                     time.sleep(max(0, at - time.monotonic()))

@@ -1,8 +1,8 @@
 """The start of a backend, which is where most TPU jobs fail.
 
-A healthy start gains a thread that sleeps until it is over. One that raises gains what the doctor
-knows of this host, and one that takes long asks who has not reached it. JAX holds its backend lock
-throughout, so nothing here may call into JAX. What only trouble needs is imported then.
+If it raises, the error gains what the doctor knows of this host. If it takes long, a thread asks
+who has not reached it. Without initialize(), that thread also starts the watch. JAX holds its
+backend lock throughout, so nothing here may call into JAX.
 """
 
 import contextlib

@@ -92,7 +92,7 @@ class Welcome(Record):
     libtpu: str = ""
     run: str = ""
     pid: int = 0
-    knows_stalls: bool = False  # Its hub answers a process that stands still.
+    knows_stalls: bool = False  # Process 0 answers a process that stands still.
 
 
 class Ping(Record):
