@@ -3,6 +3,7 @@
 import contextlib
 import cProfile
 import gc
+import glob
 import os
 import pstats
 import signal
@@ -60,6 +61,11 @@ def is_profiled():
     time.sleep(0.5)  # The connections have settled.
     with cProfile.Profile() as profile:
         work()
+    # The other host's finish would wake the watch, so neither finishes while one is profiled.
+    open(f"profiled-{os.getpid()}", "w").close()
+    for _ in range(250):
+        if len(glob.glob("profiled-*")) < 2:
+            time.sleep(0.1)
     (seconds,) = [row[3] for key, row in pstats.Stats(profile).stats.items() if key[2] == "work"]
     assert seconds >= 2.5, seconds
 
