@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tpucluster._net import wire
 from tpucluster._rollcall import messages as m
 from tpucluster._values.text import fitted
+from tpucluster._watch import messages as w
 
 HELLO = m.Hello(1, 2, "token", host="vm", pid=7, problems=("lock: held",))
 ABSENT = m.Absent(((1, 1), (3, 9)), 8, 1)
@@ -57,6 +58,14 @@ def test_unknown_fields_and_types_are_passed_over():
     assert decode(hello_line(type="later") + hello_line(later=[1])) == [m.Hello(1, 2, "t")]
     with pytest.raises(wire.OtherVersionError):
         decode(hello_line(tpucluster=2))
+
+
+def test_repeated_stacks_are_read_once_and_never_mistaken_for_others():
+    snapshots = [w.Snapshot((w.Stack(name, ()),)) for name in "aaba"]
+    sent = [w.Here(1, "running", "", True, each) for each in snapshots]
+    read = wire.Decoder(w.TYPES, w.MAX_LINE).feed(b"".join(map(wire.encode, sent)))
+    assert read == sent
+    assert read[0].snapshot is read[1].snapshot
 
 
 def test_a_peers_text_is_cleaned():

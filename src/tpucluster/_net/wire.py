@@ -133,6 +133,8 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
         return _reader(*parts)
     if type(None) in parts:
         read_some = _reader(parts[0])
+        if dataclasses.is_dataclass(parts[0]):
+            read_some = _remembering_the_last(read_some)
         return lambda value: None if value is None else read_some(value)
     if kind is str:
         return lambda value: printable(_checked(value, str), length)
@@ -153,6 +155,19 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
         return kind(**{name: read(body[key]) for key, name, read in fields if key in body})
 
     return read_object
+
+
+def _remembering_the_last(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Most of a pod sends the same stacks, and comparing them is far cheaper than reading them."""
+    last: tuple[Any, Any] = (None, None)
+
+    def read_unless_same(value: Any) -> Any:
+        nonlocal last
+        if (known := last)[0] != value:
+            known = last = (value, read(value))
+        return known[1]
+
+    return read_unless_same
 
 
 def _checked(value: Any, kind: type) -> Any:
