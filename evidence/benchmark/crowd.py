@@ -35,12 +35,16 @@ SNAPSHOT = watch.Snapshot(
 
 
 def process_0(port, count):
-    """Prints its CPU seconds and peak MiB at the start, once up, and for each line of input."""
+    """Prints its usage at the start, and for each line of input.
+
+    That is its CPU seconds, its peak MiB, and the CPU seconds of all threads but the script's.
+    """
 
     def show():
+        own, cpu = time.thread_time(), time.process_time()
         with open("/proc/self/status") as status:
             peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-        print(json.dumps([time.process_time(), peak / 1024]), flush=True)
+        print(json.dumps([cpu, peak / 1024, cpu - own]), flush=True)
 
     # There is no JAX here, so one file for each peer is room enough for the watch.
     meeting.make_room_for = lambda count: make_room_for(count) or True
@@ -75,7 +79,7 @@ def measure(peers, then=lambda *_: {}):
             try:
                 began = json.loads(child.stdout.readline())[0]
                 attend(selector, port, peers)
-                cpu, mebibytes = usage()
+                cpu, mebibytes, _ = usage()
                 figures = {"cpu": cpu - began, "mebibytes": mebibytes}
                 return figures | then(selector, port, usage)
             finally:
@@ -86,9 +90,9 @@ def measure(peers, then=lambda *_: {}):
 
 def measure_watch(selector, port, usage):
     time.sleep(1)
-    before = usage()[0]
+    before = usage()[2]
     time.sleep(IDLE_SECONDS)
-    idle = (usage()[0] - before) / IDLE_SECONDS
+    idle = (usage()[2] - before) / IDLE_SECONDS
     assert not selector.select(0), "a working job has sent something"
     clock, peers = Deadline(SECONDS), len(selector.get_map())
     command = [sys.executable, "-m", "tpucluster", "status", "--json"]
