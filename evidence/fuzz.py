@@ -134,7 +134,7 @@ def command_line(data):
 TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note("failed", (1,), "a", 1, "{x}", "y")
-FAILURE = w.Failure("raised", 1, error="SystemExit", message="3", status=3, waited=1)
+FAILURE = w.Failure("raised", 1, error="SystemExit", message="3", status=3, lasted=1)
 STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
 HERE = w.Here(
     1, "running", "a.py:1", snapshot=w.Snapshot((STACK,) * 2, (w.DeadThread("t", "E", "a"),))
@@ -168,6 +168,7 @@ SEEDS = [
         ),
         b"|".join(map(wire.encode, [*[w.Still(9000)] * 4, *[HERE] * 4, w.Moved(), w.Idle()])),
         b"|".join(map(wire.encode, [w.Held(FAILURE), w.Suspect(1, FAILURE), w.Stalled(FAILURE)])),
+        b"|".join(map(wire.encode, [w.Picture(w.Remark("x")), w.Sigterm("t"), FAILURE, FAILURE])),
         wire.encode(w.Rows((w.Row(1, "a", "lost"),), True)) + wire.encode(w.Remark("x")),
     ],
     [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],
