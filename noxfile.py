@@ -232,7 +232,8 @@ def soak(session):
     for number, python in enumerate(session.posargs or [sys.executable]):
         folder = Path(".nox", f"soak-{number}").resolve()
         session.run(python, "-m", "venv", "--clear", folder)
-        for packages in (["packaging", "requests", "tenacity", *TEST_TOOLS], ["--no-deps", "."]):
+        tools = [*TEST_TOOLS, "pytest<9"]  # A later one does not start on Python 3.10.0.
+        for packages in (["packaging", "requests", "tenacity", *tools], ["--no-deps", "."]):
             session.run(folder / "bin/pip", "install", "-q", *packages)
         session.run(folder / "bin/pytest", *PYTEST[1:], "tests/_watch/test_soak.py", env=SOAK)
 
