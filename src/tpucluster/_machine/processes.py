@@ -115,11 +115,21 @@ class Descendants:
         self._is_ours: dict[int, bool] = {}
 
     def cpu_seconds(self) -> float:
-        me, known, times = os.getpid(), self._is_ours, os.times()
-        self._is_ours = {pid: known[pid] if pid in known else me in lineage(pid) for pid in pids()}
+        me, times = os.getpid(), os.times()
+        known, listed = {**self._is_ours, me: True}, pids() if _has_children() else []
+        for pid in listed:
+            known[pid] = next((known[each] for each in lineage(pid) if each in known), False)
+        self._is_ours = {pid: known[pid] for pid in listed}
         found = (stat(pid) for pid, is_ours in self._is_ours.items() if is_ours and pid != me)
         ticks = sum(each.cpu_ticks for each in found if each)
         return ticks / os.sysconf("SC_CLK_TCK") + times.children_user + times.children_system
+
+
+def _has_children() -> bool:
+    with contextlib.suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # It reaps nothing.
+        return True
+    return False
 
 
 def thread_seconds(native_id: int | None) -> float:
