@@ -122,7 +122,7 @@ def test_the_hardware_check():
     for words in (
         "2 of 2 processes have not moved",
         "worker 1 (127.0.1.2): check.py:",
-        "with an unfinished computation",
+        "in <module>, waiting in JAX",  # The CPU runs this collective before it has a result.
         "exit status 1",
     ):
         assert words in steps["stall"]
