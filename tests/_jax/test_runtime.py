@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from children import python
+from children import PROGRAMS, python
 from jobs import Job
 
 pytestmark = pytest.mark.jax
@@ -30,3 +30,11 @@ def test_on_such_a_jax_stall_exit_is_off_and_says_so():
         assert host.wait() == 0, host
         (line,) = host.said
     assert line.startswith("TPUCLUSTER_STALL_EXIT does nothing here, because this JAX")
+
+
+@pytest.mark.connects
+def test_asking_jax_does_no_harm_at_any_time():
+    """JAX aborts a process that reads its key-value store while it connects."""
+    with Job(2, real=True) as job:
+        for host in job.start_all(PROGRAMS / "asks_jax_throughout.py"):
+            assert host.wait() == 0, host

@@ -47,7 +47,10 @@ class JaxRuntime(Runtime):
         return False
 
     def sigterm_time(self, *, may_wait: bool) -> str:
-        client: Any = getattr(internals.find("distributed", "global_state"), "client", None)
+        state = internals.find("distributed", "global_state")
+        if getattr(state, "preemption_sync_manager", None) is None:
+            return ""  # It comes once the client has connected. Asking sooner aborts the process.
+        client = state.client
         with contextlib.suppress(AttributeError, RuntimeError):  # There is none, or no such key.
             if hasattr(client, "key_value_try_get") or not may_wait:
                 return re.sub(r"\.\d+", "", client.key_value_try_get(_NOTICE))
