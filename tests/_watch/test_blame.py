@@ -22,6 +22,7 @@ from tpucluster._errors import Problem
 from tpucluster._exit.hooks import describe
 from tpucluster._exit.machine import Ending
 from tpucluster._jax.preflight import warnings_before
+from tpucluster._machine.packages import installed_version, numbers
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.messages import Absent, Note, TimedOut
 from tpucluster._rollcall.peer import Unreachable
@@ -228,12 +229,12 @@ def test_each_line_has_the_prefix_and_the_record_its_facts(caplog):
 @pytest.mark.jax
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_kill_after_sigterm_is_said_to_be_one(victim):
+    if victim == 0 and numbers(installed_version("jax")) < (0, 10):
+        pytest.skip("this JAX aborts the peers of a killed process 0 at once")
     with RealJob(2, real=True, TPUCLUSTER_STALL_WARN="2") as job:
         hosts = job.start_all(STALLS, "waits_for_sigterm")
         for host in hosts:
             host.wait_for("started")
-        if victim == 0 and "cannot poll" in hosts[0].output:
-            pytest.skip("this JAX has no way to ask without waiting")
         os.kill(hosts[victim].pid, signal.SIGTERM)
         hosts[victim].wait_for("noticed")
         time.sleep(0 if victim else 2)

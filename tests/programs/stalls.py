@@ -20,9 +20,7 @@ import tpucluster
 SECONDS = 4  # Twice the tests' threshold.
 HEARTBEAT = int(os.environ.get("HEARTBEAT", 0))
 jax.distributed.initialize(**{"heartbeat_timeout_seconds": HEARTBEAT} if HEARTBEAT else {})
-print(
-    "started" if hasattr(state.client, "key_value_try_get") else "started; cannot poll", flush=True
-)
+print("started", flush=True)
 
 
 def for_a_while(step):
