@@ -25,8 +25,14 @@ LAUNCH = PROGRAMS / "launch.py"
 
 
 @pytest.fixture
-def launch():
-    """Starts processes as a user does, so that their command lines are their own."""
+def launch(request, tmp_path):
+    """Starts processes as a user does, so that their command lines are their own.
+
+    A stand-in takes JAX's place, unless the test is marked jax.
+    """
+    path = f"{PROGRAMS.parent / 'light_jax'}:{os.environ['PYTHONPATH']}"
+    light = {"PYTHONPATH": path, "LIGHT_JAX_FOLDER": str(tmp_path)}
+    jax = {} if request.node.get_closest_marker("jax") else light
     with Pod(3, environment="gke") as pod, contextlib.ExitStack() as running:
 
         def start(tag, *ranks, script=LAUNCH, **env):
@@ -37,7 +43,7 @@ def launch():
                         "tpucluster",
                         "run",
                         script,
-                        env={**pod.environ(rank), "TAG": tag, **env},
+                        env={**pod.environ(rank), **jax, "TAG": tag, **env},
                     )
                 )
                 for rank in ranks
@@ -77,6 +83,7 @@ def test_without_an_id_the_new_launch_comes_up_however_slow_a_process_is(launch,
     assert_new_launch_won(old, new)
 
 
+@pytest.mark.jax
 @pytest.mark.parametrize(("left_over", "old_id"), [((0, 1), "1"), ((2,), "")])
 def test_with_an_id_the_newer_launch_comes_up(launch, left_over, old_id):
     old = launch("old", *left_over, TPUCLUSTER_RUN_ID=old_id)

@@ -1,6 +1,6 @@
 """As much of JAX as install() and a job's ending touch. It imports in no time.
 
-Its barriers are files in the folder that LIGHT_JAX_FOLDER names. It never aborts a process.
+Its barriers and keys are files in the folder that LIGHT_JAX_FOLDER names. It never aborts.
 """
 
 import atexit
@@ -21,6 +21,13 @@ def module(name, **names):
     parent, _, child = name.rpartition(".")
     if parent:
         setattr(sys.modules[parent], child, made)
+
+
+def wait_until(condition):
+    end = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
 
 
 class TpuCluster:
@@ -59,10 +66,14 @@ class State:
         folder = Path(os.environ["LIGHT_JAX_FOLDER"], f"{name}-{self.barriers}")
         folder.mkdir(exist_ok=True)
         (folder / str(self.process_id)).touch()
-        end = time.monotonic() + 120
-        while len(os.listdir(folder)) < self.num_processes:
-            assert time.monotonic() < end
-            time.sleep(0.05)
+        wait_until(lambda: len(os.listdir(folder)) >= self.num_processes)
+
+    def key_value_set(self, key, value):
+        Path(os.environ["LIGHT_JAX_FOLDER"], key).symlink_to(value)  # Atomic, and only once.
+
+    def blocking_key_value_get(self, key, milliseconds):
+        wait_until((link := Path(os.environ["LIGHT_JAX_FOLDER"], key)).is_symlink)
+        return os.readlink(link)
 
 
 state = State()

@@ -8,6 +8,6 @@ from jax._src.distributed import global_state as state
 
 time.sleep(float(os.environ.get("PREPARE_SECONDS", 0)))
 jax.distributed.initialize()
-state.client.key_value_set(f"tag/{state.process_id}", os.environ["TAG"])
+state.client.key_value_set(f"tag-{state.process_id}", os.environ["TAG"])
 ranks = range(state.num_processes)
-print("job:", *(state.client.blocking_key_value_get(f"tag/{rank}", 30_000) for rank in ranks))
+print("job:", *(state.client.blocking_key_value_get(f"tag-{rank}", 30_000) for rank in ranks))
