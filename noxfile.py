@@ -36,7 +36,7 @@ SOURCES = ["wheel", "git", "editable", "target"]
 QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
 TEST_TOOLS = ["hypothesis", "pytest>=8", "pytest-timeout", "pytest-xdist", "pyyaml"]
 TEST_TOOLS += ["click", "eventlet", "gevent", "hydra-core"]  # What users' scripts run under.
-PYTEST = ["pytest", "-q", "-n", "4"]  # More workers than cores: most tests wait.
+PYTEST = ["pytest", "-q", "-n", "6", "--dist=worksteal"]  # More workers than cores: tests wait.
 
 if shutil.which("pyenv"):
     # Its shims refuse to run an installed Python that is not selected.
@@ -85,7 +85,7 @@ def quick(session):
     """The tests that need no child process, and no JAX."""
     session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
     session.install("--no-deps", "--editable", ".")
-    session.run(*PYTEST, "-n", "6", "-m", "not spawns and not long", *session.posargs)
+    session.run(*PYTEST, "-m", "not spawns and not long", *session.posargs)
 
 
 @nox.session(python=EVIDENCE_PYTHON)

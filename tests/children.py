@@ -24,6 +24,7 @@ def clean_environ():
         },
         "GCE_METADATA_IP": "127.0.0.1:1",
         "JAX_PLATFORMS": "cpu",
+        "OPENBLAS_NUM_THREADS": "1",  # Its idle threads spin, for a sixth of each import of JAX.
         "PYTHONPATH": f"{PROGRAMS.parent / 'guard'}{os.pathsep}{PROGRAMS.parent}",
     }
 
