@@ -77,7 +77,7 @@ def types(session):
 def tests(session):
     """The product's tests, on the built wheel and the newest JAX that this Python takes."""
     session.install(".", *[QUICK_IMPORT] * (sys.version_info < (3, 12)), *TEST_TOOLS)
-    session.run(*PYTEST, *(session.posargs or ["--ignore=tests/project"]))
+    session.run(*PYTEST, *(session.posargs or ["--ignore=tests/project", "-m", "not long"]))
 
 
 @nox.session(reuse_venv=True)

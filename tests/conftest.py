@@ -49,6 +49,8 @@ def guard_log(tmp_path_factory, monkeypatch):
 def pytest_itemcollected(item):
     if item.get_closest_marker("jax") or item.get_closest_marker("isolated"):
         item.add_marker("spawns")
+    if item.path.parent.name == "project":
+        item.add_marker("long")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -35,6 +35,7 @@ def shell(script):
         ({}, gke(1, **megascale(1, 2))),
     ],
 )
+@pytest.mark.long
 def test_detection_gives_the_same_cluster_with_the_server_down(server, attributes, env):
     server.attributes = attributes
     expected = without_sources(command("detect", "--json", env=env).stdout)

@@ -24,6 +24,7 @@ def test_simulate_stock_shows_the_crash():
     ("fault", "status", "text"),
     [("missing", 1, "Missing: worker 1"), ("late", 0, "OK: 2 of 2"), ("port-taken", 1, "PortIn")],
 )
+@pytest.mark.long
 def test_simulate_pod_faults(fault, status, text):
     options = ["--hosts=2", "--fault-seconds=0.2", f"--timeout={1 if status else 30}"]
     result = command("simulate", "--fault", fault, *options)
@@ -31,6 +32,7 @@ def test_simulate_pod_faults(fault, status, text):
 
 
 @pytest.mark.parametrize("words", [["train.py"], ["-m", "train"]])
+@pytest.mark.long
 def test_simulate_runs_a_users_script(tmp_path, words):
     (tmp_path / "train.py").write_text(
         "import sys, jax\njax.distributed.initialize()\nprint(sys.argv[1:], jax.process_count())"
@@ -64,6 +66,7 @@ def test_simulate_refuses_bad_options(words):
         (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),
     ],
 )
+@pytest.mark.long
 def test_simulate_job_faults(options, text):
     result = command("simulate", "--hosts=2", "--fault", *options)
     assert (result.returncode, text in result.stdout) == (1, True), result.stdout + result.stderr

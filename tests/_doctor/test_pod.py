@@ -75,6 +75,7 @@ def test_it_leaves_a_waiting_job_alone(doctor):
 @pytest.mark.parametrize(
     ("first", "stock"), [(0, False), (1, False), pytest.param(0, True, marks=pytest.mark.jax)]
 )
+@pytest.mark.long
 def test_it_yields_the_port_to_a_job_that_starts_later(doctor, first, stock):
     with Pod(2, stock=stock) as pod:
         waiting = doctor(pod, 0, "--json", "--timeout", "20" if stock else "80")

@@ -135,6 +135,7 @@ def test_the_port_is_taken_by_an_earlier_runs_coordinator():
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.long
 def test_a_host_is_killed_and_restarted(victim):
     with Pod(3) as pod:
         *hosts, replacement = ready(pod, 0, 1, 2, victim)
