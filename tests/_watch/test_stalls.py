@@ -186,6 +186,16 @@ def test_the_host_that_holds_the_exit_off_is_named_once():
     ]
 
 
+def test_a_host_that_only_stopped_later_is_not_said_to_compute_still():
+    job = Job(2, stall_exit=200)
+    job.stop(0)
+    job.wait(140)
+    job.stop(1)
+    job.wait(100)
+    (line,) = said(job)
+    assert line.endswith("by process 1 (vm1): it computes, though not in the last 60 s.")
+
+
 @pytest.mark.parametrize("rest", ["wait", "have finished"])
 def test_a_wait_for_a_host_in_may_take_is_neither_remarked_on_nor_ended(rest):
     job = Job(3, stall_warn=60, stall_exit=60)

@@ -185,7 +185,7 @@ class Stalls:
             return []
         waiting = {rank for rank, at in self._stopped().items() if at <= now - limit / 2}
         ranks = sorted(survey.replies.keys() - waiting - self._done.keys())
-        movers = {rank: survey.replies[rank].mover for rank in ranks}
+        movers = {r: (survey.replies[r].mover, now - self._still.get(r, now)) for r in ranks}
         self._has_named_mover = bool(movers)
         return [text.held_off(movers, self._members, now - oldest)] if movers else []
 

@@ -160,11 +160,12 @@ def stood_still(picture: Remark, age: float) -> Remark:
     return replace(picture, text=re.sub(" ha(s|ve) not ", " had not ", text))
 
 
-def held_off(movers: Mapping[int, str], members: Members, seconds: float) -> Remark:
-    """``movers`` has each process's reason to count as moving, where it gave one."""
+def held_off(movers: Mapping[int, tuple[str, float]], members: Members, seconds: float) -> Remark:
+    """``movers`` has each process's last reason to count as moving, and its pause since then."""
     each = [
         f"{members.label(rank)}: {why or 'it has not said that it stands still'}"
-        for rank, why in list(movers.items())[:_MOST_MOVERS]
+        + (f", though not in the last {_duration(pause)}" if pause else "")
+        for rank, (why, pause) in list(movers.items())[:_MOST_MOVERS]
     ]
     more = f"; and {len(movers) - len(each)} more" if len(movers) > len(each) else ""
     text = (
