@@ -89,7 +89,8 @@ def check():
         for fault, pattern in ORBAX_SHOWS.items():
             shows(run(script, fault, "$FOLDER"), pattern, size=3)
     elif name == "maxtext":
-        words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER"]
+        # With the cache of an earlier run, its first step hangs on the CPU, on JAX alone too.
+        words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER", "jax_cache_dir=$FOLDER/cache"]
         is_silent(" ".join([recipe("maxtext").strip(), *words]))
         shows(run(script, "run_name=first", *words), blocked_line(script))
     else:
