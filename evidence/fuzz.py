@@ -119,7 +119,7 @@ def watch(data):
         coordinator.advance(now)
         process.advance(now)
     for _, sent in coordinator.outbox:
-        data = sent.data if isinstance(sent, wire.Batch) else wire.encode(sent)
+        data = b"".join(sent.pieces) if isinstance(sent, wire.Batch) else wire.encode(sent)
         for message in wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(data):
             process.received(message, 99)
     assert all(line.text.replace("\n  ", "").isprintable() for line in process.lines)

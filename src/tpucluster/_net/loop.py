@@ -23,14 +23,14 @@ _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
 _MAX_UNIDENTIFIED = 1024
 _MAX_UNSENT = 16 << 20
-_PARTS_PER_SEND = 256
+_MAX_PIECES = 2048
 _OUT_OF_FILES_PAUSE = 0.05
 _TURN_SECONDS = 0.5
 _STOP_SECONDS = 10.0
 
 
 class Link:
-    __slots__ = ("address", "decoder", "is_backed_up", "socket", "timed_out", "unsent")
+    __slots__ = ("address", "decoder", "is_backed_up", "pieces", "socket", "timed_out", "unsent")
 
     def __init__(
         self, connection: socket.socket, decoder: wire.Decoder | None, address: str = ""
@@ -38,7 +38,8 @@ class Link:
         self.socket = connection
         self.decoder = decoder  # None once what it sends is of no interest.
         self.address = address
-        self.unsent: list[bytes | memoryview] = []
+        self.unsent = b""
+        self.pieces: list[bytes] = []  # Of batches, which other messages overtake.
         self.is_backed_up = False
         self.timed_out = False  # It ended in silence, and not because the other end closed it.
 
@@ -134,34 +135,32 @@ class SocketLoop(abc.ABC):
             if (link := self.links.get(key)) is None or touched.get(link):
                 continue
             touched[link] = message is None
-            if message is not None and message is not last:  # One often goes to thousands.
-                last = message
-                data = message.data if isinstance(message, wire.Batch) else wire.encode(message)
-            if message is not None:
-                link.unsent.append(data)
+            if isinstance(message, wire.Batch):
+                link.pieces += message.pieces
+            elif message is not None:
+                if message is not last:  # One often goes to thousands.
+                    last, data = message, wire.encode(message)
+                link.unsent += data
         for link, is_closing in touched.items():
             self.send(link)
             if is_closing:
                 self.close(link)
 
     def send(self, link: Link, data: bytes = b"") -> None:
-        unsent = link.unsent = [*link.unsent, data]
+        """A batch goes out a piece a turn, so that a failure need not wait for a long answer."""
+        link.unsent = link.unsent + data or (link.pieces.pop(0) if link.pieces else b"")
         try:
-            sent = link.socket.sendmsg(unsent[:_PARTS_PER_SEND])
+            link.unsent = link.unsent[link.socket.send(link.unsent) :]
         except BlockingIOError:
-            sent = 0
+            pass
         except OSError as error:
             link.timed_out |= not isinstance(error, ConnectionError)
-            sent = sum(map(len, unsent))  # The next read finds what it sent last, and then the end.
-        while unsent and sent >= len(unsent[0]):
-            sent -= len(unsent.pop(0))
-        if unsent:
-            unsent[0] = memoryview(unsent[0])[sent:]  # No copy, since thousands may share it.
-        if sum(map(len, unsent)) > _MAX_UNSENT:
+            link.unsent, link.pieces = b"", []  # The next read finds its last words, and the end.
+        if len(link.unsent) > _MAX_UNSENT or len(link.pieces) > _MAX_PIECES:
             self.close(link)
-        elif bool(unsent) != link.is_backed_up:
-            link.is_backed_up = bool(unsent)
-            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0)
+        elif (is_backed_up := bool(link.unsent or link.pieces)) != link.is_backed_up:
+            link.is_backed_up = is_backed_up
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if is_backed_up else 0)
             self._selector.modify(link.socket, events, link)
 
     def close(self, link: Link) -> None:

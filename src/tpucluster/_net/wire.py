@@ -8,6 +8,7 @@ cut to a length, which ``Annotated[..., length]`` sets.
 import dataclasses
 import functools
 import json
+import re
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -64,8 +65,9 @@ class Batch:
     messages: tuple[Any, ...]
 
     @functools.cached_property
-    def data(self) -> bytes:
-        return b"".join(map(encode, self.messages))
+    def pieces(self) -> list[bytes]:
+        """Each ends with the line that takes it past 16 kB."""
+        return re.findall(rb"(?s).{0,16000}.*?\n", b"".join(map(encode, self.messages)))
 
 
 def by_type(classes: Iterable[type]) -> dict[str, type]:
