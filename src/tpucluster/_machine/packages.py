@@ -29,7 +29,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 def same_release(one: str, other: str) -> bool:
     """Whether two versions differ at most in a patch, build or development suffix."""
-    return numbers(one)[:3] == numbers(other)[:3]
+    return one == other or numbers(one)[:3] == numbers(other)[:3]
 
 
 def sees_tpu() -> bool:

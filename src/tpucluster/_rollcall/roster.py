@@ -243,18 +243,18 @@ class Roster:
 
     def _greet(self, newcomer: Member, now: float) -> None:
         own, hello = self._own, newcomer.hello
-        aged = replace(own, age=own.age + int((now - self._start) * 1000))
+        age = own.age + int((now - self._start) * 1000)
         if hello.purpose != own.purpose:
             self._dismiss(newcomer, messages.Busy())
         elif hello.run != own.run:
-            self._turn_other_launch_away(newcomer, aged, now)
+            self._turn_other_launch_away(newcomer, replace(own, age=age), now)
         elif self.verdict is not None:
             self._tell_latecomer(newcomer, self.verdict)
         elif hello.rank >= own.count:  # The job can be whole without it.
-            self._dismiss(newcomer, messages.Conflict("count", aged, hello))
+            self._dismiss(newcomer, messages.Conflict("count", replace(own, age=age), hello))
         elif reason := self.disagreement(hello):
             self.links[newcomer.link] = newcomer
-            self._fail(messages.Conflict(reason, aged, hello), now)
+            self._fail(messages.Conflict(reason, replace(own, age=age), hello), now)
         else:
             self._claim(newcomer, now)
 
