@@ -17,8 +17,8 @@ from tpucluster import _log
     [
         ("exits_with_a_generator_open", 3, {}),
         ("exits_in_a_handler_with_only_install", 0, {}),
-        ("drops_its_locals", 0, {}),
-        # Another test's `status` asks every job in its namespace, and would wake this one.
+        # Another test's `status` asks every job in its namespace, and would have frames read here.
+        pytest.param("drops_its_locals", 0, {}, marks=pytest.mark.isolated),
         pytest.param("is_profiled", 0, {}, marks=pytest.mark.isolated),
         ("is_interrupted_while_generators_close", 0, {}),
         ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
