@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _IS_OLD = sys.version_info < (3, 12)
+BARE_RAISE_RESTORES_TRACEBACK = sys.version_info < (3, 11)
 
 
 def without_collector(read: "Callable[[], T]") -> "T":

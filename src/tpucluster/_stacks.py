@@ -19,7 +19,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tpucluster._errors import TpuClusterError
-from tpucluster._old_pythons import without_collector
+from tpucluster._old_pythons import BARE_RAISE_RESTORES_TRACEBACK, without_collector
 from tpucluster._values.text import fitted
 
 LONGEST_PATH = 88  # With its line, a location then fits the 100 characters that hosts accept.
@@ -186,7 +186,7 @@ def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         except TpuClusterError as error:
             error.__traceback__ = None
-            if sys.version_info < (3, 11):  # There, a bare raise brings the frames back.
+            if BARE_RAISE_RESTORES_TRACEBACK:
                 raise error
             raise
 
