@@ -1,13 +1,15 @@
 import sysconfig
+import types
 
 import pytest
 
 from tpucluster import _stacks
-from tpucluster._stacks import Place, location
+from tpucluster._stacks import location, place_of
 
 
 def place(module, file):
-    return Place({"__name__": module}, compile("", file, "exec"), 9)
+    frame = types.SimpleNamespace(f_globals={"__name__": module}, f_code=compile("", file, "exec"))
+    return place_of(frame, 9)
 
 
 @pytest.fixture

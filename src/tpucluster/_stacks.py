@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from tpucluster._errors import TpuClusterError
 from tpucluster._old_pythons import BARE_RAISE_RESTORES_TRACEBACK, without_collector
@@ -46,27 +46,12 @@ T = TypeVar("T")
 class Place(NamedTuple):
     """A frame at one moment. Unlike the frame, it keeps no locals alive."""
 
-    namespace: dict[str, Any]
     code: CodeType
     line: int | None
-
-    @property
-    def module(self) -> str:
-        spec = self.namespace.get("__spec__")  # It has the real name of a module run with -m.
-        return str(getattr(spec, "name", None) or self.namespace.get("__name__"))
-
-    @property
-    def package(self) -> str:
-        return _installed_package(self.code.co_filename) or self.module.partition(".")[0]
-
-    @property
-    def is_standard(self) -> bool:
-        """Whether it is Python's, a console script's or ours, and so tells a user nothing."""
-        return _is_standard(self.code.co_filename, self.package)
-
-    @property
-    def is_own(self) -> bool:
-        return _is_own(self.code.co_filename, self.package)
+    module: str
+    package: str
+    is_standard: bool  # It is Python's, a console script's or ours, and so tells a user nothing.
+    is_own: bool
 
     @property
     def path(self) -> str:
@@ -100,22 +85,24 @@ def program_threads() -> list[ThreadFrames]:
 
 
 def is_compiling(places: Iterable[Place]) -> bool:
-    return any(place.namespace.get("__name__") in _COMPILER for place in places)
+    return any(place.module in _COMPILER for place in places)
 
 
-def place_of(frame: FrameType) -> Place:
-    return Place(frame.f_globals, frame.f_code, frame.f_lineno)
+def place_of(frame: FrameType, line: int | None = None) -> Place:
+    spec = frame.f_globals.get("__spec__")  # It has the real name of a module run with -m.
+    module = str(getattr(spec, "name", None) or frame.f_globals.get("__name__"))
+    return Place(frame.f_code, line, module, *_origin(frame.f_code.co_filename, module))
 
 
 def places_of(frame: FrameType | None) -> list[Place]:
     """That frame and its callers, innermost first."""
-    return [place_of(each) for each, _ in traceback.walk_stack(frame)] if frame else []
+    return [place_of(*each) for each in traceback.walk_stack(frame)] if frame else []
 
 
 def places_passed_by(error: BaseException) -> list[Place]:
     """Innermost first, and then the callers that it has not reached yet."""
     trace = error.__traceback__
-    passed = [Place(each.f_globals, each.f_code, line) for each, line in traceback.walk_tb(trace)]
+    passed = [place_of(*each) for each in traceback.walk_tb(trace)]
     return passed[::-1] + places_of(trace.tb_frame.f_back if trace else None)
 
 
@@ -146,24 +133,16 @@ def _distance_from_user(place: Place) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _installed_package(file: str) -> str:
-    """By its path, since a launcher's script, such as Ray's worker, is called __main__."""
-    installed = _INSTALLED.match(file)
-    return file[installed.end() :].partition("/")[0].removesuffix(".py") if installed else ""
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_standard(file: str, package: str) -> bool:
+def _origin(file: str, module: str) -> tuple[str, bool, bool]:
+    """The last three fields of a Place."""
+    package = module.partition(".")[0]
+    if installed := _INSTALLED.match(file):  # A launcher's script, such as Ray's, is __main__.
+        package = file[installed.end() :].partition("/")[0].removesuffix(".py")
+    is_standard = package == "tpucluster" or (file.startswith(_STANDARD_FOLDERS) and not installed)
     if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
-        return package != "__main__"
-    is_pythons = file.startswith(_STANDARD_FOLDERS) and not _INSTALLED.match(file)
-    return is_pythons or package == "tpucluster"
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_own(file: str, package: str) -> bool:
-    is_library = package in JAX_PACKAGES or (package in _LIBRARIES and _INSTALLED.match(file))
-    return not is_library and not _is_standard(file, package)
+        is_standard = package != "__main__"
+    is_library = package in JAX_PACKAGES or (package in _LIBRARIES and installed)
+    return package, is_standard, not (is_library or is_standard)
 
 
 @functools.cache

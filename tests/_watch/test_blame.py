@@ -6,6 +6,7 @@ import signal
 import sysconfig
 import time
 import types
+from unittest import mock
 
 import pytest
 from children import PROGRAMS, wait_until
@@ -136,7 +137,9 @@ def stack_through(*packages):
     """Outermost first."""
     site = sysconfig.get_path("purelib")
     files = [f"{site}/{name}/x.py" if name else "/a/train.py" for name in reversed(packages)]
-    places = [_stacks.Place({"__name__": "m"}, compile("", file, "exec"), 1) for file in files]
+    codes = (compile("", file, "exec") for file in files)
+    frames = (mock.Mock(f_globals={"__name__": "m"}, f_code=code) for code in codes)
+    places = [_stacks.place_of(frame, 1) for frame in frames]
     return snapshots._stack_of(types.SimpleNamespace(name="MainThread", is_main=True), places)
 
 
