@@ -5,7 +5,7 @@ import collections
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,7 @@ JOB_FAULTS = {
     "stall": f"never reaches the next collective (TPUCLUSTER_STALL_WARN is {_STALL_WARN} here)",
     "backend": "cannot start its TPU backend (a function stands in for libtpu)",
 }
-_POLL = 0.01
-_STARTUP_SECONDS = 600.0  # The hosts' own time limit ends this wait sooner.
+_STARTUP = 600.0  # seconds; the hosts' own time limit ends this wait sooner.
 
 
 def simulate(options: argparse.Namespace) -> int:
@@ -52,7 +51,8 @@ def simulate(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if options.module is not None:
         command = ["-m", *options.module, *options.command]
-    fault, trouble = _trouble(options, size)
+    victim = size - 1 if options.fault_host is None else options.fault_host
+    fault, trouble = _trouble(options, victim, size)
     timeout = options.timeout or (10 if options.fault in _POD_FAULTS else 60)
     pod = Pod(**shape, **fault, stock=options.stock, timeout=timeout)
     slices = f"{size // options.hosts} slices of " * (size > options.hosts)
@@ -63,7 +63,6 @@ def simulate(options: argparse.Namespace) -> int:
         flush=True,
     )
     if options.fault in JOB_FAULTS:
-        victim = _victim(options, size)
         return show_job_fault(pod, options.fault, victim, options.fault_seconds or 5)
     with pod:
         result = pod.run(command)
@@ -81,14 +80,9 @@ def simulate(options: argparse.Namespace) -> int:
     return 0
 
 
-def _victim(options: argparse.Namespace, size: int) -> int:
-    return size - 1 if options.fault_host is None else int(options.fault_host)
-
-
-def _trouble(options: argparse.Namespace, size: int) -> tuple[dict[str, Any], str]:
+def _trouble(options: argparse.Namespace, host: int, size: int) -> tuple[dict[str, Any], str]:
     """Pod's arguments for the chosen fault, and its description."""
     kind, seconds = options.fault, options.fault_seconds
-    host = _victim(options, size)
     if kind == "none":
         return {}, "none"
     if kind == "port-taken":
@@ -164,25 +158,19 @@ def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
         env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
         hosts = [pod.start(n, [script, fault, str(culprit)], env=env) for n in range(pod.size)]
         victim = hosts[culprit]
-        _wait(lambda: _mishaps.GO in victim.output or has_ended(victim), _STARTUP_SECONDS)
+        Deadline(_STARTUP).wait_until(lambda: _mishaps.GO in victim.output or has_ended(victim))
         if _mishaps.GO not in victim.output:
             print(f"{printable(victim.output[-2000:], 2500)}\n\nFAILED: the pod did not come up.")
             return 1
         others = [host for host in hosts if host is not victim]
-        waited = _wait(lambda: all(map(_said, others)), seconds + _STALL_WARN * (fault == "stall"))
+        patience = Deadline(seconds + _STALL_WARN if fault == "stall" else seconds)
+        verdict = _wait_for_news(others, patience)
         for number, host in enumerate(hosts):
             for line in _said(host) or ([] if host is victim else ["(nothing about it)"]):
                 print(f"[host {number}] {printable(line, 1000)}")
         print(f"\n$ tpucluster status\n{_status(pod)}\n")
-        print(_verdict(others, waited))
+        print(verdict)
     return 1
-
-
-def _wait(condition: Callable[[], bool], seconds: float) -> float:
-    deadline = Deadline(seconds)
-    while not condition() and not deadline.expired():
-        deadline.sleep(_POLL)
-    return deadline.elapsed()
 
 
 def _said(host: Host) -> list[str]:
@@ -195,8 +183,8 @@ def _status(pod: Pod) -> str:
     return as_text(ours[0]).rstrip() if ours else "no job answers"
 
 
-def _verdict(others: Sequence[Host], waited: float) -> str:
-    if all(map(_said, others)):
-        return f"Every other host had named the fault {waited:.2f} s after it came."
-    running = sum(not has_ended(host) for host in others)
+def _wait_for_news(others: Sequence[Host], patience: Deadline) -> str:
+    if patience.wait_until(lambda: all(map(_said, others))):
+        return f"Every other host had named the fault {patience.elapsed():.2f} s after it came."
+    waited, running = patience.elapsed(), sum(not has_ended(host) for host in others)
     return f"After {waited:.0f} s, {running} of {len(others)} other hosts still wait in silence."

@@ -20,7 +20,6 @@ from tpucluster._watch.status import seconds_idle
 _ROUNDS = 3  # Others may become holders meanwhile.
 _KILL_SECONDS = 30.0  # Freeing a large process's memory takes a while.
 _TAKEOVER_SECONDS = 0.5  # A process that has been waiting for a rank takes it within this.
-_POLL = 0.02
 _RECENT = 30  # seconds
 _SURVIVED = "It has not ended."
 _RESPAWNED = "It was not signalled: it is new, so first stop whatever keeps starting these."
@@ -72,11 +71,11 @@ def end_holders(grace: float) -> set[tuple[int, float | None]]:
             _tell(f"stopping {_described(holder)}")
         # SIGCONT, because a stopped process would not see the request.
         asked = [each for each in targets if _send(each, signal.SIGTERM, signal.SIGCONT)]
-        stubborn = _wait(asked, grace)
-        for holder in stubborn:
+        _wait_for_end(asked, grace)
+        for holder in filter(_is_alive, asked):
             _tell(f"killing pid {holder.process.pid}, which has not ended within {grace:g} s")
             _send(holder, signal.SIGKILL)
-        _wait(stubborn, _KILL_SECONDS)
+        _wait_for_end(asked, _KILL_SECONDS)
         time.sleep(_TAKEOVER_SECONDS)
     return tried
 
@@ -92,6 +91,10 @@ def obstacle(holder: Holder) -> str:
     if os.geteuid() not in (0, holder.process.uid):
         return f"Stopping it needs sudo: {holder.process.kill_command()}"
     return ""
+
+
+def _wait_for_end(holders: list[Holder], seconds: float) -> None:
+    Deadline(seconds).wait_until(lambda: not any(map(_is_alive, holders)))
 
 
 def _is_alive(holder: Holder) -> bool:
@@ -115,11 +118,3 @@ def _send(holder: Holder, *signals: int) -> bool:
                 os.kill(holder.process.pid, number)  # An older kernel, a sandbox, or this Python.
         return True
     return False
-
-
-def _wait(holders: list[Holder], seconds: float) -> list[Holder]:
-    """Returns those that are left."""
-    deadline = Deadline(seconds)
-    while (holders := [*filter(_is_alive, holders)]) and not deadline.expired():
-        deadline.sleep(_POLL)
-    return holders

@@ -8,6 +8,7 @@ from tpucluster._log import warn
 
 # Not the global generator: training scripts seed it alike on every host and rely on its state.
 _random = random.SystemRandom()
+_POLL = 0.01
 LONGEST_WAIT = 1e6  # seconds; far larger waits overflow the system calls that take them
 
 
@@ -32,6 +33,12 @@ class Deadline:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(self.allow(seconds))
+
+    def wait_until(self, condition: Callable[[], object]) -> bool:
+        """Whether it came true in time."""
+        while not (is_met := bool(condition())) and not self.expired():
+            self.sleep(_POLL)
+        return is_met
 
 
 def jittered(seconds: float) -> float:

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from tpucluster._values.deadline import Deadline
@@ -20,7 +21,6 @@ from tpucluster.testing._sockets import JOIN_SECONDS
 _TAIL_LINES = 20
 _KILL_SEEN_LATE = 0.5
 _MAX_OUTPUT_BYTES = 1 << 20
-_POLL = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,6 @@ class Host:
         self._hold = hold
         self._report: dict[str, Any] = {}
         self._ready = threading.Event()
-        self._finished = threading.Event()
         self._result: HostResult | None = None
         self._gone_at: float | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -169,21 +168,17 @@ class Host:
     def wait(self) -> HostResult:
         """Wait until its program has finished, or has outlived the pod's time limit."""
         if self._result is None:
-            while not has_ended(self):
-                self._finished.wait(_POLL)
+            self._lifetime.wait_until(lambda: has_ended(self))
             if "total" in self._report:  # It stays up, since its exit would abort the others.
                 self._result = self._summarise(0)
             else:
-                self._end(natural=not self._lifetime.expired() or self._has_exited())
+                self._end(natural=not self._lifetime.expired() or self._exit() is not None)
         assert self._result is not None
         return self._result
 
     def kill(self) -> None:
         """End it, and anything that it started, with SIGKILL."""
         self._end(natural=True)
-
-    def _has_exited(self) -> bool:
-        return self._exit() is not None
 
     def _exit(self) -> "os.waitid_result | None":
         # Not reaped yet, so that its process group's id cannot be reused before the kill.
@@ -228,8 +223,6 @@ class Host:
                 if "called_at" in report:
                     self._report = {}
                 self._report.update(report)
-                if "total" in report:
-                    self._finished.set()
                 if "status" in report:
                     self._ready.set()
         self._gone_at = time.monotonic()
@@ -238,17 +231,14 @@ class Host:
 
 def has_ended(host: Host) -> bool:
     """Whether ``wait()`` would return at once."""
-    is_over = host._result is not None or host._finished.is_set() or host._lifetime.expired()
-    return is_over or host._has_exited()
+    is_over = host._result is not None or "total" in host._report or host._lifetime.expired()
+    return is_over or host._exit() is not None
 
 
 def wait_for_all(hosts: Sequence[Host], grace: float) -> tuple[HostResult, ...]:
     """After a failure the rest get ``grace`` seconds, since JAX would hold them for minutes."""
-    limit: Deadline | None = None
-    while not all(map(has_ended, hosts)) and not (limit and limit.expired()):
-        if limit is None and any(map(_has_failed, hosts)):
-            limit = Deadline(grace)
-        time.sleep(_POLL)
+    Deadline(inf).wait_until(lambda: all(map(has_ended, hosts)) or any(map(_has_failed, hosts)))
+    Deadline(grace).wait_until(lambda: all(map(has_ended, hosts)))
     # Before any is killed, which would fill the others' output with consequences.
     for host in hosts:
         if not has_ended(host):
