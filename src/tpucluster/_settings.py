@@ -110,31 +110,30 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
     try:
         return Sourced(parse(text.value), text.source)
     except ValueError as error:
-        if unexpanded := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value):
-            raise _not_expanded(text, unexpanded[0]) from None
-        cause = f"{text.source} is {quoted(text.value)}: {error}."
-        raise ConfigurationError(cause, fix=fix) from None
+        raise malformed(text, str(error), fix) from None
 
 
-def _not_expanded(text: Sourced[str], reference: str) -> ConfigurationError:
-    name = printable(reference.strip("$(){}"), 80)
+def malformed(text: Sourced[str], reason: str, fix: str) -> ConfigurationError:
+    given = f"{text.source} is {quoted(text.value)}"
+    if (reference := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)) is None:
+        return ConfigurationError(f"{given}: {reason}.", fix=fix)
+    shown, name = printable(reference[0], 80), printable(reference[1].strip("(){}"), 80)
     fix = f"Give the value itself, or have a shell that knows {name} expand it, in double quotes."
-    if reference.startswith("$("):
+    if shown.startswith("$("):
         fix = f"Kubernetes expands it only if {name} comes earlier in the same env list."
-    shown = printable(reference, 80)
-    cause = f"{text.source} is {quoted(text.value)}, in which {shown} was not expanded."
-    return ConfigurationError(cause, fix=fix)
+    return ConfigurationError(f"{given}, in which {shown} was not expanded.", fix=fix)
+
+
+def bad_argument(name: str, value: object, fix: str) -> ConfigurationError:
+    return ConfigurationError(f"{name} is {printable(repr(value))}.", fix=fix)
 
 
 def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
-    def parse(value: str) -> int:
-        number = whole_number(value)
-        if not lowest <= number <= highest:
-            allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
-            raise ValueError(f"it must be {allowed}")
-        return number
-
-    return convert(text, parse, fix)
+    number = convert(text, whole_number, fix)
+    if not lowest <= number.value <= highest:
+        allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
+        raise malformed(text, f"it must be {allowed}", fix)
+    return number
 
 
 class Settings:
@@ -159,10 +158,12 @@ class Settings:
     def flag(self, name: str, *, default: bool, strict: bool = True) -> bool:
         """Unless ``strict``, a malformed value is the default: for when an error is under way."""
         found = self.first(name)
-        if found and not strict and found.value.lower() not in _TRUE + _FALSE:
-            return default
-        fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
-        return convert(found, _parse_flag, fix).value if found else default
+        if found and found.value.lower() in _TRUE + _FALSE:
+            return found.value.lower() in _TRUE
+        if found and strict:
+            fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
+            raise malformed(found, "it is neither true nor false", fix)
+        return default
 
     def seconds(self, name: str, *, default: float, may_be_zero: bool = False) -> float:
         found = self.first(name)
@@ -242,12 +243,6 @@ class Settings:
 def is_interactive() -> bool:
     """At a prompt or in a notebook, an exception ends nothing and standing still is normal."""
     return hasattr(sys, "ps1") or bool(sys.flags.inspect)
-
-
-def _parse_flag(text: str) -> bool:
-    if text.lower() not in _TRUE + _FALSE:
-        raise ValueError("it is neither true nor false")
-    return text.lower() in _TRUE
 
 
 def parse_seconds(text: str, may_be_zero: bool = False) -> float:

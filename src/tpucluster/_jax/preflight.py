@@ -13,9 +13,9 @@ from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.packages import source_of
 from tpucluster._machine.tpu import is_tpu_host, tpu_in_use
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import Settings, is_interactive
+from tpucluster._settings import Settings, bad_argument, is_interactive
 from tpucluster._values.deadline import LONGEST_WAIT
-from tpucluster._values.text import printable, quoted
+from tpucluster._values.text import quoted
 from tpucluster._watch.timing import Limits
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
@@ -28,7 +28,7 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
     """TPUCLUSTER_TIMEOUT, else ``initialization_timeout``."""
     given = arguments.get("initialization_timeout")
     if given is not None and not isinstance(given, numbers.Real):
-        raise _bad_argument("initialization_timeout", given, "a number of seconds")
+        raise bad_argument("argument initialization_timeout", given, "Give a number of seconds.")
     seconds = float(given) if given is not None and float(given) > 0 else DEFAULT_TIMEOUT
     return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), LONGEST_WAIT)
 
@@ -59,10 +59,10 @@ def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:
     for name, value in arguments.items():
         if name.endswith(_WHOLE_NUMBERS) and not isinstance(value, numbers.Integral | None):
-            raise _bad_argument(name, value, "a whole number")
+            raise bad_argument(f"argument {name}", value, "Give a whole number.")
     devices = arguments.get("local_device_ids")
     if devices and not isinstance(devices, int | Iterable):
-        raise _bad_argument("local_device_ids", devices, "a list of device numbers")
+        raise bad_argument("argument local_device_ids", devices, "Give a list of device numbers.")
     if devices is None and settings.environ.get("JAX_LOCAL_DEVICE_IDS"):
         _check_variable(settings, "JAX_LOCAL_DEVICE_IDS", "0,1")
     if arguments.get("partition_index") is None and arguments.get("slice_index") is None:
@@ -81,11 +81,6 @@ def _check_variable(settings: Settings, name: str, example: str) -> None:
                 f"{name} is {quoted(settings.environ[name])}, which JAX cannot read.",
                 fix=f"Set it to a value such as {example}, or unset it.",
             ) from None
-
-
-def _bad_argument(name: str, value: object, wanted: str) -> ConfigurationError:
-    cause = f"argument {name} is {printable(repr(value))}."
-    return ConfigurationError(cause, fix=f"Give {wanted}.")
 
 
 def warnings_before(plan: Plan, settings: Settings, holds_roll_call: bool) -> Iterator[Problem]:

@@ -19,11 +19,10 @@ from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tpucluster import _stacks
-from tpucluster._errors import ConfigurationError
 from tpucluster._machine.processes import Descendants, thread_seconds
-from tpucluster._settings import is_interactive
+from tpucluster._settings import bad_argument, is_interactive
 from tpucluster._stacks import ThreadFrames, location, place_of, places_of
-from tpucluster._values.text import fitted, printable
+from tpucluster._values.text import fitted
 from tpucluster._watch.timing import Limits
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -79,10 +78,8 @@ class may_take:
         value = seconds.total_seconds() if isinstance(seconds, datetime.timedelta) else seconds
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not is_number or not 0 < value < math.inf:
-            raise ConfigurationError(
-                f"The argument seconds of may_take() is {printable(repr(seconds))}.",
-                fix="Give a positive, finite number of seconds, as in may_take(600).",
-            )
+            fix = "Give a positive, finite number of seconds, as in may_take(600)."
+            raise bad_argument("The argument seconds of may_take()", seconds, fix)
         self._seconds = float(value)
         self._keys: list[object] = []
 

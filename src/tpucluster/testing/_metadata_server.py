@@ -14,8 +14,7 @@ import urllib.parse
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from tpucluster._errors import ConfigurationError
-from tpucluster._values.text import printable
+from tpucluster._settings import bad_argument
 from tpucluster.testing._sockets import JOIN_SECONDS, LOOPBACK, Acceptor, reserve_port
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")
@@ -51,10 +50,8 @@ class Fault:
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS and not re.fullmatch(r"[2-5][0-9][0-9]", str(self.kind)):
-            raise ConfigurationError(
-                f"The fault's kind is {printable(repr(self.kind))}.",
-                fix=f"Give one of {', '.join(KINDS)}, or an HTTP status such as 503.",
-            )
+            fix = f"Give one of {', '.join(KINDS)}, or an HTTP status such as 503."
+            raise bad_argument("The fault's kind", self.kind, fix)
         for name in ("seconds", "count", "rate", "after", "delay"):
             if (value := getattr(self, name)) is not None:
                 check_number(f"The fault's {name}", value, 0, 1 if name == "rate" else 1e6)
@@ -65,10 +62,8 @@ def check_number(
 ) -> None:
     number = value if isinstance(value, int if whole else (int, float)) else math.nan
     if not lowest <= number <= highest:
-        raise ConfigurationError(
-            f"{name} is {printable(repr(value))}.",
-            fix=f"Give a {'whole ' * whole}number from {lowest:g} to {highest:.0f}.",
-        )
+        kind = "whole number" if whole else "number"
+        raise bad_argument(name, value, f"Give a {kind} from {lowest:g} to {highest:.0f}.")
 
 
 @dataclass(frozen=True, kw_only=True)

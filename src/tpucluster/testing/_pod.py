@@ -10,7 +10,7 @@ from typing import Any
 
 from tpucluster._errors import ConfigurationError
 from tpucluster._scripts import check_command
-from tpucluster._settings import Settings
+from tpucluster._settings import Settings, bad_argument
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster.testing._host import Host, PodResult, wait_for_all
@@ -212,10 +212,8 @@ def _checked_command(command: object) -> list[str]:
 
 def _checked_layout(hosts: int, slices: int | None, environment: str) -> Layout:
     if environment not in ENVIRONMENTS:
-        raise ConfigurationError(
-            f"The environment is {printable(repr(environment))}.",
-            fix=f"Give one of {', '.join(ENVIRONMENTS)}.",
-        )
+        fix = f"Give one of {', '.join(ENVIRONMENTS)}."
+        raise bad_argument("The environment", environment, fix)
     fewest = 2 if environment == "gce-multislice" else 1
     slices = fewest if slices is None else slices
     check_number("The number of hosts", hosts, 1, MAX_HOSTS // fewest, whole=True)
