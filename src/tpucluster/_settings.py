@@ -19,11 +19,8 @@ from tpucluster._values.deadline import LONGEST_WAIT
 from tpucluster._values.text import printable, quoted, trim, whole_number
 
 WAIT_LONGER = "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
-
-_LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
-T = TypeVar("T")
-
 MAX_INPUT_BYTES = 1 << 20
+T = TypeVar("T")
 
 _ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")
@@ -35,10 +32,6 @@ class Advice(NamedTuple):
     make_name_resolve: str
     give_host_list: str
     give_worker_id: str
-
-    @property
-    def find_missing_hosts(self) -> str:
-        return f"{_LOGS_FIRST} {self.run_everywhere}"
 
 
 ON_VMS = Advice(

@@ -29,6 +29,7 @@ _NOTES = {
     messages.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
 }
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
+_LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
 _SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
 
 
@@ -58,10 +59,9 @@ def _seems_alone(plan: Plan, status: Status) -> bool:
 
 def _start_the_rest(plan: Plan, status: Status) -> str:
     alone = plan.run_alone if ways_out(plan, status) else ""
-    advice = plan.advice.find_missing_hosts
-    if plan.hello.purpose != messages.JOB:  # They were never going to call initialize().
-        advice = plan.advice.run_everywhere
-    return " ".join(filter(None, [advice, _compare(plan), alone, _wait_longer(plan)]))
+    logs = _LOGS_FIRST if plan.hello.purpose == messages.JOB else ""
+    steps = [logs, plan.advice.run_everywhere, _compare(plan), alone, _wait_longer(plan)]
+    return " ".join(filter(None, steps))
 
 
 def describe_note(plan: Plan, note: Note) -> str:
