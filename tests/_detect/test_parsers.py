@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from tpucluster._detect.slice_list import ProseError, parse_bounds, parse_host_list, parse_tpu_env
+from tpucluster._detect.slice_list import parse_bounds, parse_host_list, parse_tpu_env
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_entry_forms(entry, host):
 def test_one_bad_entry_is_an_error_and_not_prose(text):
     with pytest.raises(ValueError, match="entry") as caught:
         parse_host_list(text)
-    assert not isinstance(caught.value, ProseError)
+    assert "sentence" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_one_bad_entry_is_an_error_and_not_prose(text):
     ],
 )
 def test_prose(text):
-    with pytest.raises(ProseError):
+    with pytest.raises(ValueError, match="sentence"):
         parse_host_list(text)
 
 

@@ -9,7 +9,7 @@ import math
 import os
 import re
 import stat
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from tpucluster._errors import ConfigurationError
@@ -35,12 +35,10 @@ _ALONE = ("127.0.0.1",)  # Not "localhost", which gRPC would look up.
 LIST_FIX = "List the slice's processes in rank order, with commas between: 10.0.0.2,10.0.0.3"
 
 
-class ProseError(ValueError):
-    """A sentence stands where a list belongs."""
-
-
-def parse_host_list(text: str) -> tuple[str, ...]:
+def parse_host_list(text: str, *, prose_is_empty: bool = False) -> tuple[str, ...]:
     """One host for each process. Order and repeats are kept, since position is rank."""
+    if len(text) > MAX_INPUT_BYTES:
+        raise ValueError("it is larger than 1 MiB")
     lines = (line.removesuffix(",") for line in map(trim, trim(text).splitlines()) if line)
     entries = (trim(entry) for line in lines for entry in line.split(","))
     hosts, bad = [], []
@@ -57,7 +55,9 @@ def parse_host_list(text: str) -> tuple[str, ...]:
     if not bad:
         return tuple(hosts)
     if bad[0][0] == 1 and _is_prose([entry for _, entry in bad], hosts):
-        raise ProseError("it is a sentence, not a list of hosts")
+        if prose_is_empty:
+            return ()
+        raise ValueError("it is a sentence, not a list of hosts")
     position, entry = bad[0]
     raise ValueError(f"entry {position}, {quoted(entry, 80)}, is not a host or host:port")
 
@@ -141,7 +141,7 @@ class EnvironmentSearch:
         for name, rank_variables in _RANK_VARIABLES.items():
             if (text := self._text(name)) is None:
                 continue
-            hosts = convert(text, _hosts_unless_prose, LIST_FIX).value
+            hosts = convert(text, partial(parse_host_list, prose_is_empty=True), LIST_FIX).value
             if len(hosts) == 1 and hosts[0].lower() == "local":
                 return SliceList(_ALONE, name, ())
             if hosts:
@@ -185,15 +185,6 @@ class EnvironmentSearch:
                 f"{self.passed_over[0]}, and {found.source} has this process alone.",
                 fix=f"Write the file before the job starts, or unset {_PATH}.",
             )
-
-
-def _hosts_unless_prose(text: str) -> tuple[str, ...]:
-    if len(text) > MAX_INPUT_BYTES:
-        raise ValueError("it is larger than 1 MiB")
-    try:
-        return parse_host_list(text)
-    except ProseError:
-        return ()
 
 
 def _read_file(path: str, source: str) -> str:
