@@ -299,7 +299,7 @@ class Resolver:
             "process_id": self.process_id,
             "coordinator_address": Sourced(str(self.coordinator.value), self.coordinator.source),
         }
-        check_rank(self.process_id, self.num_processes)
+        self.check_rank()
         if environment != "manual":
             fields["hosts"] = Sourced(self.slice_list.hosts, self.slice_list.source)
             fields["num_slices"] = self.num_slices
@@ -311,6 +311,15 @@ class Resolver:
             sources={name: field.source for name, field in fields.items()},
             **{name: field.value for name, field in fields.items()},
         )
+
+    def check_rank(self) -> None:
+        rank, count = self.process_id, self.num_processes
+        if not 0 <= rank.value < count.value:
+            raise ConfigurationError(
+                f"The process id is {rank.value} ({rank.source}), but the number of processes is "
+                f"{count.value} ({count.source}).",
+                fix="Ids count from 0 and must be below the number of processes; correct either.",
+            )
 
     @cached_property
     def environment(self) -> str:

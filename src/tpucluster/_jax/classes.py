@@ -16,13 +16,15 @@ else:
     _ClusterEnv = internals.find("clusters", "ClusterEnv") or object
 
 
-def _answers() -> Any:
+def _selection() -> Any:
     return importlib.import_module("tpucluster._jax.selection")
 
 
 class _Unregistered:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Does not call ClusterEnv's, which would register the class on definition."""
+        if cls.__module__ == __name__:  # Reprs and pickles then use the public name.
+            cls.__module__ = "tpucluster.clusters"
 
 
 class BaseTpuCluster(_Unregistered, _ClusterEnv):
@@ -32,8 +34,6 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
     Any method may be called alone, before ``initialize()``.
     """
 
-    __module__ = "tpucluster.clusters"
-
     name: str = "tpu"
     opt_in_only_method: bool = False
     _environments: tuple[str, ...] = ()
@@ -41,27 +41,32 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
     @classmethod
     def metadata(cls) -> "MetadataClient":
         """The client of the bring-up under way, with its cache and deadline; else a new one."""
-        return cast("MetadataClient", _answers().metadata())
+        with _selection().resolver_in_use() as resolver:
+            return cast("MetadataClient", resolver.metadata)
 
     @classmethod
     def is_env_present(cls) -> bool:
         """Raises when metadata is needed and unreachable: an outage is not a "no"."""
-        return bool(_answers().is_present(cls, cls._environments))
+        return bool(_selection().is_present(cls, cls._environments))
 
     @classmethod
     def get_coordinator_address(
         cls, timeout_secs: float | None = None, override_coordinator_port: str | None = None
     ) -> str:
         """Process 0's ``host:port``. Called alone, it waits for the name to resolve."""
-        return str(_answers().coordinator_address(timeout_secs, override_coordinator_port))
+        return str(_selection().coordinator_address(timeout_secs, override_coordinator_port))
 
     @classmethod
     def get_process_count(cls) -> int:
-        return int(_answers().process_count())
+        with _selection().resolver_in_use() as resolver:
+            return int(resolver.num_processes.value)
 
     @classmethod
     def get_process_id(cls) -> int:
-        return int(_answers().process_id())
+        with _selection().resolver_in_use() as resolver:
+            if resolver.explicit.has("num_processes"):
+                resolver.check_rank()
+            return int(resolver.process_id.value)
 
     @classmethod
     def get_local_process_id(cls) -> int | None:
@@ -72,7 +77,6 @@ class BaseTpuCluster(_Unregistered, _ClusterEnv):
 class SingleSliceGceTpuCluster(BaseTpuCluster):
     """One slice of TPU VMs, and any job whose three values are all given."""
 
-    __module__ = "tpucluster.clusters"
     name = "gcetpu"
     _environments = ("gce", "manual")
 
@@ -80,7 +84,6 @@ class SingleSliceGceTpuCluster(BaseTpuCluster):
 class MultisliceGceTpuCluster(BaseTpuCluster):
     """Several slices of TPU VMs."""
 
-    __module__ = "tpucluster.clusters"
     name = "gcetpu"
     _environments = ("gce-multislice",)
 
@@ -88,7 +91,6 @@ class MultisliceGceTpuCluster(BaseTpuCluster):
 class GkeTpuCluster(BaseTpuCluster):
     """Kubernetes pods, on one slice or several."""
 
-    __module__ = "tpucluster.clusters"
     name = "gketpu"
     _environments = ("gke",)
 

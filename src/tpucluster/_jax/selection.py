@@ -7,16 +7,15 @@ selection under way is kept in a context variable, and every class shares its on
 import contextlib
 import contextvars
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tpucluster._detect.explicit import OVERRIDES, is_service_link
-from tpucluster._detect.resolver import Resolver, check_rank, outside_a_bring_up
+from tpucluster._detect.resolver import Resolver, outside_a_bring_up
 from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._log import log, warn
 from tpucluster._machine.tpu import legacy_node
-from tpucluster._metadata import MetadataClient
 from tpucluster._net import dns
 from tpucluster._settings import Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_port
@@ -76,9 +75,8 @@ class Selection:
             is_ours = getattr(getter, "__module__", "") == "tpucluster._jax.classes"
             if getter and not is_ours and not self.resolver.explicit.has(name):
                 accepted = _accepted(getter, options) if name == "coordinator_address" else {}
-                answers[name] = Sourced(
-                    getter(**accepted), f"{self.chosen.__name__}.{getter_name}()"
-                )
+                source = f"{self.chosen.__name__}.{getter_name}()"
+                answers[name] = Sourced(getter(**accepted), source)
         if answers:
             self.resolver = self.resolver.completed_by(answers)
         return self.resolver
@@ -119,16 +117,17 @@ def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[st
     return {name: value for name, value in options.items() if takes_any or name in accepted}
 
 
-def metadata() -> MetadataClient:
+def resolver_in_use() -> contextlib.AbstractContextManager[Resolver]:
+    """That of the bring-up under way, or else a new one."""
     under_way = current.get()
-    return under_way.resolver.metadata if under_way else MetadataClient()
+    return contextlib.nullcontext(under_way.resolver) if under_way else outside_a_bring_up()
 
 
 def is_present(cls: type, environments: tuple[str, ...]) -> bool:
     under_way = current.get()
     if under_way is not None and under_way.chosen is not None:
         return cls is under_way.chosen
-    with _resolver() as resolver:
+    with resolver_in_use() as resolver:
         if not environments or not resolver.applies:
             return False
         try:
@@ -139,7 +138,7 @@ def is_present(cls: type, environments: tuple[str, ...]) -> bool:
 
 
 def coordinator_address(timeout_secs: float | None, override_coordinator_port: str | None) -> str:
-    with _resolver() as resolver:
+    with resolver_in_use() as resolver:
         address = resolver.coordinator.value
     given = resolver.explicit.coordinator
     is_a_port = override_coordinator_port and not is_service_link(str(override_coordinator_port))
@@ -150,24 +149,3 @@ def coordinator_address(timeout_secs: float | None, override_coordinator_port: s
         deadline = Deadline(timeout_secs or DEFAULT_TIMEOUT)
         dns.wait_for_name(address, deadline, resolver.settings.advice)
     return str(address)
-
-
-def process_count() -> int:
-    with _resolver() as resolver:
-        return resolver.num_processes.value
-
-
-def process_id() -> int:
-    with _resolver() as resolver:
-        if resolver.explicit.has("num_processes"):
-            check_rank(resolver.process_id, resolver.num_processes)
-        return resolver.process_id.value
-
-
-@contextlib.contextmanager
-def _resolver() -> Iterator[Resolver]:
-    if (under_way := current.get()) is not None:
-        yield under_way.resolver
-        return
-    with outside_a_bring_up() as resolver:
-        yield resolver
