@@ -14,18 +14,25 @@ from typing import Any
 from tpucluster import _errors, _metadata, _settings
 from tpucluster._detect import slice_list as lists
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.explicit import MAX_PROCESSES, ExplicitValues
-from tpucluster._detect.slice_list import LIST_FIX, EnvironmentSearch, SliceList, parse_host_list
 from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterError
 from tpucluster._log import warn
+from tpucluster._machine.packages import default_port
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
 from tpucluster._metadata import MetadataClient
 from tpucluster._settings import Advice, Settings, Sourced, convert, in_range
 from tpucluster._stacks import without_our_frames
-from tpucluster._values.address import Address, GrpcTarget, parse_address
+from tpucluster._values.address import Address, GrpcTarget, parse_address, parse_port, parse_target
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import counted, quoted, trim, whole_number
 
+MAX_PROCESSES = 1 << 20
+OVERRIDES = {
+    "coordinator_address": "JAX_COORDINATOR_ADDRESS",
+    "num_processes": "TPUCLUSTER_NUM_PROCESSES",
+    "process_id": "TPUCLUSTER_PROCESS_ID",
+}
+
+_THIS_HOST = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _ENDPOINTS = "worker-network-endpoints"
 _WORKER_NUMBER = "agent-worker-number"
 _SLICE_COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
@@ -36,7 +43,7 @@ _SLICE_VARIABLES = (_SLICE_COORDINATOR, "MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE
 def detect() -> Cluster:
     """Work out this process's place in its job, without importing JAX or waiting for a peer.
 
-    Raises _errors.NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
+    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
     """
     with outside_a_bring_up() as resolver:
         resolver.require_tpu()
@@ -56,7 +63,90 @@ def outside_a_bring_up() -> Iterator["Resolver"]:
         raise
 
 
-class Resolver:
+class ExplicitValues:
+    """What the caller gave: arguments to initialize(), then our override variables."""
+
+    def __init__(self, settings: Settings, arguments: Mapping[str, Any]) -> None:
+        self._settings = settings
+        self.all_arguments = arguments
+        self.arguments: dict[str, Sourced[Any]] = {
+            name: value if isinstance(value, Sourced) else Sourced(value, f"argument {name}")
+            for name in OVERRIDES
+            if (value := arguments.get(name)) not in (None, "")
+        }
+
+    def has(self, name: str) -> bool:
+        return name in self.arguments or bool(self._settings.text(OVERRIDES[name]))
+
+    @property
+    def own_override(self) -> Sourced[str] | None:
+        """The first override that is set and that only tpucluster reads."""
+        return self._settings.first(OVERRIDES["num_processes"], OVERRIDES["process_id"])
+
+    @property
+    def opts_in(self) -> bool:
+        """Whether our own variables complete the set, which makes any machine ours to start."""
+        return all(map(self.has, OVERRIDES)) and self.own_override is not None
+
+    @cached_property
+    def coordinator(self) -> Sourced[Address] | None:
+        text = self._text("coordinator_address")
+        fix = "Give process 0's host or host:port, with an IPv6 address in brackets."
+        return convert(text, parse_target, fix) if text else None
+
+    @cached_property
+    def num_processes(self) -> Sourced[int] | None:
+        return self._number("num_processes", 1, "Give the number of processes in the whole job.")
+
+    @cached_property
+    def process_id(self) -> Sourced[int] | None:
+        return self._number("process_id", 0, "Give this process's rank, counting from 0.")
+
+    @property
+    def names_another_host(self) -> bool:
+        """Whether a coordinator is given that could be anywhere but here."""
+        given = self.coordinator
+        is_elsewhere = given is not None and given.value.host.lower() not in _THIS_HOST
+        return is_elsewhere and not isinstance(given and given.value, GrpcTarget)
+
+    @property
+    def port_variable(self) -> Sourced[str] | None:
+        text = self._settings.first("JAX_COORDINATOR_PORT")
+        return None if text is None or is_service_link(text.value) else text
+
+    @property
+    def leaves_port_open(self) -> bool:
+        """Whether nothing that was given names the coordinator's port."""
+        in_address = self.coordinator is not None and self.coordinator.value.port
+        return not (in_address or self.port_variable or self.bind_address(None).port)
+
+    @cached_property
+    def port(self) -> Sourced[int]:
+        """For a coordinator address that has none."""
+        if (text := self.port_variable) is None:
+            return Sourced(default_port(), "JAX's default")
+        return convert(text, parse_port, "Set it to the same free port on every host, or unset it.")
+
+    def bind_address(self, port: int | None) -> Address:
+        """Where JAX's service will listen."""
+        text = self._settings.first("JAX_COORDINATOR_BIND_ADDRESS")
+        if argument := self.all_arguments.get("coordinator_bind_address"):
+            text = Sourced(str(argument), "argument coordinator_bind_address")
+        fix = "Give an address of this host, as host:port."
+        bind = convert(text, parse_target, fix).value if text else Address("::")
+        return bind if isinstance(bind, GrpcTarget) else Address(bind.host, bind.port or port)
+
+    def _text(self, name: str) -> Sourced[str] | None:
+        if argument := self.arguments.get(name):
+            return Sourced(trim(str(argument.value)), argument.source)
+        return self._settings.first(OVERRIDES[name])
+
+    def _number(self, name: str, lowest: int, fix: str) -> Sourced[int] | None:
+        text = self._text(name)
+        return in_range(text, lowest, MAX_PROCESSES, fix) if text else None
+
+
+class Resolver(contextlib.AbstractContextManager["Resolver"]):
     def __init__(
         self,
         settings: Settings,
@@ -99,11 +189,11 @@ class Resolver:
         return is_tpu_host(self.settings)
 
     @cached_property
-    def search(self) -> EnvironmentSearch:
-        return EnvironmentSearch(self.settings)
+    def search(self) -> lists.EnvironmentSearch:
+        return lists.EnvironmentSearch(self.settings)
 
     @cached_property
-    def slice_list(self) -> SliceList:
+    def slice_list(self) -> lists.SliceList:
         found, alone = self.search.found, self.search.alone_by_bounds
         if found is None and alone is not None:
             found = self._pod_despite_bounds() or alone
@@ -118,23 +208,23 @@ class Resolver:
             warn(f"{shortfall}, so libtpu may wait for the rest. {fix}")
         return found
 
-    def _fix_for_short_list(self, found: SliceList) -> str:
+    def _fix_for_short_list(self, found: lists.SliceList) -> str:
         if len(found.hosts) > 1:
-            return LIST_FIX
+            return lists.LIST_FIX
         everywhere = self.settings.advice.run_everywhere
-        return f"{LIST_FIX}. {everywhere} {_settings.run_alone(self.settings.environ)}"
+        return f"{lists.LIST_FIX}. {everywhere} {_settings.run_alone(self.settings.environ)}"
 
     @cached_property
-    def _metadata_list(self) -> SliceList | None:
-        hosts = self.metadata.get(_ENDPOINTS, parse_host_list) if self.on_tpu else None
-        return None if hosts is None else SliceList(hosts, f"metadata {_ENDPOINTS}", None)
+    def _metadata_list(self) -> lists.SliceList | None:
+        hosts = self.metadata.get(_ENDPOINTS, lists.parse_host_list) if self.on_tpu else None
+        return None if hosts is None else lists.SliceList(hosts, f"metadata {_ENDPOINTS}", None)
 
     @cached_property
     def _metadata_rank(self) -> Sourced[str] | None:
         number = self.metadata.get(_WORKER_NUMBER, whole_number)
         return None if number is None else Sourced(str(number), f"metadata {_WORKER_NUMBER}")
 
-    def _pod_despite_bounds(self) -> SliceList | None:
+    def _pod_despite_bounds(self) -> lists.SliceList | None:
         """Bounds of all ones mean "alone" only when nothing that was given says otherwise."""
         explicit = self.explicit
         if explicit.num_processes is not None:
@@ -367,10 +457,6 @@ class Resolver:
         return Sourced(Address(self.slice_list.hosts[0]), self.slice_list.source)
 
 
-def check_rank(rank: Sourced[int], count: Sourced[int]) -> None:
-    if not 0 <= rank.value < count.value:
-        raise ConfigurationError(
-            f"The process id is {rank.value} ({rank.source}), but the number of processes is "
-            f"{count.value} ({count.source}).",
-            fix="Ids count from 0 and must be below the number of processes; correct either.",
-        )
+def is_service_link(port: str) -> bool:
+    """A Kubernetes Service named jax-coordinator puts its own URL into JAX_COORDINATOR_PORT."""
+    return port.startswith(("tcp://", "udp://", "sctp://"))

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.explicit import ExplicitValues
-from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.resolver import ExplicitValues, Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.tpu import Chip, find_chips
 from tpucluster._settings import Settings, Sourced

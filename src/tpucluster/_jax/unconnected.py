@@ -10,8 +10,7 @@ import os
 import threading
 from dataclasses import replace
 
-from tpucluster._detect.explicit import OVERRIDES
-from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.resolver import OVERRIDES, Resolver
 from tpucluster._detect.slice_list import parse_bounds
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.explicit import OVERRIDES
-from tpucluster._detect.resolver import Resolver
+from tpucluster._detect.resolver import OVERRIDES, Resolver
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._machine.processes import own_age
 from tpucluster._net.local_names import digest
