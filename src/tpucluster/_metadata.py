@@ -13,7 +13,6 @@ import time
 import urllib.parse
 import weakref
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, overload
 
 import requests
@@ -34,9 +33,6 @@ _MAX_CAUSES = 10
 # A key may be 404 early in boot, so one 404 is not believed, nor one 301, 400 or 403.
 _DENIAL_SECONDS = 3.0
 _DENIAL_REPLIES = 3
-T = TypeVar("T")
-
-
 # Containers often lack the name; IPv6-only VMs lack the second address.
 _DEFAULT_ADDRESSES = ("metadata.google.internal", "169.254.169.254", "[fd20:ce::254]")
 _FIRST_WAIT = 0.05
@@ -48,6 +44,7 @@ _SKIP_FIX = (
     "(`tpucluster env` prints them while it is up)."
 )
 _WAIT_FIX = "To wait longer, raise TPUCLUSTER_METADATA_DEADLINE."
+T = TypeVar("T")
 
 
 class HttpReply(NamedTuple):
@@ -55,11 +52,15 @@ class HttpReply(NamedTuple):
     body: bytes | None  # None when it is over the size limit.
 
 
-class NoReplyError(Exception):
+class TransientError(Exception):
     def __init__(self, cause: str, *, timed_out: bool = False, server_found: bool = True) -> None:
         super().__init__(cause)
         self.timed_out = timed_out
         self.server_found = server_found
+
+
+class PermanentError(Exception):
+    """Its arguments are the cause and the fix."""
 
 
 class Connection:
@@ -69,30 +70,41 @@ class Connection:
     """
 
     def __init__(self) -> None:
-        self._socket = _SocketHandle()
+        self.is_cut = False
+        self._socket: socket.socket | None = None
         # An adapter without a Session has no proxies, redirects, cookies or netrc to turn off.
         self._adapter = HTTPAdapter(max_retries=0)
-        pool = functools.partial(_Pool, handle=self._socket)
+        pool = functools.partial(_Pool, on_connect=self._adopt)
         self._adapter.poolmanager.pool_classes_by_scheme = {"http": pool}
-        self._finalize = weakref.finalize(self, _close, self._socket, self._adapter)
-
-    @property
-    def closed(self) -> bool:
-        return not self._finalize.alive
 
     def close(self) -> None:
-        self._finalize()
+        self._cut()
+        self._adapter.close()
+        if self._socket is not None:
+            self._socket.close()
 
     def get(self, url: str, seconds: float) -> HttpReply:
         """Fetch ``url``. A failure closes this connection for good."""
         try:
-            reply = call_within(seconds, lambda: self._get(url, seconds), self._socket.cut)
+            reply = call_within(seconds, lambda: self._get(url, seconds), self._cut)
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             self.close()
             raise self._diagnose(error, seconds) from None
         if reply.body is None:
             self.close()
         return reply
+
+    def _adopt(self, connected: socket.socket) -> None:
+        self._socket = sockets.track(connected)
+        if self.is_cut:
+            self._cut()
+
+    def _cut(self) -> None:
+        """It ends a read on another thread, which each byte that drips in would prolong."""
+        self.is_cut = True
+        if self._socket is not None:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def _get(self, url: str, seconds: float) -> HttpReply:
         request = requests.Request("GET", url, headers={"Metadata-Flavor": "Google"}).prepare()
@@ -107,75 +119,36 @@ class Connection:
                     return HttpReply(response.status_code, None)
             return HttpReply(response.status_code, bytes(body))
 
-    def _diagnose(self, error: BaseException, seconds: float) -> NoReplyError:
+    def _diagnose(self, error: BaseException, seconds: float) -> TransientError:
         if isinstance(error, requests.exceptions.ChunkedEncodingError):
-            return NoReplyError("the reply was cut short")
+            return TransientError("the reply was cut short")
         for _ in range(_MAX_CAUSES):
             if isinstance(error, TimeoutError):
                 cause = f"timed out after {seconds:.2g} s"
-                return NoReplyError(cause, timed_out=True, server_found=self._socket.was_connected)
+                return TransientError(cause, timed_out=True, server_found=bool(self._socket))
             if isinstance(error, socket.gaierror):
-                return NoReplyError("the name did not resolve in DNS", server_found=False)
+                return TransientError("the name did not resolve in DNS", server_found=False)
             if isinstance(error, OSError) and error.strerror:
-                return NoReplyError(error.strerror, server_found=isinstance(error, ConnectionError))
+                was_found = isinstance(error, ConnectionError)
+                return TransientError(error.strerror, server_found=was_found)
             if (inner := error.__cause__ or error.__context__) is None:
                 break
             error = inner
-        return NoReplyError(f"no valid HTTP reply ({printable(str(error), 80)})")
-
-
-class _SocketHandle:
-    """Lets another thread end a read. A requests time-out restarts with each byte that drips in."""
-
-    def __init__(self) -> None:
-        self._socket: socket.socket | None = None
-        self._is_cut = False
-
-    @property
-    def was_connected(self) -> bool:
-        return self._socket is not None
-
-    def adopt(self, connected: socket.socket) -> None:
-        self._socket = sockets.track(connected)
-        if self._is_cut:
-            self.cut()
-
-    def cut(self) -> None:
-        self._is_cut = True
-        if self._socket is not None:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
+        return TransientError(f"no valid HTTP reply ({printable(str(error), 80)})")
 
 
 class _HttpConnection(urllib3.connection.HTTPConnection):
-    def __init__(self, *args: Any, handle: _SocketHandle, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, on_connect: Callable[[Any], None], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._handle = handle
+        self._on_connect = on_connect
 
     def connect(self) -> None:
         super().connect()
-        self._handle.adopt(self.sock)
+        self._on_connect(self.sock)
 
 
 class _Pool(urllib3.HTTPConnectionPool):
     ConnectionCls = _HttpConnection
-
-
-def _close(handle: _SocketHandle, adapter: HTTPAdapter) -> None:
-    adapter.close()
-    handle.close()
-
-
-class TransientError(Exception):
-    pass
-
-
-class PermanentError(Exception):
-    """Its arguments are the cause and the fix."""
 
 
 class KeyRead:
@@ -194,10 +167,6 @@ class KeyRead:
         self._denial_seconds = _DENIAL_SECONDS if path.startswith("attributes/") else 0
         self._denials: list[float] = []
 
-    def transient(self, cause: str) -> TransientError:
-        self.last_cause = cause
-        return TransientError(cause)
-
     def parsed(self, text: str) -> Any:
         try:
             if not trim(text):
@@ -207,7 +176,7 @@ class KeyRead:
             return self._values[text]
         except ValueError as error:
             cause = f"the reply {quoted(text, 80)} is unusable: {printable(str(error))}"
-            raise self.transient(cause) from None
+            raise TransientError(cause) from None
 
     def until_denial_is_final(self) -> float:
         """Seconds until a denial would be final; infinite when none is pending."""
@@ -223,12 +192,12 @@ class KeyRead:
             try:
                 text = reply.body.decode("utf-8-sig")
             except UnicodeDecodeError:
-                raise self.transient("the reply is not UTF-8") from None
+                raise TransientError("the reply is not UTF-8") from None
             self.parsed(text)
             return text
         if reply.status in (301, 400, 403, 404):
             if not self._denial_has_lasted():
-                raise self.transient(cause)
+                raise TransientError(cause)
             if reply.status == 404:
                 return None
         if reply.status == 403:
@@ -237,7 +206,7 @@ class KeyRead:
                 "Check that the endpoint is enabled and that no proxy intercepts its traffic.",
             )
         if reply.status in (408, 429) or reply.status >= 500:
-            raise self.transient(cause)
+            raise TransientError(cause)
         raise PermanentError(cause, check_address)
 
     def _denial_has_lasted(self) -> bool:
@@ -247,7 +216,7 @@ class KeyRead:
         return repeated or not self._denial_seconds
 
 
-class MetadataClient:
+class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
     """Reads instance attributes: each key once, over one connection.
 
     Get one from ``BaseTpuCluster.metadata()``. During a bring-up all its reads share one deadline.
@@ -258,10 +227,9 @@ class MetadataClient:
         self._settings = settings or Settings()
         self._limit = limit  # Set while reads share a deadline, which it also caps.
         self._deadline: Deadline | None = None
-        self._budget = self._settings.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
-        self._first_attempt = self._settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
-        self._attempt_seconds = self._first_attempt
+        self._budget = self._attempt_seconds = 0.0  # Set with each deadline.
         self._connection: Connection | None = None
+        self._disconnect: Callable[[], object] = lambda: None  # Also run when this is collected.
         self._progress = Progress()
         self._outcomes: dict[str, str | MetadataError | None] = {}
 
@@ -279,16 +247,12 @@ class MetadataClient:
         path = f"attributes/{urllib.parse.quote(key, safe='')}"
         return self._get(KeyRead(key, path, parse))
 
-    def __enter__(self) -> "MetadataClient":
-        return self
-
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     def close(self) -> None:
         """Close the connection. A later read opens another."""
-        if self._connection is not None:
-            self._connection.close()
+        self._disconnect()
 
     def _get(self, read: KeyRead) -> Any:
         if self._settings.skips_metadata:
@@ -304,14 +268,7 @@ class MetadataClient:
         except TransientError as error:  # An earlier read of this key had a laxer parser.
             raise self._error(read, str(error), "Correct the attribute.") from None
 
-    def _current_deadline(self) -> Deadline:
-        if self._limit is None or self._deadline is None:
-            seconds = self._limit.allow(self._budget) if self._limit else self._budget
-            self._deadline = Deadline(seconds)
-            self._attempt_seconds, self._progress = self._first_attempt, Progress()
-        return self._deadline
-
-    @cached_property
+    @functools.cached_property
     def _addresses(self) -> list[str]:
         """The addresses to try, the current one first."""
         chosen = self._settings.first("GCE_METADATA_IP", "GCE_METADATA_HOST")
@@ -325,7 +282,11 @@ class MetadataClient:
         return [str(address.value)]
 
     def _fetch(self, read: KeyRead) -> str | MetadataError | None:
-        deadline = self._current_deadline()
+        if self._limit is None or self._deadline is None:
+            self._budget, self._attempt_seconds = time_limits(self._settings)
+            seconds = self._limit.allow(self._budget) if self._limit else self._budget
+            self._deadline, self._progress = Deadline(seconds), Progress()
+        deadline = self._deadline
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
 
         def wait(retry_state: object) -> float:  # Older tenacity passes it by name.
@@ -350,22 +311,24 @@ class MetadataClient:
         read.attempts += 1
         address = self._addresses[0]
         read.addresses[address] = None
-        if self._connection is None or self._connection.closed:
+        if self._connection is None or self._connection.is_cut:
+            self._disconnect()
             self._connection = Connection()
+            self._disconnect = weakref.finalize(self, self._connection.close)
         time_left = max(deadline.end + _OVERTIME - time.monotonic(), 0.05)
         seconds = min(self._attempt_seconds, time_left)
         try:
             url = f"http://{address}/computeMetadata/v1/instance/{read.path}"
-            reply = self._connection.get(url, seconds)
-        except NoReplyError as error:
+            return read.interpret(self._connection.get(url, seconds))
+        except TransientError as error:
             if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
-                raise TransientError from None  # Cut off by the deadline, so no new cause.
+                raise  # Cut off by the deadline, so no new cause.
+            read.last_cause = str(error)
             if error.timed_out:
                 self._attempt_seconds *= 2
             if not error.server_found:
                 self._addresses.append(self._addresses.pop(0))
-            raise read.transient(str(error)) from None
-        return read.interpret(reply)
+            raise
 
     def _report_retry(self, read: KeyRead) -> None:
         key = printable(read.key)
@@ -385,6 +348,12 @@ class MetadataClient:
             retryable=retryable,
             _last_cause=read.last_cause,
         )
+
+
+def time_limits(settings: Settings) -> tuple[float, float]:
+    """The seconds for all attempts together, and for the first."""
+    budget = settings.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
+    return budget, settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
 
 
 def share_deadline(client: MetadataClient, limit: Deadline | None) -> None:

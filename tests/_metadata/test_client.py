@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import signal
@@ -110,6 +111,21 @@ def test_a_client_that_is_kept_tries_again(server):
         server.set_fault(Fault(503, count=2))
         assert client.get("k") == "v"
         client.close()
+
+
+def test_a_client_keeps_one_connection_and_closes_it_when_collected(server):
+    def connections():
+        gc.collect()
+        return [each for each in gc.get_objects() if type(each) is client_module.Connection]
+
+    server.attributes = {"k": "v"}
+    server.set_fault(Fault("reset", count=3))
+    earlier, client = connections(), MetadataClient()
+    assert client.get("k") == "v"
+    (kept,) = (each for each in connections() if each not in earlier)
+    del client
+    gc.collect()
+    assert kept.is_cut
 
 
 def test_the_error_has_every_fact(server):

@@ -382,7 +382,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             raise self._not_on_tpu()
 
     def cluster(self) -> Cluster:
-        _ = self.metadata  # A malformed time limit is an error before the day that it is needed.
+        _metadata.time_limits(self.settings)  # A malformed one is an error before it is needed.
         environment = self.environment
         fields: dict[str, Sourced[Any]] = {
             "num_processes": self.num_processes,
