@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from evidence import ROOT
 from evidence.chaos.scenario import generate
+from tpucluster import _metadata
 from tpucluster._detect import resolver, slice_list
 from tpucluster._exit import hooks, shell
 from tpucluster._metadata import Connection, KeyRead
@@ -104,9 +105,11 @@ def a_foreign_exception_escapes():
 @mutant("in-time", lambda pod: pod.blocker == "outage")
 def metadata_ignores_its_deadline():
     wrap(
-        resolver,
+        _metadata,
         "MetadataClient",
-        lambda client, _: client(Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"})),
+        lambda client, _, limit: client(
+            Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"}), limit
+        ),
     )
 
 

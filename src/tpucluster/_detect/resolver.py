@@ -18,7 +18,6 @@ from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterErro
 from tpucluster._log import warn
 from tpucluster._machine.packages import default_port
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
-from tpucluster._metadata import MetadataClient
 from tpucluster._settings import Advice, Settings, Sourced, convert, in_range
 from tpucluster._stacks import without_our_frames
 from tpucluster._values.address import Address, GrpcTarget, parse_address, parse_port, parse_target
@@ -155,34 +154,11 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
     ) -> None:
         self.settings = settings
         self.explicit = ExplicitValues(settings, arguments or {})
-        self._limit = limit
-
-    def __enter__(self) -> "Resolver":
-        return self
+        self.metadata = _metadata.MetadataClient(settings, limit or Deadline(math.inf))
 
     def __exit__(self, *exc_info: object) -> None:
-        if "metadata" in vars(self):
-            _metadata.share_deadline(self.metadata, None)  # A user's class may have kept it.
-        self.close()
-
-    def close(self) -> None:
-        if "metadata" in vars(self):
-            self.metadata.close()
-
-    @cached_property
-    def metadata(self) -> MetadataClient:
-        client = MetadataClient(self.settings)
-        _metadata.share_deadline(client, self._limit or Deadline(math.inf))
-        return client
-
-    def limit_metadata(self, seconds: float) -> None:
-        self._limit = Deadline(seconds)
-        if "metadata" in vars(self):
-            _metadata.share_deadline(self.metadata, self._limit)
-
-    @property
-    def has_asked_metadata(self) -> bool:
-        return "metadata" in vars(self) and _metadata.has_made_requests(self.metadata)
+        _metadata.share_deadline(self.metadata, None)  # A user's class may have kept it.
+        self.metadata.close()
 
     @cached_property
     def on_tpu(self) -> bool:

@@ -22,7 +22,7 @@ from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import paths, processes, tpu
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
 from tpucluster._machine.tpu import LockState
-from tpucluster._metadata import read_instance_status
+from tpucluster._metadata import has_made_requests, read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
 from tpucluster._rollcall.channel import port_in_use_error
@@ -189,7 +189,7 @@ def check_metadata(host: HostFacts) -> Finding:
         return Finding("skip", "TPU_SKIP_MDS_QUERY is set")
     if isinstance(host.detection, MetadataError):
         return Finding.of(host.detection)
-    if not host.resolver.has_asked_metadata:
+    if not has_made_requests(host.resolver.metadata):
         return Finding("skip", "detection did not need the metadata server")
     try:
         preempted = read_instance_status(host.resolver.metadata, "preempted") or ""
@@ -351,7 +351,7 @@ def _size_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:
 def _platform_value(resolver: Resolver, key: str) -> Sourced[str] | None:
     if found := resolver.settings.first(f"TPU_{key}"):
         return found
-    tpu_env = resolver.tpu_env if resolver.has_asked_metadata else {}
+    tpu_env = resolver.tpu_env if has_made_requests(resolver.metadata) else {}
     value = tpu_env.get(key) or tpu_env.get(f"TPU_{key}")
     return Sourced(value, f"{key} in metadata tpu-env") if value else None
 

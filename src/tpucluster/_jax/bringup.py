@@ -85,7 +85,7 @@ def bring_up(call: Call) -> "Membership":
             preflight.check_local_settings(settings, arguments)
             wants_exports = call.export_libtpu_env and resolver.on_tpu
             exports = unset_libtpu_variables(resolver) if wants_exports else {}
-            resolver.close()
+            resolver.metadata.close()
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 plan = membership.on_free_port(plan)
             holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct

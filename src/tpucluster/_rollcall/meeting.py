@@ -16,11 +16,13 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._machine.processes import describe
+from tpucluster._metadata import share_deadline
 from tpucluster._net import dns, sockets, wire
 from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import channel, explain, messages, timing
@@ -30,7 +32,7 @@ from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verd
 from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan, own_token, run_id
 from tpucluster._rollcall.roster import GuestRoster, Roster
-from tpucluster._settings import Settings
+from tpucluster._settings import Settings, Sourced
 from tpucluster._threads import start_daemon
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.deadline import Deadline, Progress
@@ -40,6 +42,7 @@ _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
 _TELL_SECONDS = 2.0
 _POLL = 0.1
+T = TypeVar("T")
 
 
 class Meeting:
@@ -299,18 +302,26 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
     Process 0 has nobody to dial, so it opens its port and tells whoever dials.
     """
     deadline = Deadline(_TELL_SECONDS)
-    address, rank, count = _place_after_a_failure(resolver)
-    if address is None or isinstance(address, GrpcTarget) or count == 1:
-        return
-    line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
-    with contextlib.suppress(OSError, TpuClusterError):
-        if rank == 0:
-            bind = resolver.explicit.bind_address(address.port)
-            if not isinstance(bind, GrpcTarget):
-                listeners = channel.listen(bind, deadline, resolver.settings.advice)
-                _tell_callers(listeners, line, deadline)
-        else:
+    share_deadline(resolver.metadata, Deadline(_TELL_SECONDS / 2))
+    with contextlib.suppress(OSError, TpuClusterError), contextlib.closing(resolver.metadata):
+        if (address := _if_known(lambda: resolver.coordinator)) is None:
+            # Right for one slice, and for slice 0. On any other, nobody listens there.
+            address = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
+        rank = _if_known(lambda: resolver.process_id)
+        if isinstance(address, GrpcTarget) or _if_known(lambda: resolver.num_processes) == 1:
+            return
+        line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
+        if rank != 0:
             _tell_process_0(address, line, deadline)
+        elif not isinstance(bind := resolver.explicit.bind_address(address.port), GrpcTarget):
+            _tell_callers(channel.listen(bind, deadline, resolver.settings.advice), line, deadline)
+
+
+def _if_known(find: Callable[[], Sourced[T]]) -> T | None:
+    """None if it depends on what could not be had."""
+    with contextlib.suppress(TpuClusterError):
+        return find().value
+    return None
 
 
 def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
@@ -325,38 +336,13 @@ def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
 
 
 def _tell_callers(listeners: list[socket.socket], line: bytes, deadline: Deadline) -> None:
-    try:
+    with selectors.PollSelector() as selector, contextlib.ExitStack() as closing:
+        for listener in listeners:
+            closing.callback(sockets.stop_listening, listener)
+            selector.register(listener, selectors.EVENT_READ, listener)
         while listeners and not deadline.expired():
-            for listener in _readable(listeners, deadline.remaining()):
-                with contextlib.suppress(OSError), sockets.accept(listener)[0] as connection:
+            for key, _ in selector.select(deadline.remaining()):
+                with contextlib.suppress(OSError), sockets.accept(key.data)[0] as connection:
                     connection.settimeout(_POLL)
                     connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
                     connection.sendall(line)
-    finally:
-        for listener in listeners:
-            sockets.stop_listening(listener)
-
-
-def _readable(listeners: list[socket.socket], seconds: float) -> list[socket.socket]:
-    with selectors.PollSelector() as selector:
-        for listener in listeners:
-            selector.register(listener, selectors.EVENT_READ, listener)
-        return [key.data for key, _ in selector.select(seconds)]
-
-
-def _place_after_a_failure(resolver: Resolver) -> tuple[Address | None, int | None, int | None]:
-    """The coordinator, rank and count, where they do not depend on what could not be had."""
-    coordinator = rank = count = None
-    resolver.limit_metadata(_TELL_SECONDS / 2)
-    with contextlib.suppress(TpuClusterError):
-        try:
-            coordinator = resolver.coordinator.value
-        except TpuClusterError:
-            # Right for one slice, and for slice 0. On any other, nobody listens there.
-            coordinator = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
-    with contextlib.suppress(TpuClusterError):
-        rank = resolver.process_id.value
-    with contextlib.suppress(TpuClusterError):
-        count = resolver.num_processes.value
-    resolver.close()
-    return coordinator, rank, count
