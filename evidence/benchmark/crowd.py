@@ -14,7 +14,7 @@ from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.bringup import Membership
 from tpucluster._net import wire
-from tpucluster._net.sockets import make_room_for
+from tpucluster._net.sockets import make_room_for, reserve_port
 from tpucluster._rollcall import meeting, messages
 from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.plan import make_plan
@@ -23,7 +23,6 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
 from tpucluster._watch.movement import Runtime, note_computation
 from tpucluster._watch.timing import Limits
-from tpucluster.testing._sockets import reserve_port
 
 SECONDS = 120
 IDLE_SECONDS = 40

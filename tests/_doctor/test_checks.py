@@ -14,9 +14,9 @@ from platforms import OMPI, SLURM, gce, gke
 from tpucluster._doctor import checks
 from tpucluster._doctor.finding import HostFacts
 from tpucluster._machine import paths, processes
+from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import Settings
 from tpucluster.testing import Fault
-from tpucluster.testing._sockets import reserve_port
 
 
 @pytest.fixture

@@ -13,10 +13,11 @@ from tpucluster import ConfigurationError, MetadataError
 from tpucluster import _metadata as client_module
 from tpucluster._detect.resolver import Resolver
 from tpucluster._metadata import MetadataClient
+from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Fault
-from tpucluster.testing._sockets import Acceptor, reserve_port
+from tpucluster.testing._sockets import Acceptor
 
 
 def get(key="k", deadline=30):

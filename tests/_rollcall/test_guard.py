@@ -5,9 +5,9 @@ import contextlib
 import pytest
 from problems import plan_for
 
+from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall import guard
 from tpucluster._rollcall.guard import parse_command
-from tpucluster.testing._sockets import reserve_port
 
 
 @pytest.fixture

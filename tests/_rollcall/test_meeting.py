@@ -12,9 +12,10 @@ from problems import plan_for
 
 import tpucluster
 from tpucluster._machine.processes import listening_sockets
+from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.roster import Roster
-from tpucluster.testing._sockets import Acceptor, reserve_port
+from tpucluster.testing._sockets import Acceptor
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from tpucluster._exit.shell import this_process
 from tpucluster._jax import preflight
 from tpucluster._jax.selection import Selection
 from tpucluster._log import log, warn
-from tpucluster._net import dns
+from tpucluster._net import dns, sockets
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._rollcall.channel import check_port, reserve_free_port
+from tpucluster._rollcall.channel import check_port
 from tpucluster._rollcall.meeting import JobMeeting, Meeting, tell_of_early_failure, trouble_of
 from tpucluster._rollcall.messages import JOB
 from tpucluster._rollcall.plan import Plan, make_plan
@@ -156,7 +156,7 @@ class Membership:
 
     def on_free_port(self, plan: Plan) -> Plan:
         """For a job of one, so that several can share a host."""
-        port = self._parts.enter_context(reserve_free_port()).getsockname()[1]
+        port = self._parts.enter_context(sockets.reserve_port("")).getsockname()[1]
         coordinator, bind = plan.coordinator._replace(port=port), plan.bind._replace(port=port)
         cluster = replace(plan.cluster, coordinator_address=str(coordinator))
         return replace(plan, cluster=cluster, coordinator=coordinator, bind=bind)

@@ -38,22 +38,17 @@ def digest(text: str) -> str:
 
 def listen(name: str) -> socket.socket:
     """Raises OSError, with EADDRINUSE if the name is taken."""
-    listener = _new()
-    try:
+    with sockets.opening(socket.AF_UNIX) as listener:
         listener.bind(f"\0{_PREFIX}{name}")
         listener.listen(128)
-    except OSError:
-        listener.close()
-        raise
     return listener
 
 
 def connect(name: str) -> socket.socket | None:
     """A non-blocking connection, which succeeds even if the listener's process is frozen."""
-    connection = _new()
-    if connection.connect_ex(f"\0{_PREFIX}{name}") == 0:
+    with contextlib.suppress(OSError), sockets.opening(socket.AF_UNIX) as connection:
+        connection.connect(f"\0{_PREFIX}{name}")
         return connection
-    connection.close()
     return None
 
 
@@ -65,10 +60,9 @@ def other_end(connection: socket.socket) -> Caller:
 
 def holder_of(name: str) -> Caller | None:
     """Whoever listens on the name. None if nobody does."""
-    with contextlib.suppress(OSError):
-        if connection := connect(name):
-            with connection:
-                return other_end(connection)
+    if connection := connect(name):
+        with connection, contextlib.suppress(OSError):
+            return other_end(connection)
     return None
 
 
@@ -80,9 +74,3 @@ def in_use(start: str) -> dict[str, str]:
         for row in rows
         if len(row) == 8 and row[7].startswith(f"@{_PREFIX}{start}")
     }
-
-
-def _new() -> socket.socket:
-    made = sockets.new(socket.AF_UNIX)
-    made.setblocking(False)
-    return made

@@ -10,6 +10,7 @@ import os
 import socket
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from tpucluster._errors import ConfigurationError
@@ -39,10 +40,26 @@ def fill_standard_descriptors() -> None:
         os.close(descriptor)
 
 
-def new(family: socket.AddressFamily) -> socket.socket:
+@contextlib.contextmanager
+def opening(family: socket.AddressFamily) -> Iterator[socket.socket]:
+    """A new socket that does not block. It stays open unless the ``with`` block fails."""
     with no_fork:
         fill_standard_descriptors()
-        return track(socket.socket(family, socket.SOCK_STREAM))
+        made = track(socket.socket(family, socket.SOCK_STREAM))
+    try:
+        made.setblocking(False)
+        yield made
+    except BaseException:
+        made.close()
+        raise
+
+
+def reserve_port(host: str = "127.0.0.1") -> socket.socket:
+    """Keeps a free port from all but a listener with SO_REUSEADDR, such as JAX's."""
+    with opening(socket.AF_INET) as reservation:
+        reservation.bind((host, 0))
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return reservation
 
 
 def accept(listener: socket.socket) -> tuple[socket.socket, Any]:

@@ -137,17 +137,13 @@ class Dialler:
 
 
 def _connect(endpoint: dns.Endpoint, seconds: float) -> socket.socket:
-    connection = sockets.new(endpoint.family)
-    try:
+    with sockets.opening(endpoint.family) as connection:
         connection.settimeout(seconds)
         connection.connect(endpoint.sockaddr)
         if connection.getsockname() == endpoint.sockaddr:
             # TCP let the socket dial itself, and it now holds the port that process 0 needs.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             raise ConnectionRefusedError
-    except BaseException:
-        connection.close()
-        raise
     return connection
 
 
@@ -209,7 +205,7 @@ def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.soc
     cause = ""
     for endpoint in endpoints:
         try:
-            listeners.append(_listen_beside_reservation(endpoint))
+            listeners.append(_listen(endpoint))
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 for listener in listeners:
@@ -227,36 +223,20 @@ def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.soc
     )
 
 
-def reserve_free_port() -> socket.socket:
-    """Keeps a free port from other jobs, while letting JAX listen on it."""
-    reservation = sockets.new(socket.AF_INET)
-    reservation.bind(("", 0))
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    return reservation
-
-
-def _listen_beside_reservation(endpoint: dns.Endpoint) -> socket.socket:
-    """Share the port only if nobody listens on it: a launcher may have bound it just to keep it."""
+def _listen(endpoint: dns.Endpoint, *, share: bool = False) -> socket.socket:
     try:
-        return _listen(endpoint, share=False)
+        with sockets.opening(endpoint.family) as listener:
+            # Without SO_REUSEADDR our open connections would block JAX's bind.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, share)
+            if endpoint.family == socket.AF_INET6:
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            listener.bind(endpoint.sockaddr)
+            listener.listen(_BACKLOG)
     except OSError as error:
-        if error.errno != errno.EADDRINUSE or listening_sockets(endpoint.sockaddr[1]):
+        if share or error.errno != errno.EADDRINUSE or listening_sockets(endpoint.sockaddr[1]):
             raise
-    return _listen(endpoint, share=True)
-
-
-def _listen(endpoint: dns.Endpoint, *, share: bool) -> socket.socket:
-    with contextlib.ExitStack() as on_failure:
-        listener = on_failure.enter_context(sockets.new(endpoint.family))
-        # Without SO_REUSEADDR our open connections would block JAX's bind.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, share)
-        if endpoint.family == socket.AF_INET6:
-            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        listener.bind(endpoint.sockaddr)
-        listener.listen(_BACKLOG)
-        listener.setblocking(False)
-        on_failure.pop_all()
+        return _listen(endpoint, share=True)  # A launcher may have bound it just to keep it.
     return listener
 
 

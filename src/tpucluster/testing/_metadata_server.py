@@ -14,8 +14,9 @@ import urllib.parse
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
+from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import bad_argument
-from tpucluster.testing._sockets import JOIN_SECONDS, LOOPBACK, Acceptor, reserve_port
+from tpucluster.testing._sockets import JOIN_SECONDS, LOOPBACK, Acceptor
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")
 _INSTANCE = "/computeMetadata/v1/instance/"

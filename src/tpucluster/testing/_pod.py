@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError
+from tpucluster._net.sockets import reserve_port
 from tpucluster._scripts import check_command
 from tpucluster._settings import Settings, bad_argument
 from tpucluster._values.deadline import Deadline
@@ -16,7 +17,7 @@ from tpucluster._values.text import printable
 from tpucluster.testing._host import Host, PodResult, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
 from tpucluster.testing._metadata_server import Fault, MetadataServer, check_number
-from tpucluster.testing._sockets import Acceptor, reserve_port
+from tpucluster.testing._sockets import Acceptor
 
 MAX_HOSTS = 256
 _STARTUP_SECONDS = 30.0
