@@ -17,7 +17,7 @@ from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Fault
-from tpucluster.testing._sockets import Acceptor
+from tpucluster.testing._metadata_server import Acceptor
 
 
 def get(key="k", deadline=30):

@@ -15,7 +15,7 @@ from tpucluster._machine.processes import listening_sockets
 from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.roster import Roster
-from tpucluster.testing._sockets import Acceptor
+from tpucluster.testing._metadata_server import Acceptor
 
 
 @pytest.fixture

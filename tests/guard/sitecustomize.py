@@ -64,7 +64,7 @@ def install():
 
 install()
 if os.environ.get("FIT_JAX_TO_LOOPBACK"):  # For a process that the emulator does not start itself.
-    from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
+    from tpucluster.testing._worker import fit_jax_when_imported
 
     fit_jax_when_imported()
 if not os.environ.get("ISOLATED"):  # Only in a pid namespace of its own may it end processes.

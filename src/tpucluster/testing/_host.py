@@ -16,8 +16,8 @@ from math import inf
 from typing import Any
 
 from tpucluster._values.deadline import Deadline
-from tpucluster.testing._sockets import JOIN_SECONDS
 
+_JOIN_SECONDS = 5.0
 _TAIL_LINES = 20
 _KILL_SEEN_LATE = 0.5
 _MAX_OUTPUT_BYTES = 1 << 20
@@ -189,10 +189,10 @@ class Host:
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
-        returncode = self._process.wait(JOIN_SECONDS)
+        returncode = self._process.wait(_JOIN_SECONDS)
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
-        self._reader.join(JOIN_SECONDS)
+        self._reader.join(_JOIN_SECONDS)
         self._result = self._result or self._summarise(returncode if natural else None)
         self._control.close()
         self._output.close()

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tpucluster.testing._sockets import LOOPBACK
-
+LOOPBACK = "127.0.0.1"
 ENVIRONMENTS = ("gce", "gce-multislice", "gke")
 
 # Whatever would make JAX or tpucluster see the real machine's cluster, or leave loopback.

@@ -11,16 +11,17 @@ import struct
 import threading
 import time
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import bad_argument
-from tpucluster.testing._sockets import JOIN_SECONDS, LOOPBACK, Acceptor
+from tpucluster.testing._layout import LOOPBACK
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")
 _INSTANCE = "/computeMetadata/v1/instance/"
 _IDLE_SECONDS = 600.0
+_JOIN_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,28 @@ class Request:
     outcome: str  # The HTTP status, or the fault's kind.
 
 
+class Acceptor:
+    """Listens on a reserved port until closed."""
+
+    def __init__(self, port: int, on_connection: Callable[[socket.socket], None]) -> None:
+        self._listener = socket.create_server((LOOPBACK, port))
+        self._on_connection = on_connection
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._run, name="tpucluster-emulator", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._is_closing = True
+        with self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)  # It ends the wait in accept().
+            self._thread.join(_JOIN_SECONDS)
+
+    def _run(self) -> None:
+        while not self._is_closing:
+            with contextlib.suppress(OSError):
+                self._on_connection(self._listener.accept()[0])
+
+
 class MetadataServer:
     """Serves ``attributes`` on loopback inside a ``with`` block; any other key is 404.
 
@@ -111,11 +134,11 @@ class MetadataServer:
         self._update_listening()
         for timer in self._timers:
             timer.cancel()
-            timer.join(JOIN_SECONDS)
+            timer.join(_JOIN_SECONDS)
         for thread, connection in self._handlers:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-            thread.join(JOIN_SECONDS)
+            thread.join(_JOIN_SECONDS)
         self._reservation.close()
 
     def set_fault(self, fault: Fault | None) -> None:

@@ -16,8 +16,7 @@ from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
 from tpucluster.testing._host import Host, PodResult, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
-from tpucluster.testing._metadata_server import Fault, MetadataServer, check_number
-from tpucluster.testing._sockets import Acceptor
+from tpucluster.testing._metadata_server import Acceptor, Fault, MetadataServer, check_number
 
 MAX_HOSTS = 256
 _STARTUP_SECONDS = 30.0

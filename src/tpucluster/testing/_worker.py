@@ -21,7 +21,9 @@ from tpucluster._jax import internals
 from tpucluster._jax.activation import after_import
 from tpucluster._machine import paths
 from tpucluster._scripts import run_like_python
-from tpucluster.testing._jax_on_loopback import fit_jax_when_imported
+from tpucluster.testing._layout import LOOPBACK
+
+_PLACE = ("process_id", "num_processes", "coordinator_address")
 
 
 class _Parent:
@@ -117,24 +119,17 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
         parent.wait_for_go()
         counter.retries = 0
         parent.report(called_at=time.monotonic())
+        outcome: dict[str, object] = {}
         try:
             original(*bound.args, **bound.kwargs)
+            outcome = {name: getattr(state, name) for name in _PLACE}
         except BaseException as error:
-            parent.report(
-                returned_at=time.monotonic(),
-                retries=counter.retries,
-                error_type=type(error).__name__,
-                error=str(error),
-                error_attributes={k: v for k, v in vars(error).items() if not k.startswith("_")},
-            )
+            public = {name: each for name, each in vars(error).items() if not name.startswith("_")}
+            outcome = {"error_type": type(error).__name__, "error": str(error)}
+            outcome["error_attributes"] = public
             raise
-        parent.report(
-            returned_at=time.monotonic(),
-            retries=counter.retries,
-            process_id=state.process_id,
-            num_processes=state.num_processes,
-            coordinator_address=state.coordinator_address,
-        )
+        finally:
+            parent.report(returned_at=time.monotonic(), retries=counter.retries, **outcome)
 
     state_class.initialize = initialize
 
@@ -146,6 +141,36 @@ def _connect_and_sum(arguments: dict[str, Any], timeout: int) -> int:
     state.client.wait_at_barrier("connected", timeout * 1000)
     gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather
     return int(gather(state.process_id + 1).sum())
+
+
+def fit_jax_when_imported() -> None:
+    """Make a real JAX on the CPU behave like one on a host of the pod."""
+    after_import("jax", functools.partial(_fit, "TPU_SKIP_MDS_QUERY" in os.environ))
+
+
+def _fit(was_skipping_metadata: bool) -> None:
+    jax = importlib.import_module("jax")
+    if not was_skipping_metadata:
+        os.environ.pop("TPU_SKIP_MDS_QUERY", None)  # JAX sets it when it sees no chips.
+    importlib.import_module("requests")  # JAX would import it while the fault's clock runs.
+    # Older releases ignore the variable, and pods must not share one port.
+    stock = internals.private("clusters.cloud_tpu_cluster")
+    stock.coordinator_port = os.environ.get("JAX_COORDINATOR_PORT", stock.coordinator_port)
+    try:
+        jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    except AttributeError:
+        jax.config.update("jax_cpu_enable_gloo_collectives", True)
+    # Left alone, gloo looks this machine's name up and listens on that address.
+    lib = internals.private("lib")
+    extension = getattr(lib, "_jax", None) or lib.xla_extension
+    make_gloo = extension.make_gloo_tcp_collectives
+
+    def make_on_loopback(distributed_client: Any, **options: Any) -> Any:
+        # An older JAX asks for it even in a script that has not connected.
+        options["hostname"] = LOOPBACK
+        return distributed_client and make_gloo(distributed_client, **options)
+
+    extension.make_gloo_tcp_collectives = make_on_loopback
 
 
 if __name__ == "__main__":
