@@ -79,6 +79,14 @@ def open_files(pid: int) -> Iterator[str]:
             yield os.readlink(f"{folder}/{descriptor}")
 
 
+def has_open(pid: int, targets: set[str]) -> bool:
+    """False too if it has gone, or may not be looked at."""
+    try:
+        return not targets.isdisjoint(open_files(pid))
+    except OSError:
+        return False
+
+
 def since_boot() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 

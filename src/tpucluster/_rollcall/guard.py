@@ -14,13 +14,18 @@ import errno
 import os
 import re
 import socket
-from dataclasses import replace
 from typing import NamedTuple
 
 from tpucluster._errors import Problem
 from tpucluster._log import warn
 from tpucluster._machine import paths, processes
-from tpucluster._machine.processes import Process, connected_sockets, describe, lineage, since_boot
+from tpucluster._machine.processes import (
+    Process,
+    describe,
+    has_open,
+    lineage,
+    since_boot,
+)
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Hello
@@ -59,8 +64,9 @@ class Claim(wire.Record):
 class RankGuard:
     def __init__(self, plan: Plan) -> None:
         self.holder_pid = 0  # Of whoever else holds the rank, if it can be seen.
-        self._hello, self._plan = plan.hello, plan
-        self._job = local_names.digest(str(plan.coordinator))
+        self._plan, self._hello, self._port = plan, plan.hello, plan.coordinator.port or 0
+        job = local_names.digest(str(plan.coordinator))
+        self._rank_name, self._job_name = f"rank/{job}/{plan.hello.rank}", f"complete/{job}"
         self._names: dict[str, socket.socket | None] = {}
         self._started = since_boot() - plan.hello.age / 1000
         # One that started just after this wait began can seem to have started just before.
@@ -77,22 +83,15 @@ class RankGuard:
 
     def take(self, seconds: float = 0) -> bool:
         """Whether this process holds its rank, after waiting that long for a holder to go."""
-        deadline = Deadline(seconds)
-        while not self._bind(self._rank_name):
-            if not self._has_claimed:
-                self._send_claim()
-            if deadline.expired():
-                return False
-            deadline.sleep(_RETRY)
-        return True
+        return Deadline(seconds).wait_until(self._take_or_claim)
 
     def mark_job_complete(self) -> None:
         """Process 0 has had everyone, so whoever finds JAX on the port from now on is not in it."""
-        self._bind(f"complete/{self._job}")
+        self._bind(self._job_name)
 
     def complete_job_pid(self) -> int | None:
         """The pid of a process 0 on this host that has marked this coordinator's job complete."""
-        holder = local_names.holder_of(f"complete/{self._job}")
+        holder = local_names.holder_of(self._job_name)
         return holder.pid if holder else None
 
     def successor(self) -> Hello | None:
@@ -114,17 +113,12 @@ class RankGuard:
             return self.rank_is_held()
         if self._hello.run or youngest_age >= self.launch_age:
             return None
-        copy = younger_copy(self._launch_end, self._plan.coordinator.port or 0)
-        if copy is None:
+        if (copy := younger_copy(self._launch_end, self._began, self._port)) is None:
             return None
-        # Any other is more likely an idle worker, or another use of the script.
-        is_relaunch = copy.has_same_arguments and copy.started > self._began
+        pid, is_relaunch = copy
         seconds = timing.hold_for_copy(seconds_left, is_relaunch=is_relaunch)
         self._patience = self._patience or Deadline(seconds)
-        seen = (
-            f"pid {copy.pid} has started the same program on its host and has not called "
-            "initialize()"
-        )
+        seen = f"pid {pid} has started the same program on its host and has not called initialize()"
         if not self._patience.expired():
             return Problem(
                 f"it may be left over from an earlier launch, since {seen} yet.",
@@ -153,10 +147,6 @@ class RankGuard:
             listener.close()
         self._names.clear()
 
-    @property
-    def _rank_name(self) -> str:
-        return f"rank/{self._job}/{self._hello.rank}"
-
     def _bind(self, name: str) -> bool:
         if name not in self._names:
             try:
@@ -167,14 +157,16 @@ class RankGuard:
                 self._names[name] = None  # A sandbox without such names must not stop the job.
         return True
 
-    def _send_claim(self) -> None:
-        if (connection := local_names.connect(self._rank_name)) is None:
-            return
-        hello = replace(self._hello, age=int((since_boot() - self._started) * 1000))
+    def _take_or_claim(self) -> bool:
+        if self._bind(self._rank_name):
+            return True
+        if self._has_claimed or (connection := local_names.connect(self._rank_name)) is None:
+            return False
         with connection, contextlib.suppress(OSError):
             self.holder_pid, self._has_claimed = local_names.other_end(connection).pid, True
-            claim = Claim(hello, max(0, int(self._started * 1000)), role(os.getpid()))
-            connection.send(wire.encode(claim))
+            started = max(0, int(self._started * 1000))
+            connection.send(wire.encode(Claim(self._plan.hello_now(), started, role(os.getpid()))))
+        return False
 
     def _is_newer(self, claim: Claim) -> bool:
         if claim.hello.run != self._hello.run:
@@ -200,20 +192,14 @@ def _answer(listener: socket.socket) -> Claim | None:
     return None
 
 
-class Copy(NamedTuple):
-    pid: int
-    started: float
-    has_same_arguments: bool
-
-
 class Program(NamedTuple):
     kind: str  # "c", "m" or "script"
     name: str
     arguments: list[str]
 
 
-def younger_copy(started_after: float, port: int) -> Copy | None:
-    """A copy that started after that time since boot, and has no place in any job yet.
+def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[int, bool] | None:
+    """The pid of a copy that has no place in any job yet, and whether it seems to be a relaunch.
 
     A copy runs the same script, module or code, with the same variables that decide a rank. A mere
     fork is no copy, and neither is anything that one of the job's processes started.
@@ -229,10 +215,11 @@ def younger_copy(started_after: float, port: int) -> Copy | None:
         if other is None or not _is_same(own, me, other, pid) or role(pid) != role(me):
             continue
         ranks = set(local_names.in_use("rank/"))
-        is_of_a_job = any(each == me or _holds_any(each, ranks) for each in processes.lineage(pid))
+        is_of_a_job = any(each == me or has_open(each, ranks) for each in lineage(pid))
         # One with an older tpucluster holds no rank, but has dialled. Its launcher may have too.
-        if not is_of_a_job and not _holds_any(pid, connected_sockets(port)):
-            return Copy(pid, stat.started, own.arguments == other.arguments)
+        if not is_of_a_job and not has_open(pid, processes.connected_sockets(port)):
+            # Any other is more likely an idle worker, or another use of the script.
+            return pid, own.arguments == other.arguments and stat.started > wait_began
     return None
 
 
@@ -282,10 +269,3 @@ def _is_same(one: Program, one_pid: int, other: Program, other_pid: int) -> bool
         if all(map(os.path.exists, files)):  # Else one has changed its folder since.
             return files[0] == files[1]
     return (one.kind, one.name) == (other.kind, other.name)
-
-
-def _holds_any(pid: int, targets: set[str]) -> bool:
-    try:
-        return not targets.isdisjoint(processes.open_files(pid))
-    except OSError:
-        return False
