@@ -19,7 +19,7 @@ _LOCAL, _REMOTE = 1, 2  # Columns of /proc/net/tcp.
 
 
 class Process(NamedTuple):
-    """Never its arguments: they hold secrets."""
+    """Never its arguments: they hold secrets. One in another container has the pid 0."""
 
     pid: int
     uid: int | None
@@ -27,7 +27,7 @@ class Process(NamedTuple):
 
     def __str__(self) -> str:
         if self.uid is None:
-            return f"pid {self.pid}"
+            return f"pid {self.pid}" if self.pid else "a process that is not visible from here"
         return f"pid {self.pid} ({self.program}, user {user_name(self.uid)})"
 
     def kill_command(self) -> str:
@@ -184,11 +184,6 @@ def listening_sockets(port: int) -> set[str]:
 def connected_sockets(port: int) -> set[str]:
     """Those that have dialled ``port``."""
     return _sockets("01", _REMOTE, port)
-
-
-def port_holder(port: int) -> Process | None:
-    sockets = listening_sockets(port)
-    return next(iter(holders_of(sockets).visible), None) if sockets else None
 
 
 def _sockets(state: str, end: int, port: int) -> set[str]:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpucluster._errors import ConfigurationError, PortInUseError
-from tpucluster._machine.processes import Process, listening_sockets, port_holder
+from tpucluster._machine.processes import describe, holders_of, listening_sockets
 from tpucluster._net import dns, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall import messages, timing
@@ -240,17 +240,15 @@ def _listen(endpoint: dns.Endpoint, *, share: bool = False) -> socket.socket:
     return listener
 
 
-def port_in_use_error(port: int, suspect: Process | None = None) -> PortInUseError:
-    holder = port_holder(port) or suspect
-    another_port = "or set JAX_COORDINATOR_PORT to a free port on every host."
-    if holder is None:
-        cause = "a process that is not visible from here"
-        fix = f"Find it on the host (`sudo ss -tanp 'sport = :{port}'`) and stop it, {another_port}"
-    else:
-        cause = str(holder)
-        fix = f"If that is an earlier run, stop it (`{holder.kill_command()}`), {another_port}"
-    cause = f"The coordinator's port {port} is already in use by {cause}."
-    return PortInUseError(cause, fix=fix, port=port, pid=holder.pid if holder else None)
+def port_in_use_error(port: int, suspect_pid: int = 0) -> PortInUseError:
+    holders = holders_of(listeners).visible if (listeners := listening_sockets(port)) else []
+    holder = holders[0] if holders else describe(suspect_pid)
+    cause = f"The coordinator's port {port} is already in use by {holder}."
+    stop = f"Find it on the host (`sudo ss -tanp 'sport = :{port}'`) and stop it"
+    if holder.pid:
+        stop = f"If that is an earlier run, stop it (`{holder.kill_command()}`)"
+    fix = f"{stop}, or set JAX_COORDINATOR_PORT to a free port on every host."
+    return PortInUseError(cause, fix=fix, port=port, pid=holder.pid or None)
 
 
 class RollCallLoop(SocketLoop):

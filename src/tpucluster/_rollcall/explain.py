@@ -1,12 +1,13 @@
 """What a roll call that failed, or is taking long, says to the user."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tpucluster import _errors as errors
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.processes import describe
 from tpucluster._rollcall import messages
-from tpucluster._rollcall.guard import UNSEEN, how_to_stop
+from tpucluster._rollcall.guard import how_to_stop
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Unreachable
@@ -85,38 +86,36 @@ def failure(
 
 def rank_held(plan: Plan, problem: Problem, pid: int) -> TpuClusterError:
     cause = f"Process {plan.hello.rank} cannot start JAX: {problem.cause}"
-    return _earlier_run(plan, cause, problem.fix, plan.hello.rank, pid)
+    sides = _on_this_host(plan, plan.hello.rank, pid)
+    return errors.HostConflictError(cause, fix=problem.fix, reason="earlier-run", **sides)
 
 
 def job_is_running(plan: Plan, pid: int) -> TpuClusterError:
-    """``pid`` is 0 if that process is not visible from here."""
-    process = describe(pid) if pid else None
-    cause = (
-        f"Another job is already running at {plan.coordinator}, with {process or UNSEEN} as its "
-        f"process 0. This process, pid {plan.hello.pid}, is not part of it."
+    return errors.HostConflictError(
+        f"Another job is already running at {plan.coordinator}, with {describe(pid)} as its "
+        f"process 0. This process, pid {plan.hello.pid}, is not part of it.",
+        fix=f"If that job is unwanted, {how_to_stop(describe(pid))}.",
+        reason="earlier-run",
+        **_on_this_host(plan, 0, pid),
     )
-    return _earlier_run(plan, cause, f"If that job is unwanted, {how_to_stop(process)}.", 0, pid)
 
 
 def child_of_holder(plan: Plan, pid: int) -> TpuClusterError:
-    own = plan.hello
     return errors.HostConflictError(
-        f"This process was started by pid {pid}, which holds rank {own.rank}, and has called "
-        "initialize() too. A spawned child, such as a loader's, imports the script again.",
+        f"This process was started by pid {pid}, which holds rank {plan.hello.rank}, and has "
+        "called initialize() too. A spawned child, such as a loader's, imports the script again.",
         fix='Put the call, and whatever starts the child, under `if __name__ == "__main__":`.',
         retryable=False,
         reason="rank",
-        ranks=(own.rank, own.rank),
-        hosts=(own.host, own.host),
-        pids=(pid, own.pid),
         _is_of_a_child=True,
+        **_on_this_host(plan, plan.hello.rank, pid),
     )
 
 
-def _earlier_run(plan: Plan, cause: str, fix: str, rank: int, pid: int) -> TpuClusterError:
+def _on_this_host(plan: Plan, rank: int, pid: int) -> dict[str, Any]:
+    """The facts of a conflict between that process and this one."""
     own = plan.hello
-    sides = {"ranks": (rank, own.rank), "hosts": (own.host, own.host), "pids": (pid, own.pid)}
-    return errors.HostConflictError(cause, fix=fix, retryable=True, reason="earlier-run", **sides)
+    return {"ranks": (rank, own.rank), "hosts": (own.host, own.host), "pids": (pid, own.pid)}
 
 
 def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:

@@ -19,13 +19,7 @@ from typing import NamedTuple
 from tpucluster._errors import Problem
 from tpucluster._log import warn
 from tpucluster._machine import paths, processes
-from tpucluster._machine.processes import (
-    Process,
-    describe,
-    has_open,
-    lineage,
-    since_boot,
-)
+from tpucluster._machine.processes import Process, describe, has_open, lineage, since_boot
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Hello
@@ -33,9 +27,6 @@ from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import own_command, stop_everywhere
 from tpucluster._values.deadline import Deadline
 
-UNSEEN = "a process that is not visible from here"
-
-_RETRY = 0.02
 _MOST_CLAIMS = 16  # In one turn.
 _ROLE_VARIABLES = (
     "CLOUD_TPU_TASK_ID=",
@@ -132,9 +123,9 @@ class RankGuard:
         return None
 
     def rank_is_held(self) -> Problem:
-        process = describe(self.holder_pid) if self.holder_pid else None
+        process = describe(self.holder_pid)
         return Problem(
-            f"rank {self._hello.rank} is still held on its host, by {process or UNSEEN}.",
+            f"rank {self._hello.rank} is still held on its host, by {process}.",
             fix=f"If that is an earlier run, {how_to_stop(process)}.",
         )
 
@@ -174,9 +165,9 @@ class RankGuard:
         return claim.started / 1000 > self._launch_end and claim.role == role(os.getpid())
 
 
-def how_to_stop(process: Process | None) -> str:
-    """For one that holds a rank. None if it cannot be seen."""
-    if process is None:
+def how_to_stop(process: Process) -> str:
+    """For one that holds a rank."""
+    if not process.pid:
         return f"stop its container, or run `{own_command('stop')}` there or as root on the host"
     return f"run {stop_everywhere()}, or `{process.kill_command()}` on that one"
 

@@ -21,7 +21,6 @@ from typing import TypeVar
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._log import warn
-from tpucluster._machine.processes import describe
 from tpucluster._metadata import share_deadline
 from tpucluster._net import dns, sockets, wire
 from tpucluster._net.sockets import make_room_for
@@ -204,8 +203,7 @@ class JobMeeting(Meeting):
     def _join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
         if not self.guard.take(timing.RANK_GRACE):
-            holder = describe(pid) if (pid := self.guard.holder_pid) else None
-            raise channel.port_in_use_error(self.plan.bind.port or 0, holder)
+            raise channel.port_in_use_error(self.plan.bind.port or 0, self.guard.holder_pid)
         channel.check_port(self.plan)
 
     def close(self) -> None:
