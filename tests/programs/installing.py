@@ -268,16 +268,16 @@ def beside_libtpus_lock():
 
     from machines import Machine
 
-    from tpucluster._machine.tpu import LockState, inspect_lock
+    from tpucluster._machine.tpu import lock_holder
 
     machine = Machine(sys.argv[2])
     machine.enter()
     with machine.lock.open("a") as file:
-        if inspect_lock().state is not LockState.HELD:
+        if lock_holder() is None:
             fcntl.lockf(file, fcntl.LOCK_EX)
         tpucluster.install()
         jax.distributed.initialize()
-        assert inspect_lock().state is LockState.HELD
+        assert lock_holder() is not None
 
 
 globals()[sys.argv[1]]()

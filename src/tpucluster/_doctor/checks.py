@@ -21,7 +21,6 @@ from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Findin
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import paths, processes, tpu
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
-from tpucluster._machine.tpu import LockState
 from tpucluster._metadata import has_made_requests, read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
@@ -67,22 +66,26 @@ def check_machine(host: HostFacts) -> Finding:
 
 
 def check_lock(host: HostFacts) -> Finding:
-    lock, path = tpu.inspect_lock(), shlex.quote(str(paths.LIBTPU_LOCK))
-    if lock.state is LockState.ABSENT:
+    path = shlex.quote(str(paths.LIBTPU_LOCK))
+    try:
+        file = os.stat(paths.LIBTPU_LOCK)
+    except FileNotFoundError:
         return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
-    if lock.state is LockState.HIDDEN:
+    except OSError:
+        file = None
+    if file is None or paths.read(paths.PROC / "locks") is None:
         return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
-    if lock.state is LockState.STALE_OWN:
-        return Finding("ok", f"{path} is stale but yours, which is harmless")
-    if lock.holder is not None and lock.holder.pid == os.getpid():
-        return Finding("ok", f"this process holds {path}")
-    matters = tpu.libtpu_takes_lock(host.settings)
+    holder, matters = tpu.lock_holder(), tpu.libtpu_takes_lock(host.settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
-    if lock.state is LockState.HELD:
-        held = tpu.held_lock(lock)
+    if holder is not None and holder.pid == os.getpid():
+        return Finding("ok", f"this process holds {path}")
+    if holder is not None:
+        held = tpu.held_lock(holder)
         return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
-    stale = f"{path} is stale, and belongs to user {processes.user_name(lock.owner)}"
-    if lock.state is LockState.STALE_BLOCKING and matters:
+    if (may_reopen := tpu.may_reopen_lock(file)) and file.st_uid == os.geteuid():
+        return Finding("ok", f"{path} is stale but yours, which is harmless")
+    stale = f"{path} is stale, and belongs to user {processes.user_name(file.st_uid)}"
+    if matters and not may_reopen:
         message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
         return Finding("fail", message, f"sudo rm {path}")
     message = f"{stale}: it blocks users who cannot open it{unused}"

@@ -4,15 +4,14 @@ import collections
 from typing import NamedTuple
 
 from tpucluster._machine import processes
-from tpucluster._machine.processes import Process
-from tpucluster._machine.tpu import LockState, device_nodes, find_chips, inspect_lock
+from tpucluster._machine.tpu import device_nodes, find_chips, lock_holder
 from tpucluster._net import local_names
 
 CHIPS, LOCK = "the chips", "libtpu's lock"
 
 
 class Holder(NamedTuple):
-    process: Process
+    process: processes.Process
     started: float | None  # With the pid, it names one process for good. None if it is hidden.
     held: list[str]
 
@@ -41,8 +40,8 @@ def find_holdings() -> Holdings:
             held[process.pid].append(CHIPS)
         others = "other users' open files are visible only to root" if found_chips.hidden else ""
         blind_spot = processes.why_some_are_unlisted() or others
-    if (lock := inspect_lock()).state is LockState.HELD:
-        held[lock.holder.pid if lock.holder else 0].append(LOCK)
+    if holder := lock_holder():
+        held[holder.pid].append(LOCK)
     for link, name in sorted(local_names.in_use("rank/").items()):
         if (rank := name.rpartition("/")[2]).isdecimal():
             for pid in _holders_of_name(link, name):
