@@ -29,7 +29,7 @@ from tpucluster._rollcall.channel import Kept, RollCallLoop, take_port
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verdict
 from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
-from tpucluster._rollcall.plan import Plan, own_token, run_id
+from tpucluster._rollcall.plan import Plan, run_id, token_of
 from tpucluster._rollcall.roster import GuestRoster, Roster
 from tpucluster._settings import Settings, Sourced
 from tpucluster._threads import start_daemon
@@ -291,7 +291,8 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
 def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
     problem = Problem.of(error)
     problem.cause = f"{type(error).__name__}: {problem.cause}"
-    return Trouble(note_of(problem, messages.FAILED, rank), own_token(), purpose, run_id(settings))
+    note = note_of(problem, messages.FAILED, rank)
+    return Trouble(note, token_of(note.pid), purpose, run_id(settings))
 
 
 def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:

@@ -3,9 +3,8 @@ added, with a default.
 """
 
 import itertools
-import typing
-from dataclasses import field
-from typing import Annotated
+from dataclasses import field, replace
+from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
 
@@ -55,6 +54,9 @@ class Hello(Record):
     def __post_init__(self) -> None:
         if self.rank >= self.count:
             raise ValueError("rank")
+
+    def aged(self, seconds: float) -> "Hello":
+        return replace(self, age=self.age + int(seconds * 1000))
 
 
 class Note(Record):
@@ -157,4 +159,4 @@ class Busy(Record):
 
 Verdict = Release | TimedOut | Conflict | Busy
 Message = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave | Verdict
-TYPES = by_type(typing.get_args(Message))
+TYPES = by_type(get_args(Message))

@@ -69,7 +69,7 @@ class Peer:
 
     def connected(self, now: float) -> None:
         self.phase, self._held_for = PeerPhase.GREETING, None
-        self.outbox = [replace(self._hello, age=self._hello.age + int((now - self._start) * 1000))]
+        self.outbox = [self._hello.aged(now - self._start)]
         self._connected_at, self._answer_due = now, now + timing.greeting(self._hello.count)
 
     def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:

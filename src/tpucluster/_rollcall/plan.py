@@ -4,7 +4,7 @@ import functools
 import os
 import socket
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpucluster._detect.cluster import Cluster
@@ -36,8 +36,7 @@ class Plan:
         return not any(isinstance(each, GrpcTarget) for each in (self.coordinator, self.bind))
 
     def hello_now(self) -> Hello:
-        age = self.hello.age + int((time.monotonic() - self.made_at) * 1000)
-        return replace(self.hello, age=age)
+        return self.hello.aged(time.monotonic() - self.made_at)
 
     @property
     def names(self) -> RankNames:
@@ -57,7 +56,7 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     hello = Hello(
         rank=cluster.process_id,
         count=cluster.num_processes,
-        token=own_token(),
+        token=token_of(os.getpid()),
         host=socket.gethostname(),
         pid=os.getpid(),
         age=int(own_age() * 1000),
@@ -85,11 +84,7 @@ def run_id(settings: Settings) -> str:
     return text if fitted(text, 100) == text else f"{fitted(text, 80)} {digest(text)}"
 
 
-def own_token() -> str:
-    return _token(os.getpid())
-
-
 @functools.cache
-def _token(pid: int) -> str:
-    """Keyed by pid, so that a forked child gets its own."""
+def token_of(pid: int) -> str:
+    """This process's. It is keyed by pid, so that a forked child gets its own."""
     return os.urandom(8).hex()
