@@ -46,9 +46,10 @@ class Name:
                 self._ask()
         return self._idle.wait(seconds)
 
-    def refresh(self) -> None:
+    def refresh(self, deadline: Deadline) -> None:
+        """It waits only if there is no earlier answer to go by."""
         if time.monotonic() - self._answered_at > _LIFETIME:
-            self.look_up(0)
+            self.look_up(0 if self.endpoints else deadline.remaining())
 
     def _ask(self) -> None:
         try:
@@ -69,10 +70,10 @@ def wait_for_name(
 ) -> Name:
     """Wait until the coordinator's name resolves: a pod has no record at first."""
     name, progress = Name(address), Progress()
-    while not name.endpoints:
+    while True:  # Until the deadline.
         has_answered = name.look_up(_SHORTEST_WAIT)
         if name.endpoints:
-            break
+            return name
         if deadline.expired():
             raise CoordinatorUnresolvedError(
                 f"Failed to recognize coordinator address {address}: "
@@ -87,4 +88,3 @@ def wait_for_name(
         progress.report(lambda: f"process 0's name {address.host} has not resolved in DNS yet")
         if has_answered:
             deadline.sleep(jittered(_RETRY_SECONDS))
-    return name

@@ -20,7 +20,7 @@ from tpucluster._net import dns, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall import messages, timing
 from tpucluster._rollcall.messages import TYPES, Busy, Conflict, Hello, Verdict
-from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase, Visitor
+from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster, RosterPhase
 from tpucluster._settings import Advice
@@ -41,7 +41,7 @@ _WILDCARDS = {"::": socket.AF_INET6, "0.0.0.0": socket.AF_INET}
 
 _GRACE = 3.0  # For an earlier process 0 that is just exiting.
 _RETRY = 0.05
-_ANSWER_SECONDS = 1.0
+_HOLDER_SECONDS = 2.25  # For whoever has the port to say what it is.
 _BACKLOG = 65535  # The kernel lowers it to net.core.somaxconn.
 _TICK = 0.05
 _SERVICE_POLL = 0.001
@@ -111,16 +111,9 @@ class Dialler:
         self._dead: dict[dns.Endpoint, float] = {}  # When each last failed; those go last.
         self._connect_seconds = _FIRST_CONNECT_SECONDS
 
-    @classmethod
-    def after_look_up(cls, address: Address, deadline: Deadline) -> "Dialler":
-        """For a call that can do without an answer: if the name has none, every dial fails."""
-        name = dns.Name(address)
-        name.look_up(deadline.remaining())
-        return cls(name)
-
     def dial(self, deadline: Deadline) -> socket.socket | str:
         """A connection, or why there is none: "refused" or "dropped"."""
-        self._name.refresh()
+        self._name.refresh(deadline)
         reason = "dropped"
         for endpoint in sorted(self._name.endpoints, key=lambda each: self._dead.get(each, 0)):
             try:
@@ -147,18 +140,18 @@ def _connect(endpoint: dns.Endpoint, seconds: float) -> socket.socket:
     return connection
 
 
-def inquire(address: Address) -> messages.Absent | None:
-    """Who is missing from the roll call there, if it says so at once."""
-    deadline = Deadline(_ANSWER_SECONDS)
-    connection = Dialler.after_look_up(address, deadline).dial(deadline)
+def ask(address: Address, question: messages.Message, deadline: Deadline) -> object:
+    """The first answer of the roll call there, on a connection of its own; or None."""
+    connection = Dialler(dns.Name(address)).dial(deadline)
     if not isinstance(connection, socket.socket):
         return None
     decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE)
     with connection, contextlib.suppress(OSError, wire.ProtocolError):
-        connection.sendall(wire.encode(messages.Inquiry()))
+        connection.settimeout(max(deadline.remaining(), _SHORTEST_WAIT))
+        connection.sendall(wire.encode(question))
         while not deadline.expired() and (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
-            for message in decoder.feed(data):
-                return message.absent if isinstance(message, messages.Ping) else None
+            if answers := decoder.feed(data):
+                return answers[0]
     return None
 
 
@@ -189,11 +182,14 @@ def check_port(plan: Plan) -> None:
         sockets.stop_listening(listener)
 
 
-def _ask_holder(plan: Plan, deadline: Deadline) -> Outcome:
+def _ask_holder(plan: Plan, deadline: Deadline) -> object:
     hello = replace(plan.hello_now(), port_taken=True)
-    visitor = Visitor(hello, time.monotonic(), deadline.allow(_ANSWER_SECONDS))
     local = Address("127.0.0.1", plan.bind.port) if plan.bind.host in _WILDCARDS else plan.bind
-    return attend(visitor, dns.wait_for_name(local, deadline, plan.advice), lambda: None, [])
+    answer = ask(local, hello, Deadline(deadline.allow(_HOLDER_SECONDS, timing.PROMPT_ANSWER)))
+    if isinstance(answer, Conflict) and answer.first.run != hello.run:
+        # A release from before run ids ends its roll call at our claim, so ours need only wait.
+        return Busy() if answer.reason == "earlier-run" else None
+    return answer
 
 
 def listen(bind: Address, deadline: Deadline, advice: Advice) -> list[socket.socket]:

@@ -324,7 +324,7 @@ def _if_known(find: Callable[[], Sourced[T]]) -> T | None:
 
 
 def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
-    dialler = channel.Dialler.after_look_up(address, deadline)
+    dialler = channel.Dialler(dns.Name(address))
     while not deadline.expired():
         connection = dialler.dial(deadline)
         if isinstance(connection, socket.socket):

@@ -16,13 +16,14 @@ from tpucluster._exit.shell import this_process
 from tpucluster._log import log, say
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
-from tpucluster._rollcall.channel import Kept, RollCallLoop, inquire
+from tpucluster._rollcall.channel import Kept, RollCallLoop, ask
 from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.messages import Welcome
+from tpucluster._rollcall.messages import Inquiry, Ping, Welcome
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._threads import call_within, start_daemon
+from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages, process, status, text, timing
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Failure
@@ -35,6 +36,7 @@ from tpucluster._watch.timing import Limits, Timer
 _SEND_SECONDS = 0.5
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
 _STOP_SECONDS = 3.0
+_INQUIRY_SECONDS = 1.0
 _HIDDEN = "here, because this JAX does not show when it computes"
 _UNWATCHED = "across hosts, because process 0 keeps no watch for that"
 _PHASES = {messages.CONNECT: report.BRING_UP, messages.BACKEND: report.BACKEND}
@@ -290,7 +292,8 @@ class ProcessLoop(SocketLoop):
         """Afresh, since its last ping may be seconds old."""
         is_missing, absent = isinstance(last_heard, Unreachable), None
         if not isinstance(last_heard, Unreachable):
-            absent = inquire(self._plan.coordinator) or last_heard
+            answer = ask(self._plan.coordinator, Inquiry(), Deadline(_INQUIRY_SECONDS))
+            absent = answer.absent if isinstance(answer, Ping) else last_heard
         self.post(lambda: self._callers.heard(absent, is_coordinator_missing=is_missing))
 
     def _run_errands(self) -> None:
