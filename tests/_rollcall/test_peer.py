@@ -2,14 +2,15 @@
 
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Absent, Busy, Hello, Leave, Ping, Pong, Release, Welcome
-from tpucluster._rollcall.peer import Guest, Peer, PeerPhase, Unreachable
+from tpucluster._rollcall.peer import Peer, PeerPhase, Unreachable
 
 HELLO = Hello(1, 3, "token", age=1000)
+DOCTORS = Hello(1, 3, "token", purpose="doctor")
 WAITING_FOR_2 = Absent(((2, 2),), 1)
 
 
-def welcomed(kind=Peer):
-    peer = kind(HELLO, 0, 100)
+def welcomed(hello=HELLO):
+    peer = Peer(hello, 0, 100)
     peer.connected(2)
     peer.received(Welcome(), 2)
     return peer
@@ -45,7 +46,7 @@ def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
     peer.disconnected(50)
     peer.connected(60)
     peer.received(Welcome(), 60)
-    assert (peer.deadline, welcomed(Guest).deadline) == (102, 100)
+    assert (peer.deadline, welcomed(DOCTORS).deadline) == (102, 100)
 
 
 def test_a_process_0_that_is_only_busy_is_not_dropped():
@@ -71,7 +72,7 @@ def test_with_a_run_id_it_never_goes_on_with_jax_alone():
 
 
 def test_a_job_outwaits_somebody_elses_roll_call_and_a_guest_leaves():
-    job, guest = welcomed(), welcomed(Guest)
+    job, guest = welcomed(), welcomed(DOCTORS)
     for peer in (job, guest):
         peer.received(Busy(), 3)
     assert (job.phase, guest.phase, guest.outcome) == (PeerPhase.DIALLING, PeerPhase.DONE, Busy())

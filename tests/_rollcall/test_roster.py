@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from tpucluster._rollcall.meeting import GuestRoster
 from tpucluster._rollcall.messages import (
     DOCTOR,
     Absent,
@@ -29,10 +28,10 @@ OLD = 10**9  # A process that was there before the roll call began.
 class Bench:
     """Links are named after their processes: "1" and "1b" both claim rank 1."""
 
-    def __init__(self, count=3, deadline=100, kind=Roster, **own):
+    def __init__(self, count=3, deadline=100, **own):
         self.now = 0
         self.own = Hello(0, count, "0", **{"jax": "0.6.2", "jaxlib": "0.6.2", "age": OLD, **own})
-        self.roster = kind(self.own, 0, deadline)
+        self.roster = Roster(self.own, 0, deadline)
         self.heard = collections.defaultdict(list)
         self.open = set()
 
@@ -252,7 +251,7 @@ def test_hosts_are_named_by_elimination_only_when_that_is_certain(peer, hosts):
 
 
 def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
-    job, doctor = Bench(2), Bench(2, kind=GuestRoster, purpose=DOCTOR)
+    job, doctor = Bench(2), Bench(2, purpose=DOCTOR)
     job.join("0")
     job.join("1", purpose=DOCTOR, count=9)
     assert (job.last("1"), job.roster.verdict, job.roster.table.absent().total) == (Busy(), None, 1)

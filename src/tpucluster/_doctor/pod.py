@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._machine.packages import installed_version
-from tpucluster._rollcall.meeting import GuestMeeting, tell_of_early_failure
+from tpucluster._rollcall.meeting import Meeting, tell_of_early_failure
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
-from tpucluster._rollcall.peer import Outcome
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._rollcall.roster import Roster
 from tpucluster._values.text import counted, printable
 
 _BUSY_CHECKS = ("lock", "chips")
 _MOST_GROUPS = 4
+_TRY_LATER = "Run this again when it has ended, or with another JAX_COORDINATOR_PORT on every host."
 
 
 def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> dict[str, Finding]:
@@ -32,34 +32,22 @@ def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> d
         plan = make_plan(host.resolver, seconds, purpose=DOCTOR, problems=problems, **details)
         if not plan.is_direct:
             return {"pod": ONLY_FOR_GRPC}
-        with contextlib.closing(GuestMeeting(plan)) as meeting:
+        with contextlib.closing(Meeting(plan)) as meeting:
             outcome = meeting.wait()
             meeting.tell_roster(Roster.service_started)
     except PortInUseError:
-        return {"pod": _stood_down(str(host.coordinator))}
+        outcome = Busy()
     except TpuClusterError as error:
         return {"pod": Finding.of(error)}
-    findings = {"pod": _presence(meeting, outcome)}
-    if (attendance := meeting.decision[1]) and findings["pod"].status != "unknown":
-        findings.update(_summary(attendance, plan.names))
-    return findings
-
-
-def _presence(meeting: GuestMeeting, outcome: Outcome) -> Finding:
-    plan = meeting.plan
     if outcome == Release():
-        return Finding("ok", f"all {counted(plan.hello.count, 'process')} checked in")
-    if isinstance(outcome, Release | Busy):
-        return _stood_down(str(plan.coordinator))
-    return Finding.of(meeting.error_for(outcome))
-
-
-def _stood_down(address: str) -> Finding:
-    return Finding(
-        "unknown",
-        f"no roll call: a job or another program is using {address}, and was left alone",
-        "Run this again when it has ended, or with another JAX_COORDINATOR_PORT on every host.",
-    )
+        presence = Finding("ok", f"all {counted(plan.hello.count, 'process')} checked in")
+    elif isinstance(outcome, Release | Busy):
+        user = f"a job or another program is using {host.coordinator}"
+        return {"pod": Finding("unknown", f"no roll call: {user}, and was left alone", _TRY_LATER)}
+    else:
+        presence = Finding.of(meeting.error_for(outcome))
+    attendance = meeting.decision[1]
+    return {"pod": presence, **(_summary(attendance, plan.names) if attendance else {})}
 
 
 def _summary(attendance: Mapping[int, Hello], names: RankNames) -> dict[str, Finding]:

@@ -17,7 +17,7 @@ from tpucluster._exit import report
 from tpucluster._exit.shell import this_process
 from tpucluster._jax import preflight
 from tpucluster._log import is_muted, say
-from tpucluster._rollcall.meeting import GuestMeeting, Meeting
+from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
@@ -159,7 +159,7 @@ class _CalledOffError(Exception):
     pass
 
 
-class _QuietMeeting(GuestMeeting):
+class _QuietMeeting(Meeting):
     """It speaks only while the backend waits."""
 
     def __init__(self, plan: Plan, watch: BackgroundWatch) -> None:

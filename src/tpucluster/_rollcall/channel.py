@@ -248,7 +248,7 @@ def port_in_use_error(port: int, suspect_pid: int = 0) -> PortInUseError:
 
 
 class RollCallLoop(SocketLoop):
-    """Other threads use ``tell_roster``, and learn of its work by the future and the two events.
+    """Other threads post to the roster, and learn of its work by the future and the two events.
 
     A client that speaks HTTP/2 is JAX without tpucluster. Hanging up on it would double its gRPC
     backoff. So its handshake is finished, and it is asked to dial again once JAX's service listens.
@@ -263,9 +263,6 @@ class RollCallLoop(SocketLoop):
         self.port_is_free, self.peers_have_gone = threading.Event(), threading.Event()
         self._service_is_up = service_is_up
         self._grpc_clients: list[Link] = []
-
-    def tell_roster(self, event: Callable[[Roster], None]) -> None:
-        self.post(lambda: event(self.roster))
 
     def accepted(self, connection: socket.socket, address: Any) -> Link:
         sockets.keep_alive(connection, timing.HOST_GONE)

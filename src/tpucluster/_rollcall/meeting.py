@@ -4,8 +4,8 @@ Every process checks in as a peer. Process 0 first takes the port and serves the
 thread, since JAX keeps the calling thread while the peers wait for their release. It then dials
 its own address, which proves that JAX's client can, and finds any other process 0.
 
-The stages are the coordinator's name, finding process 0, and waiting for the rest. Each has the
-whole time-out, so a pod whose hosts start far apart still comes up.
+The stages are the coordinator's name, finding process 0, and waiting for the rest. In a job each
+has the whole time-out, so a pod whose hosts start far apart still comes up.
 """
 
 import contextlib
@@ -23,14 +23,12 @@ from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._metadata import share_deadline
 from tpucluster._net import dns, sockets, wire
-from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import channel, explain, messages, timing
-from tpucluster._rollcall.channel import Kept, RollCallLoop, take_port
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verdict
-from tpucluster._rollcall.peer import Guest, Outcome, Peer, Status, Unreachable
+from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan, run_id, token_of
-from tpucluster._rollcall.roster import GuestRoster, Roster
+from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings, Sourced
 from tpucluster._threads import start_daemon
 from tpucluster._values.address import Address, GrpcTarget
@@ -45,18 +43,15 @@ T = TypeVar("T")
 
 
 class Meeting:
-    """Close it only after starting JAX: process 0's peers wait until then."""
-
-    peer_class = Peer
-    roster_class = Roster
+    """A guest's meeting, such as the doctor's. It takes the coordinator's port only if free."""
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         self.plan = plan
-        self.peer = self.peer_class(plan.hello, plan.made_at, plan.seconds)
-        self.server: RollCallLoop | None = None
-        self.make_server: Callable[..., RollCallLoop] = RollCallLoop
+        self.peer = Peer(plan.hello, plan.made_at, plan.seconds)
+        self.server: channel.RollCallLoop | None = None
+        self.make_server: Callable[..., channel.RollCallLoop] = channel.RollCallLoop
         self.on_news: Callable[[Status | None], None] = lambda _: None
-        self._kept: list[Kept] = []
+        self._kept: list[channel.Kept] = []
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
         self.progress = Progress(first=30.0) if is_quiet else Progress()
@@ -73,12 +68,12 @@ class Meeting:
         plan = self.plan
         name = dns.wait_for_name(plan.coordinator, self.next_stage(), plan.advice, self.each_turn)
         if plan.hello.rank == 0:
-            may_watch = make_room_for(plan.hello.count) and plan.hello.watch
+            may_watch = sockets.make_room_for(plan.hello.count) and plan.hello.watch
             listeners = self.take_port()
             if isinstance(listeners, Conflict):
                 return listeners
             own = replace(plan.hello_now(), watch=may_watch)
-            roster = self.roster_class(own, time.monotonic(), self.next_stage().end)
+            roster = Roster(own, time.monotonic(), self.next_stage().end)
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
@@ -97,10 +92,10 @@ class Meeting:
         return explain.failure(self.plan, outcome, waited)
 
     def tell_roster(self, event: Callable[[Roster], None]) -> None:
-        if self.server is not None:
-            self.server.tell_roster(event)
+        if (server := self.server) is not None:
+            server.post(lambda: event(server.roster))
 
-    def take_connection(self) -> Kept | None:
+    def take_connection(self) -> channel.Kept | None:
         """The connection to process 0, if it was kept for the watch. The taker closes it."""
         return self._kept.pop() if self._kept else None
 
@@ -111,10 +106,15 @@ class Meeting:
             self.server.stop()
 
     def next_stage(self) -> Deadline:
-        return Deadline(self.plan.seconds)
+        return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
 
     def take_port(self) -> list[socket.socket] | Conflict:
-        return take_port(self.plan, self.next_stage())
+        if not (listeners := channel.listen(self.plan.bind, self.next_stage(), self.plan.advice)):
+            raise channel.port_in_use_error(self.plan.bind.port or 0)
+        for listener in listeners:
+            # Set after binding, it shares the port only with a later comer, which is JAX.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        return listeners
 
     def each_turn(self) -> None:
         peer, verdict = self.peer, self.decision[0]
@@ -123,8 +123,6 @@ class Meeting:
             if note not in self._logged:
                 self._logged.add(note)
                 warn(explain.describe_note(self.plan, note))
-        if peer.final_ping is not None:
-            self.answer_final_ping(peer.final_ping.youngest / 1000)
         # A time-out would blame rank 0, when the news is why it could not reach itself.
         if verdict and not peer.is_connected and not isinstance(verdict, messages.TimedOut):
             peer.finish(verdict)
@@ -140,30 +138,12 @@ class Meeting:
         is_first, self._has_described = not self._has_described, True
         return f"{text}. {fix}" if fix and is_first else text
 
-    def answer_final_ping(self, youngest_age: float) -> None:
-        self.peer.confirm()
-
-
-class GuestMeeting(Meeting):
-    """Borrows the coordinator's port while no job is using it, and never waits for the port."""
-
-    peer_class = Guest
-    roster_class = GuestRoster
-
-    def next_stage(self) -> Deadline:
-        return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
-
-    def take_port(self) -> list[socket.socket]:
-        if not (listeners := channel.listen(self.plan.bind, self.next_stage(), self.plan.advice)):
-            raise channel.port_in_use_error(self.plan.bind.port or 0)
-        for listener in listeners:
-            # Set after binding, it shares the port only with a later comer, which is JAX.
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        return listeners
-
 
 class JobMeeting(Meeting):
-    """It also guards the rank, and looks the host list up if a framework gave the ranks."""
+    """A job's meeting guards the rank, and looks the host list up if a framework gave the ranks.
+
+    Close it only after starting JAX: process 0's peers wait until then.
+    """
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         super().__init__(plan, service_is_up)
@@ -179,7 +159,8 @@ class JobMeeting(Meeting):
     def join(self) -> None:
         """Return when JAX may start, or raise."""
         plan, peer = self.plan, self.peer
-        self._refuse_a_holders_child()
+        if (pid := self.guard.ancestor_with_rank()) is not None:
+            raise explain.child_of_holder(plan, pid)
         if plan.hello.count == 1:
             self._join_alone()
             return
@@ -210,6 +191,12 @@ class JobMeeting(Meeting):
         super().close()
         self.guard.close()  # Last, so that whoever gets the rank finds the port free.
 
+    def next_stage(self) -> Deadline:
+        return Deadline(self.plan.seconds)
+
+    def take_port(self) -> list[socket.socket] | Conflict:
+        return channel.take_port(self.plan, self.next_stage())
+
     def each_turn(self) -> None:
         self._give_way_to_a_newer_launch()
         self._place_this_host()
@@ -217,11 +204,11 @@ class JobMeeting(Meeting):
         if not guard.take() and isinstance(status, Unreachable) and status.reason == "jax":
             # That is a running job, which will not give way.
             raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
+        if self.peer.final_ping is not None and self._next_check.expired():
+            self._answer_final_ping(self.peer.final_ping.youngest / 1000)
         super().each_turn()
 
-    def answer_final_ping(self, youngest_age: float) -> None:
-        if not self._next_check.expired():
-            return
+    def _answer_final_ping(self, youngest_age: float) -> None:
         now = time.monotonic()
         youngest_age += now - self.peer.final_ping_at
         obstacle = self.guard.obstacle(youngest_age, self.peer.seconds_left(now))
@@ -231,10 +218,6 @@ class JobMeeting(Meeting):
         else:
             self._next_check = Deadline(timing.RECHECK)
             self.peer.hold(note_of(obstacle, messages.HOLDING, self.plan.hello.rank))
-
-    def _refuse_a_holders_child(self) -> None:
-        if (pid := self.guard.ancestor_with_rank()) is not None:
-            raise explain.child_of_holder(self.plan, pid)
 
     def _give_way_to_a_newer_launch(self) -> None:
         if successor := self.guard.successor():

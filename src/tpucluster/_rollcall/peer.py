@@ -5,7 +5,7 @@ the phase is DIALLING it holds no connection, and makes one after ``pause`` seco
 connection is never final, because process 0 may be restarting; only a verdict or the deadline is.
 
 Finding process 0 and waiting for the rest have ``seconds`` each, so the deadline moves once, at
-the first welcome.
+the first welcome. A guest, such as the doctor, has one limit, and leaves a port that is in use.
 """
 
 import enum
@@ -47,13 +47,14 @@ class Peer:
         self.notes: list[messages.Note] = []  # The job's troubles, each once.
         self.welcome: messages.Welcome | None = None
         self.welcomed_at = now
-        # The ping that precedes the release. The shell calls confirm() when that is safe.
+        # The ping that precedes the release. A job's shell calls confirm() when that is safe.
         self.final_ping: messages.Ping | None = None
         self.final_ping_at = now
         # Until then, JAX on the port is this process's last service, still shutting down.
         self.old_service_until = 0.0
         self.may_join_jax = not hello.run  # JAX would not check the launch.
         self._hello, self._start, self._seconds = hello, now, seconds
+        self._is_guest = hello.purpose != messages.JOB
         self._connected_at = self._answer_due = 0.0
         self._held_for: messages.Note | None = None
 
@@ -82,19 +83,17 @@ class Peer:
 
     def met_jax(self, now: float) -> None:
         """The port answered as JAX does, or as a tpucluster that this one cannot talk to."""
-        if now < self.old_service_until or not self.may_join_jax:
+        if self._is_guest:
+            self.finish(messages.Busy())
+        elif now < self.old_service_until or not self.may_join_jax:
             self.disconnected(now, "jax")
         else:
             self.finish(messages.Release(abandoned=True))
 
-    def turned_away(self, now: float) -> None:
-        """That roll call is somebody else's, and ours may follow it."""
-        self.disconnected(now)
-
     def received(self, message: messages.Message, now: float) -> None:
         own = self._hello
-        if isinstance(message, messages.Busy):
-            self.turned_away(now)
+        if isinstance(message, messages.Busy) and not self._is_guest:
+            self.disconnected(now)  # That roll call is somebody else's, and ours may follow it.
         elif isinstance(message, messages.Conflict) and message.first.run != own.run:
             self.disconnected(now, "other-launch", message.first.run)  # Ours is the newer.
         elif isinstance(message, messages.Verdict):
@@ -138,15 +137,12 @@ class Peer:
     def finish(self, outcome: Outcome) -> None:
         self.phase, self.outcome = PeerPhase.DONE, outcome
 
-    def renew_deadline(self, now: float) -> None:
-        self.deadline, self.welcomed_at = now + self._seconds, now
-
     def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
         if welcome.run != self._hello.run:  # A release from before run ids takes anyone.
             self.disconnected(now, "other-launch", welcome.run)
             return
-        if self.welcome is None:
-            self.renew_deadline(now)
+        if self.welcome is None and not self._is_guest:
+            self.deadline, self.welcomed_at = now + self._seconds, now
         self.welcome, self.status = welcome, None
         self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
         if self.phase is PeerPhase.GREETING:
@@ -154,8 +150,9 @@ class Peer:
 
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None
-        self.final_ping, self.final_ping_at = ping if ping.is_last else None, now
-        if not ping.is_last:
+        is_final = ping.is_last and not self._is_guest
+        self.final_ping, self.final_ping_at = ping if is_final else None, now
+        if not is_final:
             self.outbox.append(messages.Pong(ping.number))
 
     def _hear(self, note: messages.Note) -> None:
@@ -165,35 +162,3 @@ class Peer:
     def _unreachable(self, reason: str, other_run: str = "") -> Unreachable:
         failures = (n for n in self.notes if (n.kind, n.ranks) == (messages.FAILED, (0,)))
         return Unreachable(reason, self.welcome is not None, next(failures, None), other_run)
-
-
-class Guest(Peer):
-    """Has one time limit for everything, and leaves a roll call that is somebody else's."""
-
-    def turned_away(self, now: float) -> None:
-        self.finish(messages.Busy())
-
-    def met_jax(self, now: float) -> None:
-        self.finish(messages.Busy())
-
-    def renew_deadline(self, now: float) -> None:
-        pass
-
-
-class Visitor(Guest):
-    """Makes one connection only, to whoever holds process 0's port."""
-
-    def received(self, message: messages.Message, now: float) -> None:
-        # A release from before run ids ends its roll call at our claim, so ours need only wait.
-        is_ending = (
-            isinstance(message, messages.Conflict)
-            and message.reason == "earlier-run"
-            and message.first.run != self._hello.run
-        )
-        super().received(messages.Busy() if is_ending else message, now)
-
-    def met_jax(self, now: float) -> None:
-        self.disconnected(now, "jax")
-
-    def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
-        self.finish(Unreachable(reason))

@@ -131,6 +131,7 @@ class Roster:
         self.links: dict[Hashable, Member] = {}
         self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
         self._own, self._start, self._deadline = own, now, deadline
+        self._is_guest = own.purpose != messages.JOB  # It leaves as soon as a job turns up.
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
         self._leaving: dict[int, None] = {}
         self._troubles: dict[int | str, messages.Trouble] = {}  # Those that were passed on.
@@ -174,7 +175,9 @@ class Roster:
 
     def met_jax(self) -> None:
         """A host without the roll call is in the job, so nobody can be waited for."""
-        if self.verdict is None and not self._own.run:  # With an id, it is of another launch.
+        if self._is_guest:
+            self.conclude(self.verdict or messages.Busy())
+        elif self.verdict is None and not self._own.run:  # With an id, it is of another launch.
             self._release(messages.Release(abandoned=True))
 
     def service_started(self) -> None:
@@ -239,22 +242,23 @@ class Roster:
         if other.count != own.count:
             return "count"
         same_jax = same_release(own.jax, other.jax) and same_release(own.jaxlib, other.jaxlib)
-        return "" if same_jax else "version"
+        return "" if same_jax or self._is_guest else "version"
 
     def _greet(self, newcomer: Member, now: float) -> None:
-        own, hello = self._own, newcomer.hello
-        age = own.age + int((now - self._start) * 1000)
+        own, hello, waited = self._own, newcomer.hello, now - self._start
+        if self._is_guest and hello.purpose == messages.JOB:
+            self.met_jax()
         if hello.purpose != own.purpose:
             self._dismiss(newcomer, messages.Busy())
         elif hello.run != own.run:
-            self._turn_other_launch_away(newcomer, replace(own, age=age), now)
+            self._turn_other_launch_away(newcomer, own.aged(waited), now)
         elif self.verdict is not None:
             self._tell_latecomer(newcomer, self.verdict)
         elif hello.rank >= own.count:  # The job can be whole without it.
-            self._dismiss(newcomer, messages.Conflict("count", replace(own, age=age), hello))
+            self._dismiss(newcomer, messages.Conflict("count", own.aged(waited), hello))
         elif reason := self.disagreement(hello):
             self.links[newcomer.link] = newcomer
-            self._fail(messages.Conflict(reason, replace(own, age=age), hello), now)
+            self._fail(messages.Conflict(reason, own.aged(waited), hello), now)
         else:
             self._claim(newcomer, now)
 
@@ -385,18 +389,3 @@ class Roster:
                 self.phase = RosterPhase.GATHERING
         elif self.table.challengers.get(rank) is member:
             del self.table.challengers[rank]
-
-
-class GuestRoster(Roster):
-    """Leaves as soon as a job turns up, and does not stop at a difference in versions."""
-
-    def received(self, link: Hashable, message: messages.Message, now: float) -> None:
-        if isinstance(message, messages.Hello) and message.purpose == messages.JOB:
-            self.met_jax()
-        super().received(link, message, now)
-
-    def met_jax(self) -> None:
-        self.conclude(self.verdict or messages.Busy())
-
-    def disagreement(self, other: messages.Hello) -> str:
-        return super().disagreement(other).replace("version", "")
