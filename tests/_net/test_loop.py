@@ -1,6 +1,11 @@
+import errno
 import socket
+import threading
+import time
+import types
 
-from tpucluster._net import wire
+from tpucluster._net import loop as loop_module
+from tpucluster._net import sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._watch import messages
 
@@ -43,3 +48,39 @@ def test_a_peer_that_keeps_asking_and_never_reads_is_dropped():
         assert link not in loop.links
         loop.start()
         loop.stop()
+
+
+def test_out_of_files_it_pauses_serves_its_links_and_accepts_later(monkeypatch):
+    pauses, has_files, has_paused, has_accepted = [], *(threading.Event() for _ in range(3))
+    accept, sleep = sockets.accept, time.sleep
+
+    def accept_if_possible(listener):
+        if not has_files.is_set():
+            raise OSError(errno.EMFILE, "Too many open files")
+        return accept(listener)
+
+    def pause(seconds):
+        pauses.append(seconds)
+        has_paused.set()
+        sleep(seconds)
+
+    monkeypatch.setattr(sockets, "accept", accept_if_possible)
+    monkeypatch.setattr(
+        loop_module, "time", types.SimpleNamespace(sleep=pause, monotonic=time.monotonic)
+    )
+    listener, (ours, theirs) = socket.create_server(("127.0.0.1", 0)), socket.socketpair()
+    listener.setblocking(False)
+    theirs.settimeout(30)
+    loop, link = Sender("sender", [listener]), Link(ours, None)
+    loop.accepted = lambda *_: has_accepted.set()
+    loop.add(link)
+    loop.start()
+    with theirs, socket.create_connection(listener.getsockname()):
+        assert has_paused.wait(30)
+        loop.post(lambda: loop.carry_out([(link, FAILURE)]))
+        assert theirs.recv(4096) == wire.encode(FAILURE)
+        assert not has_accepted.is_set()
+        has_files.set()
+        assert has_accepted.wait(30)
+        loop.stop()
+    assert 0 < max(pauses) < 0.05

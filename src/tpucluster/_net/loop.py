@@ -24,7 +24,7 @@ _ACCEPTS_PER_TURN = 128
 _MAX_UNIDENTIFIED = 1024
 _MAX_UNSENT = 16 << 20
 _MAX_PIECES = 2048
-_OUT_OF_FILES_PAUSE = 0.05
+_OUT_OF_FILES_PAUSE = 0.02
 _TURN_SECONDS = 0.5
 _STOP_SECONDS = 10.0
 
@@ -53,7 +53,6 @@ class SocketLoop(abc.ABC):
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
         self._awaited: list[threading.Event] = []
         self._is_running = True
-        self._accept_again: float | None = None
         with sockets.no_fork:
             sockets.fill_standard_descriptors()
             self._selector = sockets.track(selectors.DefaultSelector())
@@ -121,7 +120,6 @@ class SocketLoop(abc.ABC):
         self._unidentified.pop(link, None)
 
     def stop_listening(self) -> None:
-        self._resume_accepting()
         while self._listeners:
             self._selector.unregister(self._listeners[-1])
             sockets.stop_listening(self._listeners.pop())
@@ -195,10 +193,6 @@ class SocketLoop(abc.ABC):
                 part.close()
 
     def _read_events(self, seconds: float | None) -> None:
-        if self._accept_again is not None and time.monotonic() >= self._accept_again:
-            self._resume_accepting()
-        elif self._accept_again is not None:
-            seconds = _OUT_OF_FILES_PAUSE if seconds is None else min(seconds, _OUT_OF_FILES_PAUSE)
         for key, events in self._selector.select(seconds):
             if key.fileobj is self._wake_reader:
                 self._wake_reader.recv(4096)
@@ -231,16 +225,8 @@ class SocketLoop(abc.ABC):
     def _make_room(self) -> None:
         if self._unidentified:
             self.close(next(iter(self._unidentified)))
-        elif self._accept_again is None:  # The listeners stay readable, and the loop would spin.
-            self._accept_again = time.monotonic() + _OUT_OF_FILES_PAUSE
-            for listener in self._listeners:
-                self._selector.unregister(listener)
-
-    def _resume_accepting(self) -> None:
-        if self._accept_again is not None:
-            self._accept_again = None
-            for listener in self._listeners:
-                self._selector.register(listener, selectors.EVENT_READ)
+        else:
+            time.sleep(_OUT_OF_FILES_PAUSE)  # The listener stays readable, and the loop would spin.
 
     def _read(self, link: Link) -> None:
         try:
