@@ -10,7 +10,9 @@ import logging
 import os
 import select
 import sys
+from collections.abc import Iterator
 
+from tpucluster._errors import ConfigurationError
 from tpucluster._threads import attempt
 
 _ROOM_SECONDS = 1.0
@@ -31,6 +33,17 @@ def say(text: str, kind: str = "warning", **facts: object) -> None:
     seconds = _LOG_SECONDS if _has_room() else _LOG_SECONDS + _ROOM_SECONDS
     if not attempt(lambda: warn(text, kind, **facts), seconds):
         attempt(lambda: _has_room() and os.write(2, f"{_prefixed(text)}\n".encode()), _LOG_SECONDS)
+
+
+@contextlib.contextmanager
+def never_failing() -> Iterator[None]:
+    """A fault in the watch must not reach the job."""
+    try:
+        yield
+    except ConfigurationError as error:
+        warn(error)
+    except Exception:
+        log.exception("tpucluster: the watch broke down")
 
 
 def _prefixed(text: object) -> str:

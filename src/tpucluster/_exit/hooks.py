@@ -22,7 +22,7 @@ from typing import Any
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._exit.machine import Ending, Event, ExitMachine
 from tpucluster._exit.report import BRING_UP, Report
-from tpucluster._log import log
+from tpucluster._log import never_failing
 from tpucluster._machine.tpu import may_pass
 from tpucluster._settings import is_interactive
 from tpucluster._stacks import location, places_passed_by
@@ -123,11 +123,9 @@ class ExitHooks:
             self._tell(lambda machine: machine.program_ended(describe(error)))
 
     def _tell(self, event: Event) -> None:
-        try:
+        with never_failing():
             if self.is_on:
                 self._step(event)
-        except Exception:
-            log.exception("tpucluster: the watch broke down")
 
 
 def describe(error: BaseException) -> Ending | None:

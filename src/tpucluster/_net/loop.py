@@ -75,7 +75,7 @@ class SocketLoop(abc.ABC):
 
     @abc.abstractmethod
     def after_events(self) -> float | None:
-        """Returns the seconds until it must be called again, or None for the next event."""
+        """Returns the time by which it must be called again, or None for the next event."""
 
     def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
         self.close(link)
@@ -171,10 +171,10 @@ class SocketLoop(abc.ABC):
     def _run(self) -> None:
         try:
             try:
-                seconds: float | None = 0
+                due: float | None = 0
                 while self._is_running:
-                    self._read_events(seconds)
-                    seconds = self.after_events()
+                    self._read_events(None if due is None else max(0, due - time.monotonic()))
+                    due = self.after_events()
                     while self._awaited:
                         self._awaited.pop().set()
             except Exception:

@@ -294,8 +294,8 @@ class RollCallLoop(SocketLoop):
         self.close(link)
 
     def after_events(self) -> float | None:
-        roster = self.roster
-        roster.advance(time.monotonic())
+        roster, now = self.roster, time.monotonic()
+        roster.advance(now)
         has_handed_over = roster.phase is RosterPhase.HANDING_OVER and self.port_is_free.is_set()
         if has_handed_over and self._service_is_up():
             roster.service_started()
@@ -309,7 +309,7 @@ class RollCallLoop(SocketLoop):
         if roster.phase is RosterPhase.CLOSED:
             self.roll_call_ended()
             return 0
-        return _SERVICE_POLL if roster.phase is RosterPhase.HANDING_OVER else _TICK
+        return now + (_SERVICE_POLL if roster.phase is RosterPhase.HANDING_OVER else _TICK)
 
     def roll_call_ended(self) -> None:
         self.finish()

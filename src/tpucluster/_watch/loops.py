@@ -13,7 +13,7 @@ from typing import Any
 from tpucluster._exit import report
 from tpucluster._exit.machine import Ending
 from tpucluster._exit.shell import this_process
-from tpucluster._log import log, say
+from tpucluster._log import never_failing, say
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall.channel import Kept, RollCallLoop, ask
@@ -94,7 +94,7 @@ class CoordinatorLoop(RollCallLoop):
             self.carry_out(outbox)
         if len(self.links) <= 1:
             self.peers_have_gone.set()
-        return _seconds_until(watch.timers.next_due)
+        return watch.timers.next_due
 
     def ended(self, *, broke_down: bool) -> None:
         super().ended(broke_down=broke_down)
@@ -226,7 +226,7 @@ class ProcessLoop(SocketLoop):
             callers.needs_roll_call = False
             self._errands.put(functools.partial(self._ask_roll_call, self._last_heard))
         self._pass_on(now)
-        return None if self._is_ending else _seconds_until(watch.next_due)
+        return None if self._is_ending else watch.next_due
 
     def ended(self, *, broke_down: bool) -> None:
         self._movement.close()
@@ -298,11 +298,5 @@ class ProcessLoop(SocketLoop):
 
     def _run_errands(self) -> None:
         while (errand := self._errands.get()) is not None:
-            try:
+            with never_failing():
                 errand()
-            except Exception:
-                log.exception("tpucluster: the watch broke down")
-
-
-def _seconds_until(due: float | None) -> float | None:
-    return None if due is None else max(0, due - time.monotonic())
