@@ -24,7 +24,6 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._watch import messages as w
     from tpucluster._watch.coordinator import CoordinatorWatch
     from tpucluster._watch.process import ProcessWatch
-    from tpucluster._watch.surveys import Members
     from tpucluster._watch.timing import Limits
 
 OWN = m.Hello(0, 4, "own")
@@ -101,9 +100,8 @@ def decoder(data):
 
 def watch(data):
     hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
-    coordinator = CoordinatorWatch(
-        Members(PLAN.names, hellos), {rank: rank for rank in hellos}, LIMITS, 1
-    )
+    (names := PLAN.names).hellos = hellos
+    coordinator = CoordinatorWatch(names, {rank: rank for rank in hellos}, LIMITS, 1)
     process = ProcessWatch(PLAN.names, hellos[1], LIMITS)
     process.released(m.Welcome(pid=1, knows_stalls=True), 1)
     for now, chunk in enumerate(data.split(b"|"), start=1):

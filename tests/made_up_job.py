@@ -13,7 +13,6 @@ from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Frame, Snapshot, Stack
 from tpucluster._watch.movement import Sign
 from tpucluster._watch.process import ProcessWatch
-from tpucluster._watch.surveys import Members
 from tpucluster._watch.timing import Limits
 
 ERROR = Ending("ValueError", Problem(), "a.py:1")
@@ -49,7 +48,8 @@ class Job:
         self.now = 1
         self.hosts = {r: ProcessWatch(names, h, self.limits) for r, h in hellos.items() if h.watch}
         links = {rank: rank for rank in self.hosts}
-        self.coordinator = CoordinatorWatch(Members(names, hellos), links, self.limits, self.now)
+        (every_name := plan_for(0, count).names).hellos = hellos
+        self.coordinator = CoordinatorWatch(every_name, links, self.limits, self.now)
         self.frozen, self.cut_off = set(), set()  # The coordinator freezes with process 0.
         self.stopped, self.signs = {}, {}
         self.snapshots = collections.defaultdict(lambda: at("a.py", 2))

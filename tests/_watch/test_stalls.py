@@ -236,3 +236,11 @@ def test_a_deep_stack_keeps_the_frame_that_differs():
         "2 processes: a.py:20",
         "worker 2: a.py:21",
     ]
+
+
+def test_a_dozen_silent_processes_are_each_named_with_their_host():
+    job = Job(16, stall_warn=300)
+    job.stop(*range(16))
+    job.frozen.update(range(4, 16))
+    job.wait(60)
+    assert ", ".join(f"process {rank} (vm{rank})" for rank in range(4, 16)) in job.lines(1)[0]

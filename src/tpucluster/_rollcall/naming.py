@@ -1,19 +1,19 @@
 """Names for ranks that a person can act on, short however many there are."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tpucluster._detect.cluster import Cluster
-from tpucluster._rollcall.messages import Absent
+from tpucluster._rollcall.messages import Absent, Hello
 
 _MOST_NAMED_SINGLY = 16
 _MOST_PARTS = 16
 
 
 class RankNames:
-    def __init__(self, cluster: Cluster, coordinator_host: str) -> None:
-        self._cluster = cluster
-        self._coordinator_host = coordinator_host
+    def __init__(self, cluster: Cluster, coordinator: str) -> None:
+        self._cluster, self._coordinator = cluster, coordinator
+        self.hellos: Mapping[int, Hello] = {}  # Process 0 has them, and so knows every host.
         # With an overridden id or count, ranks need not follow the host list.
         size, slices = len(cluster.hosts), cluster.num_slices or 0
         self.follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
@@ -23,13 +23,21 @@ class RankNames:
     def ranks(self, absent: Absent) -> tuple[int, ...]:
         return tuple(rank for first, last in self._clamp(absent) for rank in range(first, last + 1))
 
-    def host(self, rank: int) -> str | None:
+    def host(self, rank: int) -> str:
         if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
-        return self._coordinator_host if rank == 0 else None
+        if rank != 0 and (hello := self.hellos.get(rank)):
+            return hello.listed or hello.address or hello.host
+        return self._coordinator if rank == 0 else ""
 
-    def title(self, rank: int) -> str:
-        return self._title(rank, rank)
+    def title(self, first: int, last: int | None = None) -> str:
+        last = first if last is None else last
+        if not self._size:
+            return _span("process", "processes", first, last)
+        if first // self._size != last // self._size:
+            return f"all of slices {first // self._size}-{last // self._size}"
+        name = _span("worker", "workers", first % self._size, last % self._size)
+        return f"slice {first // self._size} {name}" if self._is_multislice else name
 
     def label(self, rank: int, host: str = "", pid: int = 0) -> str:
         """One process. ``host`` is for when this host's own list does not say."""
@@ -58,18 +66,10 @@ class RankNames:
             yield from ((start, end - 1) for start, end in itertools.pairwise(edges))
 
     def _name(self, first: int, last: int) -> str:
-        name = self._title(first, last)
+        name = self.title(first, last)
         hosts = [self.host(rank) for rank in dict.fromkeys((first, last))]
-        is_bare = None in hosts or name.startswith("all of")
-        return name if is_bare else f"{name} ({' ... '.join(map(str, hosts))})"
-
-    def _title(self, first: int, last: int) -> str:
-        if not self._size:
-            return _span("process", "processes", first, last)
-        if first // self._size != last // self._size:
-            return f"all of slices {first // self._size}-{last // self._size}"
-        name = _span("worker", "workers", first % self._size, last % self._size)
-        return f"slice {first // self._size} {name}" if self._is_multislice else name
+        is_bare = "" in hosts or name.startswith("all of")
+        return name if is_bare else f"{name} ({' ... '.join(hosts)})"
 
 
 def _span(one: str, many: str, first: int, last: int) -> str:

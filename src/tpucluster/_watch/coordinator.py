@@ -9,10 +9,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from tpucluster._net.wire import Batch
+from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages, text, timing
 from tpucluster._watch.messages import Failure, Message, Row
 from tpucluster._watch.stalls import Stalls
-from tpucluster._watch.surveys import Members, Overview, Reply, SurveyRound
+from tpucluster._watch.surveys import Overview, Reply, SurveyRound
 from tpucluster._watch.timing import Timer
 
 _MOST_TOLD = 4  # Later failures are only counted.
@@ -23,17 +24,17 @@ _NO_REPLY = Reply(messages.NO_ANSWER)
 
 class CoordinatorWatch:
     def __init__(
-        self, members: Members, links: Mapping[Hashable, int], limits: timing.Limits, now: float
+        self, names: RankNames, links: Mapping[Hashable, int], limits: timing.Limits, now: float
     ) -> None:
         self.outbox: list[tuple[Hashable, Message | Batch]] = []
         self.links = dict(links)
         self.timers = timing.Timers()
-        self._members, self._count, self._limits = members, len(members.hellos), limits
-        self._states = {rank: messages.RUNNING for rank, h in members.hellos.items() if h.watch}
+        self._names, self._count, self._limits = names, len(names.hellos), limits
+        self._states = {rank: messages.RUNNING for rank, h in names.hellos.items() if h.watch}
         self._working = set(self._states)  # Those that may have work to lose.
         self._leaving: set[int] = set()
         self._held: set[int] = set()
-        self._stalls = Stalls(members, limits, self.timers)
+        self._stalls = Stalls(names, limits, self.timers)
         self._failures: dict[int, Failure] = {}
         self._unsettled: list[Failure] = []
         self._overdue: set[int] = set()  # Ranks whose failure has been read late.
@@ -55,11 +56,11 @@ class CoordinatorWatch:
         self.tell_all(self._stalls.heard(rank))
         match message:
             case Failure() if message.kind in (messages.RAISED, messages.BACKEND, messages.CONNECT):
-                self._fail(replace(message, rank=rank, host=self._members.host(rank)), now)
+                self._fail(replace(message, rank=rank, host=self._names.host(rank)), now)
             case messages.Overdue():
                 self._overdue.add(rank)
             case messages.Held(failure):
-                self._remark_on_held(replace(failure, rank=rank, host=self._members.host(rank)))
+                self._remark_on_held(replace(failure, rank=rank, host=self._names.host(rank)))
             case messages.Finished():
                 self._finish(rank, now)
             case messages.Idle():
@@ -173,7 +174,7 @@ class CoordinatorWatch:
     def _remark_on_held(self, failure: Failure) -> None:
         if len(self._held) < _MOST_HELD and failure.rank not in self._held:
             self._held.add(failure.rank)
-            self.tell_all([text.held(failure, self._members.names)])
+            self.tell_all([text.held(failure, self._names)])
             self._tell_of_barrier(replace(failure, kind=messages.RAISED), timing.HELD)
 
     def _tell_of_barrier(self, failure: Failure, waited: float) -> None:
@@ -190,7 +191,7 @@ class CoordinatorWatch:
         self._stop_working(rank)
 
     def _lose(self, rank: int, now: float, silence: int = 0) -> None:
-        host, pid = self._members.host(rank), self._members.hellos[rank].pid
+        host, pid = self._names.host(rank), self._names.hellos[rank].pid
         self._fail(text.lost(rank, host, pid, silence), now)
         if not self._limits.has_barrier:  # JAX will abort nobody, so the rest may wait for ever.
             self._stalls.is_done(rank, now)
@@ -224,7 +225,7 @@ class CoordinatorWatch:
         return self._survey
 
     def _conclude(self, survey: SurveyRound, now: float) -> None:
-        rows = [self._row(rank, survey) for rank in sorted(self._members.hellos)]
+        rows = [self._row(rank, survey) for rank in sorted(self._names.hellos)]
         overview = Overview(rows, {number: each for each, number in survey.snapshots.items()})
         self._overview = None if self._is_survey_sparing else overview
         self.timers.start(Timer.STALE, now + timing.reuse(len(rows)))
@@ -251,9 +252,8 @@ class CoordinatorWatch:
         if (known := self._states.get(rank, messages.NOT_WATCHING)) != messages.RUNNING:
             failure = self._failures.get(rank)
             state, location, snapshot = known, failure.location if failure else "", 0
-        names, hellos = self._members
-        host = self._members.host(rank)
-        return Row(rank, names.title(rank), state, host, hellos[rank].pid, location, snapshot)
+        names, pid = self._names, self._names.hellos[rank].pid
+        return Row(rank, names.title(rank), state, names.host(rank), pid, location, snapshot)
 
     def tell_all(self, news: Iterable[Message]) -> None:
         self.outbox += [(link, message) for message in news for link in self.links]

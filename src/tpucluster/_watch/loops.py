@@ -30,7 +30,6 @@ from tpucluster._watch.messages import Failure
 from tpucluster._watch.movement import Movement, Runtime, seconds_since_computation
 from tpucluster._watch.process import Callers, Findings, ProcessWatch
 from tpucluster._watch.snapshots import Snapshots
-from tpucluster._watch.surveys import Members
 from tpucluster._watch.timing import Limits, Timer
 
 _SEND_SECONDS = 0.5
@@ -64,8 +63,8 @@ class CoordinatorLoop(RollCallLoop):
         if not kept:
             self.finish()
             return
-        members = Members(self._names, self.roster.table.attendance)
-        self._watch = CoordinatorWatch(members, kept, self._limits, time.monotonic())
+        self._names.hellos = self.roster.table.attendance
+        self._watch = CoordinatorWatch(self._names, kept, self._limits, time.monotonic())
         for link in map(self.links.__getitem__, kept):
             link.decoder = wire.Decoder(messages.TYPES, messages.MAX_LINE)
             sockets.keep_alive(link.socket, self._limits.host_gone)

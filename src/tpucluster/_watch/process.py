@@ -216,7 +216,7 @@ class ProcessWatch:
     def rows(self, known: dict[int, str], rest: str = messages.UNKNOWN) -> list[Row]:
         names, own = self.names, self.own
         rows = [
-            Row(rank, names.title(rank), known.get(rank, rest), names.host(rank) or "")
+            Row(rank, names.title(rank), known.get(rank, rest), names.host(rank))
             for rank in range(own.count)
         ]
         rows[own.rank] = replace(rows[own.rank], host=rows[own.rank].host or own.host, pid=own.pid)
@@ -281,7 +281,7 @@ class ProcessWatch:
         is_due, coordinator = self.timers.is_due, self.names.label(0)
         if is_due(Timer.SILENT_COORDINATOR, now):
             self._is_coordinator_silent = True
-            self._say(text.silent_coordinator(coordinator, self._coordinator_silence))
+            self._say(text.no_answer([0], self.names, self._coordinator_silence, text.MAY_BE_US))
         if is_due(Timer.OVERDUE, now) and self.first is None:
             self.tell(messages.Overdue())
         if is_due(Timer.ECHO, now) and self.first is None and self._own_failure is not None:

@@ -10,15 +10,16 @@ The methods return the messages for every process.
 import math
 from collections.abc import Collection
 
+from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages, text, timing
 from tpucluster._watch.messages import Message
-from tpucluster._watch.surveys import Members, Overview, SurveyRound
+from tpucluster._watch.surveys import Overview, SurveyRound
 from tpucluster._watch.timing import Timer
 
 
 class Stalls:
-    def __init__(self, members: Members, limits: timing.Limits, timers: timing.Timers) -> None:
-        self._members, self._count = members, len(members.hellos)
+    def __init__(self, names: RankNames, limits: timing.Limits, timers: timing.Timers) -> None:
+        self._names, self._count = names, len(names.hellos)
         self._limits, self._timers = limits, timers
         # Each has the time since when.
         self._still: dict[int, float] = {}
@@ -36,12 +37,12 @@ class Stalls:
         return bool(self._still)
 
     def at_start(self) -> list[Message]:
-        hellos, reason = self._members.hellos, "there is no watch on"
+        hellos, reason = self._names.hellos, "there is no watch on"
         lacking = [rank for rank in sorted(hellos) if not hellos[rank].watch]
         if not hellos[0].ends_stalls:
             lacking, reason = [0], "it is not set on"
         is_wanted = any(hello.ends_stalls for hello in hellos.values())
-        return [text.no_stall_exit(lacking, self._members, reason)] if is_wanted and lacking else []
+        return [text.no_stall_exit(lacking, self._names, reason)] if is_wanted and lacking else []
 
     def stands_still(self, rank: int, since: float, now: float) -> None:
         self._still[rank] = since
@@ -187,7 +188,7 @@ class Stalls:
         ranks = sorted(survey.replies.keys() - waiting - self._done.keys())
         movers = {r: (survey.replies[r].mover, now - self._still.get(r, now)) for r in ranks}
         self._has_named_mover = bool(movers)
-        return [text.held_off(movers, self._members, now - oldest)] if movers else []
+        return [text.held_off(movers, self._names, now - oldest)] if movers else []
 
     def _name_the_silent(self, ranks: list[int], now: float) -> list[Message]:
         if not ranks:
@@ -195,11 +196,11 @@ class Stalls:
         self._silent.update((rank, self._unanswered[rank]) for rank in ranks)
         since = self._silent[rank := ranks[0]]
         self._has_stopped(since)
-        news: list[Message] = [text.not_answering(ranks, self._members, now - since)]
+        news: list[Message] = [text.no_answer(ranks, self._names, now - since)]
         if self._suspect is None:
-            self._suspect, pid = rank, self._members.hellos[rank].pid
+            self._suspect, pid = rank, self._names.hellos[rank].pid
             seconds = max(0, int(since + self._limits.heartbeat / 2 - now))
-            failure = text.lost(rank, self._members.host(rank), pid, max(1, int(now - since)))
+            failure = text.lost(rank, self._names.host(rank), pid, max(1, int(now - since)))
             news.append(messages.Suspect(rank, failure, seconds))
         return news
 

@@ -2,33 +2,17 @@
 
 import collections
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpucluster._net.wire import Batch
-from tpucluster._rollcall.messages import Hello
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Here, Row, Rows, Snapshot
 from tpucluster._watch.timing import Timer
 
 ROWS_IN_BRIEF = 8  # Of those that are alike.
 _MOST_SNAPSHOTS = 100  # Processes beyond that many different ones have only their location.
-
-
-class Members(NamedTuple):
-    """The job's processes, as they checked in."""
-
-    names: RankNames
-    hellos: Mapping[int, Hello]
-
-    def host(self, rank: int) -> str:
-        hello = self.hellos[rank]
-        return self.names.host(rank) or hello.listed or hello.address or hello.host
-
-    def label(self, rank: int) -> str:
-        return self.names.label(rank, self.host(rank))
 
 
 class Reply(NamedTuple):

@@ -11,7 +11,7 @@ from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._values.text import counted, fitted
 from tpucluster._watch import messages
 from tpucluster._watch.messages import DeadThread, Failure, Frame, Remark, Row, Snapshot, Stack
-from tpucluster._watch.surveys import ROWS_IN_BRIEF, Members, Overview
+from tpucluster._watch.surveys import ROWS_IN_BRIEF, Overview
 
 FIRST = "This is the job's first failure."
 CONSEQUENCE = "This followed the first failure, and is probably a consequence."
@@ -20,6 +20,7 @@ FIRST_TO_GO = "It went first, but the job already stood still: the cause may be 
 MOVING_AGAIN = Remark("the job is moving again.", kind="moving-again")
 ANSWERING_AGAIN = Remark("every process answers again.", kind="answering-again")
 FAILED_ALIKE = "failed-alike"
+MAY_BE_US = "It may be this host that is cut off."
 TPU_LOGS = "On that host, libtpu keeps its own log in /tmp/tpu_logs."
 
 RowKey = Callable[[Row], Hashable]
@@ -160,10 +161,10 @@ def stood_still(picture: Remark, age: float) -> Remark:
     return replace(picture, text=re.sub(" ha(s|ve) not ", " had not ", text))
 
 
-def held_off(movers: Mapping[int, tuple[str, float]], members: Members, seconds: float) -> Remark:
+def held_off(movers: Mapping[int, tuple[str, float]], names: RankNames, seconds: float) -> Remark:
     """``movers`` has each process's last reason to count as moving, and its pause since then."""
     each = [
-        f"{members.label(rank)}: {why or 'it has not said that it stands still'}"
+        f"{names.label(rank)}: {why or 'it has not said that it stands still'}"
         + (f", though not in the last {_duration(pause)}" if pause else "")
         for rank, (why, pause) in list(movers.items())[:_MOST_MOVERS]
     ]
@@ -175,31 +176,17 @@ def held_off(movers: Mapping[int, tuple[str, float]], members: Members, seconds:
     return _remark("stall-exit-held-off", text, list(movers), seconds)
 
 
-def no_stall_exit(ranks: Sequence[int], members: Members, reason: str) -> Remark:
-    text = f"TPUCLUSTER_STALL_EXIT does nothing, because {reason} {_listed(ranks, members)}."
+def no_stall_exit(ranks: Sequence[int], names: RankNames, reason: str) -> Remark:
+    text = f"TPUCLUSTER_STALL_EXIT does nothing, because {reason} {names.list(as_absent(ranks))}."
     return _remark("not-in-effect", text, ranks)
 
 
-def not_answering(ranks: Sequence[int], members: Members, seconds: float) -> Remark:
-    return _remark("no-answer", _no_answer(_listed(ranks, members), seconds), ranks, seconds)
-
-
-def silent_coordinator(who: str, seconds: float) -> Remark:
-    text = f"{_no_answer(who, seconds)} It may be this host that is cut off."
-    return _remark("no-answer", text, [0], seconds)
-
-
-def _listed(ranks: Sequence[int], members: Members) -> str:
-    if len(ranks) <= ROWS_IN_BRIEF:  # The list alone has no addresses in other slices.
-        return ", ".join(map(members.label, ranks))
-    return members.names.list(as_absent(ranks))
-
-
-def _no_answer(who: str, seconds: float) -> str:
-    return (
-        f"no answer from {who} for {_duration(seconds)}, while this job waits. That happens when a "
-        "process is frozen, cut off or holding the GIL."
+def no_answer(ranks: Sequence[int], names: RankNames, seconds: float, doubt: str = "") -> Remark:
+    text = (
+        f"no answer from {names.list(as_absent(ranks))} for {_duration(seconds)}, while this job "
+        f"waits. That happens when a process is frozen, cut off or holding the GIL. {doubt}"
     )
+    return _remark("no-answer", text.rstrip(), ranks, seconds)
 
 
 def _remark(
