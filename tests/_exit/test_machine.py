@@ -113,3 +113,18 @@ def test_the_wait_to_be_ended_has_a_limit():
     machine = watched()
     machine.ends_at = 120
     assert machine.exiting() == [IDLE, End(120 + ENDING_SECONDS)]
+
+
+def test_the_end_of_the_grace_keeps_the_first_failures_status():
+    machine = watched(MISSING)
+    assert (machine.grace_ended(None), machine.status) == ([End()], 42)
+
+
+@pytest.mark.parametrize(("own_status", "status"), [(None, 42), (37, 37)])
+def test_a_cause_that_no_watch_saw_is_reported_with_the_true_status(own_status, status):
+    machine = watched()
+    if own_status:
+        machine.program_ended(Ending("SystemExit", Problem(), "", own_status))
+    publish, end = machine.grace_ended(Report.of_error(MISSING, "backend"))
+    assert (publish.report.error, end) == ("HostsMissingError", End())
+    assert publish.report.status == machine.status == status

@@ -130,6 +130,11 @@ class ExitMachine:
             return [*actions, End(self.ends_at + ENDING_SECONDS)]
         return [*actions, End()] if self._replaces_status else actions
 
+    def grace_ended(self, cause: "Report | None") -> list[Action]:
+        """A variable asks for the end. ``cause`` is a failure that no watch has seen."""
+        self.first = cause or self.first
+        return [Publish(replace(cause, status=self.status)), End()] if cause else [End()]
+
     def skipping_shutdown(self) -> list[Action]:
         """A forked child is about to exit, whether or not JAX has shut down."""
         return [LeaveWatch()]

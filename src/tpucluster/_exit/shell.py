@@ -81,9 +81,8 @@ class ExitShell:
         with self._lock:
             self._machine.ends_at = at
 
-    def end(self) -> None:
-        """Because a variable asks for it."""
-        self._end(self._watch)
+    def grace_ended(self, cause: report.Report | None = None) -> None:
+        self._step(lambda state: state.grace_ended(cause))
 
     @contextlib.contextmanager
     def shutting_down(self) -> Iterator[None]:
@@ -124,12 +123,12 @@ class ExitShell:
                     watch.leave()
                 case machine.End(at):
                     time.sleep(max(0, at - time.monotonic()))
-                    self._end(watch)
+                    self._end()
 
-    def _end(self, watch: "ProcessLoop | None") -> NoReturn:
+    def _end(self) -> NoReturn:
         had_ending = self._have_ending_printed()
         _flush()
-        if watch is not None:
+        if (watch := self._watch) is not None:
             watch.say_goodbye()
         if not had_ending:
             self._have_ending_printed()  # A peer's exit may have caused one.

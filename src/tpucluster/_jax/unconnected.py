@@ -100,10 +100,7 @@ class BackgroundWatch:
             grace = rest_of_stall if settings.exit_after is None else settings.exit_after
             say(text.ending(grace, name).text, "ending", seconds=round(grace))
             if not self._is_over.wait(grace):
-                status = settings.failure_status(retryable=error.retryable)
-                failure = report.Report.of_error(error, report.BACKEND, status=status)
-                this_process.failed(failure, settings, is_first=True)
-                this_process.end()
+                this_process.grace_ended(report.Report.of_error(error, report.BACKEND))
 
     def _meet_after_start(self) -> None:
         try:

@@ -237,8 +237,7 @@ class ProcessLoop(SocketLoop):
         outbox = [*((self._link, message) for message in watch.outbox), *self._callers.outbox]
         watch.outbox, self._callers.outbox = [], []
         self.carry_out(outbox)
-        if watch.ends_at is not None and watch.ends_at != self._ends_at:
-            self._ends_at = watch.ends_at
+        if watch.ends_at is not None:
             this_process.will_end(watch.ends_at)
         while watch.lines:
             line = watch.lines.pop(0)
@@ -250,7 +249,7 @@ class ProcessLoop(SocketLoop):
             errand(self._has_first.set)
         if watch.is_to_end(now) and not self._is_ending:
             self._is_ending = True
-            errand(this_process.end)
+            errand(this_process.grace_ended)
 
     def _take_place(self, plan: Plan) -> None:
         self._plan, self._watch.names, self._watch.own = plan, plan.names, plan.hello
