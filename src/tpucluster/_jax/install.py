@@ -12,10 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tpucluster import _errors
-from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._jax import internals
 from tpucluster._jax.activation import prepare_to_see_exits
-from tpucluster._jax.internals import Patch
 from tpucluster._log import warn
 from tpucluster._machine.packages import installed_version
 from tpucluster._old_pythons import wrap_sys_exit
@@ -34,7 +32,7 @@ _GETTERS = ("coordinator_address", "process_count", "process_id", "local_process
 _REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
 
 _lock = threading.Lock()
-_installed: "tuple[Patch, Hooks] | None" = None
+_installed: "Hooks | None" = None
 
 
 def install(
@@ -77,7 +75,7 @@ def hook_jax(
             return
         can_wrap = _is_wrappable(state_class)
         if _installed:
-            can_wrap = (state_class, "initialize") in _installed[0].wrapped
+            can_wrap = (state_class, "initialize") in _installed.patch.wrapped
         if not can_wrap and (strict or not _installed):
             _cannot_hook("State.initialize", "there is no roll call", strict)
         if _installed is None:
@@ -86,14 +84,12 @@ def hook_jax(
                     "install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."
                 )
-            patch = Patch(registry, OUR_CLASSES)
-            _installed = (patch, Hooks(patch))
-            _installed[1].attach(state_class if can_wrap else None)
-        patch, hooks = _installed
+            _installed = Hooks(internals.Patch(registry, OUR_CLASSES))
+            _installed.attach(state_class if can_wrap else None)
         for cls in classes:
-            if cls not in patch.classes:
-                patch.add_class(cls)
-        hooks.export_libtpu_env |= export_libtpu_env
+            if cls not in _installed.patch.classes:
+                _installed.patch.add_class(cls)
+        _installed.export_libtpu_env |= export_libtpu_env
 
 
 def uninstall() -> None:
@@ -101,8 +97,8 @@ def uninstall() -> None:
     global _installed
     with _lock:
         if _installed is not None:
-            _installed[0].undo()
-            _installed[1].leave_all()
+            _installed.patch.undo()
+            _installed.leave_all()
             _installed = None
 
 
@@ -122,7 +118,7 @@ def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
     cause = f"cannot find {part} in JAX {installed_version('jax')}"
     fix = "Upgrade tpucluster, or use a JAX that it supports."
     if strict:
-        raise TpuClusterError(f"tpucluster {cause}.", fix=fix)
+        raise _errors.TpuClusterError(f"tpucluster {cause}.", fix=fix)
     warn(f"{cause}, so {consequence}. {fix}")
 
 
@@ -130,7 +126,7 @@ def _checked(clusters: Iterable[type]) -> list[type]:
     classes = list(clusters) if isinstance(clusters, Iterable) else [clusters]
     for cls in classes:
         if not isinstance(cls, type) or not all(hasattr(cls, name) for name in _REQUIRED_METHODS):
-            raise ConfigurationError(
+            raise _errors.ConfigurationError(
                 f"argument clusters holds {printable(repr(cls))}, which is not a cluster class.",
                 fix="Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
             )
@@ -140,8 +136,8 @@ def _checked(clusters: Iterable[type]) -> list[type]:
 class Hooks:
     """Each method turns a call of one of JAX's functions into one of ours."""
 
-    def __init__(self, patch: Patch) -> None:
-        self._patch = patch
+    def __init__(self, patch: internals.Patch) -> None:
+        self.patch = patch
         self.export_libtpu_env = self._has_connected = False
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
@@ -150,23 +146,22 @@ class Hooks:
 
     def attach(self, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
-        bridge = internals.find("", "xla_bridge")
         for owner, name, hook in (
             (state_class, "initialize", self.initialize),
             (state_class, "shutdown", self.shutdown),
-            (bridge, "_init_backend", self.init_backend),
+            (internals.find("", "xla_bridge"), "_init_backend", self.init_backend),
             (internals.find("", "distributed"), "initialize", self.public_initialize),
             (sys.modules.get("jax.distributed"), "initialize", self.public_initialize),
         ):
             if callable(getattr(owner, name, None)):
-                self._patch.wrap(owner, name, hook)
+                self.patch.wrap(owner, name, hook)
         prepare_to_see_exits()
 
     @functools.cached_property
     def runtime(self) -> "Runtime":
         from tpucluster._jax.runtime import JaxRuntime
 
-        return JaxRuntime(self._patch)
+        return JaxRuntime(self.patch)
 
     def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
         from tpucluster._detect.resolver import OVERRIDES, Resolver
@@ -196,7 +191,7 @@ class Hooks:
                 service_is_up=lambda: getattr(state, "service", True) is not None,
                 versions=internals.loaded_versions(),
                 registry=internals.registry() or [],
-                our_classes=self._patch.classes,
+                our_classes=self.patch.classes,
                 runtime=self.runtime,
                 uses_mtls=internals.uses_mtls(bound.arguments),
                 is_recoverable=internals.is_recoverable(),
@@ -207,9 +202,9 @@ class Hooks:
             self._leave_background()
             try:
                 self._memberships[state] = bring_up(call)
-            except TpuClusterError as error:
+            except _errors.TpuClusterError as error:
                 if not isinstance(error, _errors.ClusterNotFoundError):  # JAX alone goes on too.
-                    self._last_error = f"{type(error).__name__}: {Problem.of(error)}"
+                    self._last_error = f"{type(error).__name__}: {_errors.Problem.of(error)}"
                 raise
             self._has_connected, self._last_error = True, ""
 

@@ -16,7 +16,6 @@ from operator import methodcaller
 from typing import Any
 
 from tpucluster._jax import internals
-from tpucluster._jax.internals import Patch
 from tpucluster._old_pythons import without_collector
 from tpucluster._watch.movement import Runtime, note_computation
 
@@ -24,7 +23,7 @@ _NOTICE = "RECEIVED_PREEMPTION_NOTICE"  # JAX's own handler of SIGTERM stores th
 
 
 class JaxRuntime(Runtime):
-    def __init__(self, patch: Patch) -> None:
+    def __init__(self, patch: internals.Patch) -> None:
         self._patch, self._is_hooked = patch, False
 
     def start(self) -> bool:
