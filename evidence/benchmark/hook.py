@@ -18,7 +18,7 @@ if "hooked" in sys.argv:
 if "connects" in sys.argv:
     jax.distributed.initialize()
 elif "computes" in sys.argv:  # What the start of a backend loads, without JAX's own time.
-    for name in ("tpucluster._jax.backend", "tpucluster._stacks"):
+    for name in ("tpucluster._machine.tpu", "tpucluster._stacks"):
         importlib.import_module(name)
 if "raises" in sys.argv:
 

@@ -169,9 +169,9 @@ def start_backend(role, report):
     rank, count = role["backend"]
     devices = [types.SimpleNamespace(process_index=each) for each in range(count)]
     client = types.SimpleNamespace(devices=lambda: devices, process_index=lambda: rank)
-    background, deadline = backend.background_watch(Runtime), Deadline(role["timeout"])
+    background, deadline = backend.background_watch(Runtime()), Deadline(role["timeout"])
     backend.start_tpu(lambda: client, "", None, background)
-    watch = background.loop._watch
+    watch = background.watch._watch
     while watch.stage is Stage.ROLL_CALL and not deadline.expired():
         time.sleep(0.02)
     if watch.stage is Stage.WATCHING:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 from unittest import mock
@@ -47,6 +48,13 @@ def test_a_failure_gains_the_holder_and_keeps_its_type(start_tpu, tmp_path, monk
 def test_off_a_tpu_host_the_expected_failure_is_left_alone(start_tpu, caplog):
     assert pytest.raises(KeyError, start_tpu, fail).value.args == ("from libtpu",)
     assert caplog.text == ""
+
+
+def test_a_watch_that_cannot_be_loaded_leaves_the_backend_alone(start_tpu, monkeypatch, caplog):
+    os.environ["JAX_FORCE_TPU_INIT"] = "1"
+    monkeypatch.setitem(sys.modules, "tpucluster._jax.backend", None)
+    assert start_tpu(lambda: BACKEND) is BACKEND
+    assert caplog.text.count("the watch broke down") == 1
 
 
 def test_a_healthy_start_asks_and_says_nothing(start_tpu, server, caplog):

@@ -184,3 +184,17 @@ def test_status_on_every_host_at_once_costs_one_survey_and_short_answers():
         job.wait(0.5)
     assert (job.sent["Where"], job.sent["Rows"], len(job.rows)) == (2048, 2048, 8 * 2048)
     assert text.in_a_line(job.rows[:8]) == "2048 processes at a.py:2"
+
+
+@pytest.mark.parametrize(("seconds", "lines"), [(29, 0), (200, 1)])
+def test_only_a_slow_backend_is_remarked_on_and_only_once(seconds, lines):
+    job = Job(3)
+    for rank in (0, 1):
+        job.hosts[rank].backend_is_starting(True, job.now)
+    job.wait(seconds)
+    for rank in (0, 1):
+        job.hosts[rank].backend_is_starting(False, job.now)
+    job.wait(100)
+    for rank in range(3):
+        named = [line for line in job.lines(rank) if "Not seen there: process 2 (vm2)" in line]
+        assert len(named) == len(job.lines(rank)) == lines

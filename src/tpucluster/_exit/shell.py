@@ -120,7 +120,7 @@ class ExitShell:
                         atexit._run_exitfuncs()
                     _exit_now(status)
                 case machine.LeaveWatch() if watch:
-                    watch.leave()
+                    watch.stop()
                 case machine.End(at):
                     time.sleep(max(0, at - time.monotonic()))
                     self._end()

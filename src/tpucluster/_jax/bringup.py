@@ -145,14 +145,9 @@ class Membership:
 
     def __init__(self, settings: Settings, runtime: Runtime) -> None:
         self._settings, self._runtime = settings, runtime
-        self._pid = os.getpid()
         self._parts = contextlib.ExitStack()
         self._meeting: Meeting | None = None
-        self._watch: ProcessLoop | None = None  # From the release on.
-
-    @property
-    def watch(self) -> ProcessLoop | None:
-        return self._watch if os.getpid() == self._pid else None  # A forked child has none.
+        self.watch: ProcessLoop | None = None  # From the release on.
 
     def on_free_port(self, plan: Plan) -> Plan:
         """For a job of one, so that several can share a host."""
@@ -169,13 +164,11 @@ class Membership:
             meeting.join()
             return
         watch = ProcessLoop(meeting.plan, settings, limits, self._runtime)
-        watch.leave = self.close
         watch.attend(meeting)
         watch.start()
-        self._parts.callback(this_process.watch_ended, watch)
         self._parts.callback(watch.stop)
         meeting.join()
-        self._watch = watch
+        self.watch = watch
         this_process.begin(settings, watch)
         watch.released(meeting)
 
@@ -189,9 +182,9 @@ class Membership:
         if self._meeting is not None:
             trouble = trouble_of(error, 0, JOB, self._settings)
             self._meeting.tell_roster(lambda roster: roster.own_failure(trouble))
-        if self._watch is not None:
+        if self.watch is not None:
             ending = Ending(type(error).__name__, Problem.of(error), caller_location())
-            self._watch.report_failure(ending, messages.CONNECT)
+            self.watch.report_failure(ending, messages.CONNECT)
         elif getattr(error, "_is_of_a_child", False):
             this_process.stop()  # It is not the job, and must not write its report.
         elif isinstance(error, Exception):
@@ -201,5 +194,4 @@ class Membership:
                 tell_of_early_failure(resolver, error, JOB)
 
     def close(self) -> None:
-        if os.getpid() == self._pid:  # A forked child has none of it.
-            self._parts.close()
+        self._parts.close()

@@ -6,6 +6,7 @@ Every hooked process loads this, a loader's workers included, so each hook impor
 import functools
 import importlib
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -14,19 +15,20 @@ from typing import TYPE_CHECKING, Any
 from tpucluster import _errors
 from tpucluster._jax import internals
 from tpucluster._jax.activation import prepare_to_see_exits
-from tpucluster._log import warn
+from tpucluster._log import never_failing, warn
 from tpucluster._machine.packages import installed_version
 from tpucluster._old_pythons import wrap_sys_exit
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable
 
 if TYPE_CHECKING:
+    from tpucluster._jax.backend import BackgroundWatch
     from tpucluster._jax.bringup import Membership
-    from tpucluster._jax.unconnected import BackgroundWatch
     from tpucluster._watch.movement import Runtime
 
 Original = Callable[..., Any]
 
+_UNCONNECTED = "without initialize()"
 _REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
 _GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
 _REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
@@ -141,8 +143,12 @@ class Hooks:
         self.export_libtpu_env = self._has_connected = False
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
-        self._memberships: dict[Any, Membership] = {}  # By JAX's State.
-        self._background: BackgroundWatch | None = None
+        self._by_pid: dict[int, dict[Any, Membership | BackgroundWatch]] = {}
+
+    @property
+    def _memberships(self) -> "dict[Any, Membership | BackgroundWatch]":
+        """By JAX's State, or under _UNCONNECTED. A forked child has none of its parent's."""
+        return self._by_pid.setdefault(os.getpid(), {})
 
     def attach(self, state_class: Any) -> None:
         """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
@@ -198,8 +204,7 @@ class Hooks:
                 is_repeat=self._has_connected,
                 export_libtpu_env=self.export_libtpu_env,
             )
-            self.leave(state)
-            self._leave_background()
+            self.leave(state, _UNCONNECTED)
             try:
                 self._memberships[state] = bring_up(call)
             except _errors.TpuClusterError as error:
@@ -218,35 +223,41 @@ class Hooks:
             raise
 
     def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
-        from tpucluster._jax import backend
+        from tpucluster._machine.tpu import is_tpu_host
         from tpucluster._stacks import caller_location
 
         where = caller_location()
-        watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
         if self._last_error:
             error, self._last_error = self._last_error, ""
             warn(
                 f"a backend is starting at {where}, although initialize() has failed, so it "
                 f"may wait for the other hosts. Let that error end the script. It was {error}"
             )
-        start = functools.partial(original, platform, *args, **kw)
+        start: Original = functools.partial(original, platform, *args, **kw)
         is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
-        if platform != "tpu":
-            started = start()
-            if is_unconnected and platform != "cpu" and self._background is None:
-                Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
-        else:
-            self._leave_background()  # The script has cleared its backends.
-            if is_unconnected:
-                self._background = backend.background_watch(lambda: self.runtime)
-            started = backend.start_tpu(start, where, watch, self._background)
-        self._backend_started = f"at {where}"
+        with never_failing():
+            # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
+            if platform == "tpu" and (is_tpu_host(Settings()) or internals.asks_for_tpu()):
+                start = self._watched(start, where, is_unconnected=is_unconnected)
+        started, self._backend_started = start(), f"at {where}"
+        is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
+        if is_unwatched and platform not in ("cpu", "tpu"):
+            Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
         return started
+
+    def _watched(self, start: Original, where: str, *, is_unconnected: bool) -> Original:
+        from tpucluster._jax.backend import background_watch, start_tpu
+
+        self.leave(_UNCONNECTED)  # The script has cleared its backends.
+        watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
+        if background := background_watch(self.runtime) if is_unconnected else None:
+            self._memberships[_UNCONNECTED] = background
+        return functools.partial(start_tpu, start, where, watch, background)
 
     def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
         if state not in self._memberships:
             if not threading.main_thread().is_alive():  # It is the last of JAX's exit handlers.
-                self._leave_background()
+                self.leave(_UNCONNECTED)
             return original(state, *args, **kw)
         from tpucluster._exit.shell import this_process
 
@@ -256,20 +267,14 @@ class Hooks:
         finally:
             self.leave(state)
 
-    def leave(self, state: Any) -> None:
-        if membership := self._memberships.pop(state, None):
-            membership.close()
+    def leave(self, *keys: Any) -> None:
+        for key in keys:
+            if membership := self._memberships.pop(key, None):
+                membership.close()
 
     def leave_all(self) -> None:
         from tpucluster._exit.shell import this_process
 
-        for state in list(self._memberships):
-            self.leave(state)
-        self._leave_background()
+        self.leave(*self._memberships)
         this_process.stop()
         wrap_sys_exit(is_needed=False)
-
-    def _leave_background(self) -> None:
-        background, self._background = self._background, None
-        if background is not None:
-            background.close()

@@ -117,7 +117,6 @@ class ProcessLoop(SocketLoop):
         if not runtime.start():
             settings.without_ending(_HIDDEN, "TPUCLUSTER_STALL_EXIT")
             limits = replace(limits, stall_exit=None)
-        self.leave: Callable[[], None] = self.stop  # For a process that exits without shutdown().
         self._plan, self._settings, self.limits, self._runtime = plan, settings, limits, runtime
         self._watch = ProcessWatch(plan.names, plan.hello, limits)
         self._callers, self._snapshots = Callers(self._watch), Snapshots()
@@ -161,10 +160,7 @@ class ProcessLoop(SocketLoop):
         self.post_and_wait(lambda: self._watch.shutting_down(in_hand, now, is_idle=is_idle))
 
     def report_backend(self, *, is_starting: bool) -> None:
-        self.post(lambda: self._watch.backend_is_starting(is_starting))
-
-    def report_slow_backend(self) -> None:
-        self.post(lambda: self._watch.stuck_in_backend(time.monotonic()))
+        self.post(lambda: self._watch.backend_is_starting(is_starting, time.monotonic()))
 
     def report_of(self, ending: Ending) -> report.Report:
         return self._report_of(self._watch.failure_of(ending), Findings())
@@ -181,6 +177,9 @@ class ProcessLoop(SocketLoop):
         if self._errand_thread is not None:
             self._errand_thread.join(_STOP_SECONDS)
         self._snapshots.close()
+        this_process.watch_ended(self)
+        if self._coordinator is not None:
+            self._coordinator.stop()
 
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
         if not local_names.other_end(connection).is_trusted:

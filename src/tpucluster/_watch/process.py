@@ -98,6 +98,8 @@ class ProcessWatch:
         self._moved_at = self._quiet_since = now
         if welcome or (self.own.count == 1 and self._limits.stall_exit):
             self.next_look = now + self._limits.rest
+        if self.state == messages.STARTING_BACKEND:  # The hosts have met because that takes long.
+            self._stuck_in_backend(now)
         if self._own_failure is not None:  # It came while the hosts met in the background.
             self.timers.cancel(Timer.ECHO)
             self._fail(self._own_failure, now)
@@ -146,12 +148,15 @@ class ProcessWatch:
         if self.stage is Stage.WATCHING:
             self.outbox.append(message)
 
-    def backend_is_starting(self, is_starting: bool) -> None:
+    def backend_is_starting(self, is_starting: bool, now: float) -> None:
         self._has_reached_backend = True
         if self.state in (messages.RUNNING, messages.STARTING_BACKEND):
             self.state = messages.STARTING_BACKEND if is_starting else messages.RUNNING
+        self.timers.cancel(Timer.SLOW_BACKEND)
+        if is_starting and self.stage is not Stage.ROLL_CALL:
+            self.timers.start(Timer.SLOW_BACKEND, now + timing.SLOW_BACKEND)
 
-    def stuck_in_backend(self, now: float) -> None:
+    def _stuck_in_backend(self, now: float) -> None:
         if self.stage is Stage.WATCHING and not self._has_explained_backend:
             self.outbox.append(messages.Stuck())
             self.timers.start(Timer.BACKEND_ANSWER, now + timing.survey_result(self.own.count))
@@ -292,6 +297,8 @@ class ProcessWatch:
                 self._say(text.held(self._held, self.names))
         if is_due(Timer.HELD_FOR_GOOD, now) and self._held is not None:
             self._fail(self._held, now)
+        if is_due(Timer.SLOW_BACKEND, now):
+            self._stuck_in_backend(now)
         if is_due(Timer.BACKEND_ANSWER, now):
             self._say(text.slow_backend(f"{coordinator} does not answer."))
         if self.first and self.ends_at is not None and not self._has_announced_end:

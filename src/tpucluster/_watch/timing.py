@@ -111,7 +111,6 @@ class Timer(Enum):
     COUNT = auto()
     END = auto()
     EARLY_FINISH = auto()
-    SLOW_BACKEND = auto()
     SURVEY = auto()
     LAST_ANSWERS = auto()
     STALE = auto()
@@ -129,6 +128,7 @@ class Timer(Enum):
     HELD = auto()
     HELD_FOR_GOOD = auto()
     SILENT_COORDINATOR = auto()
+    SLOW_BACKEND = auto()  # To the coordinator, it is the purpose of a survey.
     BACKEND_ANSWER = auto()
     STATUS_REQUEST = auto()
     STATUS_ANSWER = auto()
