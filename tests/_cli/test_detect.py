@@ -36,3 +36,12 @@ def test_a_failure_as_json_and_as_a_status(server, name, tmp_path):
     assert (result.returncode, report["error"], report["retryable"]) == (42, "MetadataError", True)
     assert json.loads((tmp_path / "report").read_text()) == report
     assert command(name, env={**env, **gke(9)}).returncode == 1
+
+
+def test_a_malformed_retry_status_does_not_hide_the_failure(server):
+    server.set_fault(Fault(503))
+    env = {"TPUCLUSTER_METADATA_DEADLINE": "0.1", "TPUCLUSTER_RETRY_STATUS": "soon"}
+    result = command("detect", "--json", env=env)
+    assert (result.returncode, json.loads(result.stdout)["error"]) == (1, "MetadataError")
+    assert "HTTP 503" in result.stderr
+    assert "TPUCLUSTER_RETRY_STATUS is 'soon'" in result.stderr

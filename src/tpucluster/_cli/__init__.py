@@ -19,14 +19,13 @@ def main() -> int:
     options = build_parser().parse_args(words)
     try:
         # Each command loads only what it needs.
-        module = "detect" if options.name == "env" else options.name
-        command = getattr(importlib.import_module(f"tpucluster._cli.{module}"), options.name)
+        name = "detect" if options.name == "env" else options.name
+        command = getattr(importlib.import_module(f"tpucluster._cli.{name}"), name)
         status: int = command(options)
         sys.stdout.flush()
     except TpuClusterError as error:
-        from tpucluster._cli.failure import fail
-
-        return fail(error, options)
+        print(f"tpucluster: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -1,6 +1,7 @@
 """Every command's options."""
 
 import argparse
+from typing import Any
 
 from tpucluster import __version__
 from tpucluster._scripts import USAGE
@@ -19,19 +20,20 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     detect = command("detect", "show this host's rank, the process count and the coordinator")
-    detect.add_argument("--json", action="store_true", help="print JSON")
+    detect.add_argument("--json", dest="format", action="store_const", const="json", help="JSON")
 
     doctor = command("doctor", "say why this TPU will not start; exit status 1 if a check fails")
     doctor.add_argument("--json", action="store_true", help="print JSON")
     doctor.add_argument("--pod", action="store_true", help="also meet the other hosts' doctors")
-    _add_seconds(doctor, "--timeout", "how long --pod waits for them (default: 60)", 60)
+    doctor.add_argument("--timeout", **_seconds(60), help="how long --pod waits (default: 60)")
 
     status = command("status", "show where every process of this host's running job is")
     status.add_argument("--json", action="store_true", help="print JSON")
 
     stop = command("stop", "end this host's processes that hold the chips, libtpu's lock or a rank")
     stop.add_argument("--dry-run", action="store_true", help="only list them")
-    _add_seconds(stop, "--grace", "between SIGTERM and SIGKILL (default: 5)", 5, may_be_zero=True)
+    grace = _seconds(5, may_be_zero=True)
+    stop.add_argument("--grace", **grace, help="between SIGTERM and SIGKILL (default: 5)")
 
     env = command("env", "print the variables with which the metadata server is not needed")
     forms = env.add_mutually_exclusive_group()
@@ -63,29 +65,22 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
         "of the running job: raise, exit, kill, stall or backend; or none",
     )
-    _add_seconds(parser, "--fault-seconds", "how long it lasts (default: 1 for metadata, else 5)")
+    add("--fault-seconds", **_seconds(), help="how long it lasts (default: 1 for metadata, else 5)")
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")
     add("--fault-rate", type=float, metavar="SHARE", help="hit this share of requests instead")
     add("--fault-key", metavar="KEY", help="hit only this attribute")
     add("--fault-host", type=int, metavar="N", help="the host that a pod or job fault hits")
-    _add_seconds(parser, "--timeout", "initialization_timeout (default: 60; for pod faults, 10)")
+    add("--timeout", **_seconds(), help="initialization_timeout (default: 60; for pod faults, 10)")
     add("--stock", action="store_true", help="run JAX without tpucluster")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run on every host")
     add("command", nargs=argparse.REMAINDER, help="a script to run on every host, with arguments")
 
 
-def _add_seconds(
-    parser: argparse.ArgumentParser,
-    flag: str,
-    summary: str,
-    default: float | None = None,
-    *,
-    may_be_zero: bool = False,
-) -> None:
-    def seconds(text: str) -> float:
+def _seconds(default: float | None = None, *, may_be_zero: bool = False) -> dict[str, Any]:
+    def parse(text: str) -> float:
         try:
             return parse_seconds(text, may_be_zero)
         except ValueError as error:
             raise argparse.ArgumentTypeError(f"{quoted(text)}: {error}") from None
 
-    parser.add_argument(flag, type=seconds, default=default, metavar="SECONDS", help=summary)
+    return {"type": parse, "default": default, "metavar": "SECONDS"}

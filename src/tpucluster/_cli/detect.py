@@ -5,10 +5,13 @@ import dataclasses
 import json
 import shlex
 import sys
+from typing import Any
 
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ConfigurationError
+from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._exit.report import BRING_UP, Report
+from tpucluster._exit.shell import this_process
 from tpucluster._settings import Settings
 from tpucluster._values.text import aligned, quoted
 
@@ -16,12 +19,38 @@ _MOST_HOSTS_SHOWN = 4
 
 
 def detect(options: argparse.Namespace) -> int:
-    with Resolver(Settings()) as resolver:
-        resolver.require_tpu()
-        fields = dataclasses.asdict(resolver.cluster())
-    if options.json:
+    try:
+        with Resolver(Settings()) as resolver:
+            resolver.require_tpu()
+            cluster = resolver.cluster()  # Variables that describe no valid one are of no use.
+            if options.name == "env":
+                _print_variables(libtpu_variables(resolver), options.format)
+            else:
+                _print_cluster(dataclasses.asdict(cluster), options.format)
+    except TpuClusterError as error:
+        return _fail(error, options.format)
+    return 0
+
+
+def _fail(error: TpuClusterError, form: str | None) -> int:
+    """Both commands are part of a launch, so they fail as a bring-up does."""
+    print(f"tpucluster: {error}", file=sys.stderr)
+    settings, status = Settings(), 1
+    try:
+        status = settings.failure_status(retryable=error.retryable)
+    except ConfigurationError as malformed:
+        print(f"tpucluster: {malformed}", file=sys.stderr)
+    failure = dataclasses.replace(Report.of_error(error, BRING_UP), status=status)
+    this_process.failed(failure, settings)
+    if form == "json":
+        print(failure.of_launch(settings).to_json())
+    return status
+
+
+def _print_cluster(fields: dict[str, Any], form: str | None) -> None:
+    if form == "json":
         print(json.dumps(fields))
-        return 0
+        return
     sources, hosts = fields.pop("sources"), fields["hosts"]
     if len(hosts) > _MOST_HOSTS_SHOWN:
         hosts = [hosts[0], f"... {len(hosts) - 2} more", hosts[-1]]
@@ -32,33 +61,23 @@ def detect(options: argparse.Namespace) -> int:
         if value is not None
     ]
     print(aligned(rows))
-    return 0
 
 
-def env(options: argparse.Namespace) -> int:
-    with Resolver(Settings()) as resolver:
-        resolver.require_tpu()
-        resolver.cluster()  # Variables that describe no valid cluster are not worth printing.
-        variables = libtpu_variables(resolver)
-    if options.format == "json":
+def _print_variables(variables: dict[str, str], form: str) -> None:
+    if form == "json":
         print(json.dumps(variables))
     else:
-        line = _docker_line if options.format == "docker" else _shell_line
-        text = "".join(f"{line(name, value)}\n" for name, value in variables.items())
+        text = "".join(f"{_line(name, value, form)}\n" for name, value in variables.items())
         # As bytes, because a variable need not be text in the terminal's encoding.
         sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-    return 0
 
 
-def _shell_line(name: str, value: str) -> str:
-    return f"export {name}={shlex.quote(value)}"
-
-
-def _docker_line(name: str, value: str) -> str:
-    """Docker takes the rest of the line as it stands, quotes included."""
+def _line(name: str, value: str, form: str) -> str:
+    if form == "shell":
+        return f"export {name}={shlex.quote(value)}"
     if not value.isprintable():
         raise ConfigurationError(
             f"{name} would be {quoted(value)}, which an env file cannot hold.",
             fix=f"Set {name} yourself, or use --format shell.",
         )
-    return f"{name}={value}"
+    return f"{name}={value}"  # Docker takes the rest of the line as it stands, quotes included.

@@ -7,7 +7,6 @@ import socket
 import sys
 from collections.abc import Mapping
 
-from tpucluster._cli.failure import status_of_failure
 from tpucluster._doctor.checks import examine
 from tpucluster._doctor.finding import Finding, HostFacts
 from tpucluster._settings import Settings
@@ -41,7 +40,8 @@ def doctor(options: argparse.Namespace) -> int:
         shown = own if is_brief else findings
         sys.stdout.write(_report(label, shown))  # One write, so that other hosts' do not cut in.
     failed = [found for found in findings.values() if found.status == "fail"]
-    return status_of_failure(retryable=all(found.retryable for found in failed)) if failed else 0
+    is_retryable = all(found.retryable for found in failed)
+    return host.settings.failure_status(retryable=is_retryable) if failed else 0
 
 
 def _report(label: str, findings: Mapping[str, Finding]) -> str:

@@ -47,7 +47,7 @@ class Report:
     last_computation: str | None = None  # This process's.
 
     @classmethod
-    def of_error(cls, error: BaseException, phase: str, status: int | None = None) -> "Report":
+    def of_error(cls, error: BaseException, phase: str) -> "Report":
         problem = Problem.of(error)
         facts = vars(error) if isinstance(error, TpuClusterError) else {}
         return cls(
@@ -58,7 +58,6 @@ class Report:
             ranks=facts.get("missing_ranks") or facts.get("ranks") or (),
             hosts=facts.get("missing_hosts") or facts.get("hosts") or (),
             phase=phase,
-            status=status,
         )
 
     def of_launch(self, settings: Settings) -> "Report":
