@@ -1,7 +1,6 @@
 """The checks, and running them so that no one of them can stop or stall the rest."""
 
 import contextlib
-import functools
 import importlib.metadata
 import os
 import re
@@ -280,7 +279,10 @@ def check_variables(host: HostFacts) -> Finding:
     cluster, resolver = host.cluster, host.resolver
     if cluster is None:
         return NO_CLUSTER
-    problems = list(_port_problems(resolver))
+    problems, port = [], resolver.explicit.port_variable
+    if port and port.value != str(host.coordinator.port):
+        given = f"{port.source} is {quoted(port.value)}"
+        problems.append(f"{given}, but JAX_COORDINATOR_ADDRESS has another")
     if cluster.hosts:
         problems += resolver.search.passed_over
         problems += [*_rank_problems(cluster, resolver), *_size_problems(cluster, resolver)]
@@ -305,12 +307,6 @@ def check_enable(host: HostFacts) -> Finding:
         "TPUCLUSTER_ENABLE is not in effect, because this Python has not read tpucluster.pth",
         "Install tpucluster without --target, or start the job with `tpucluster run`.",
     )
-
-
-def _port_problems(resolver: Resolver) -> Iterator[str]:
-    port = resolver.explicit.port_variable
-    if port and port.value != str(resolver.coordinator.value.port):
-        yield f"{port.source} is {quoted(port.value)}, but JAX_COORDINATOR_ADDRESS has another"
 
 
 def _rank_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:
@@ -407,7 +403,7 @@ def examine_tpu(settings: Settings, *, is_busy: bool) -> list[Finding]:
 def _run(check: Callable[[HostFacts], Finding], host: HostFacts, deadline: Deadline) -> Finding:
     try:
         seconds = deadline.allow(_ONE_CHECK_SECONDS, at_least=_SHORTEST_SECONDS)
-        return call_within(seconds, functools.partial(check, host))
+        return call_within(seconds, lambda: check(host))
     except TpuClusterError as error:
         return Finding.of(error)
     except TimeoutError:

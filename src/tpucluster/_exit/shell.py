@@ -15,7 +15,6 @@ from tpucluster._errors import ConfigurationError
 from tpucluster._exit import machine, report
 from tpucluster._exit.hooks import ExitHooks, describe, uncaught_exception
 from tpucluster._exit.machine import Ending, ExitMachine
-from tpucluster._exit.report import Report
 from tpucluster._old_pythons import wrap_sys_exit
 from tpucluster._settings import Settings
 from tpucluster._threads import attempt
@@ -73,7 +72,7 @@ class ExitShell:
         self._lock, self.is_forked = threading.RLock(), True
         self.stop()
 
-    def failed(self, failure: Report, settings: Settings, *, is_first: bool = False) -> None:
+    def failed(self, failure: report.Report, settings: Settings, *, is_first: bool = False) -> None:
         self._settings = settings
         self._step(lambda state: state.failed(failure, is_first=is_first))
 
@@ -109,7 +108,7 @@ class ExitShell:
                     watch.report_failure(ending)
                 case machine.TellOfShutdown(in_hand, is_idle) if watch:
                     watch.report_shutdown(in_hand, is_idle=is_idle)
-                case machine.Publish(Report() as failure):
+                case machine.Publish(report.Report() as failure):
                     _publish(failure, settings)
                 case machine.Publish(Ending() as ending) if watch:
                     _publish(watch.report_of(ending), settings)
@@ -164,7 +163,7 @@ def _retry_status(settings: Settings) -> int | None:
     return None
 
 
-def _publish(failure: Report, settings: Settings) -> None:
+def _publish(failure: report.Report, settings: Settings) -> None:
     attempt(lambda: report.publish(failure, settings), _PUBLISH_SECONDS)
 
 

@@ -14,6 +14,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpucluster._log import log
@@ -29,19 +30,15 @@ _TURN_SECONDS = 0.5
 _STOP_SECONDS = 10.0
 
 
+@dataclass(slots=True, eq=False)
 class Link:
-    __slots__ = ("address", "decoder", "is_backed_up", "pieces", "socket", "timed_out", "unsent")
-
-    def __init__(
-        self, connection: socket.socket, decoder: wire.Decoder | None, address: str = ""
-    ) -> None:
-        self.socket = connection
-        self.decoder = decoder  # None once what it sends is of no interest.
-        self.address = address
-        self.unsent = b""
-        self.pieces: list[bytes] = []  # Of batches, which other messages overtake.
-        self.is_backed_up = False
-        self.timed_out = False  # It ended in silence, and not because the other end closed it.
+    socket: socket.socket
+    decoder: wire.Decoder | None  # None once what it sends is of no interest.
+    address: str = ""
+    unsent: bytes = b""
+    pieces: list[bytes] = field(default_factory=list)  # Of batches, which other messages overtake.
+    is_backed_up: bool = False
+    timed_out: bool = False  # It ended in silence, and not because the other end closed it.
 
 
 class SocketLoop(abc.ABC):

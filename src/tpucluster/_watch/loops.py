@@ -26,9 +26,7 @@ from tpucluster._threads import call_within, start_daemon
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages, process, status, text, timing
 from tpucluster._watch.coordinator import CoordinatorWatch
-from tpucluster._watch.messages import Failure
 from tpucluster._watch.movement import Movement, Runtime, seconds_since_computation
-from tpucluster._watch.process import Callers, Findings, ProcessWatch
 from tpucluster._watch.snapshots import Snapshots
 from tpucluster._watch.timing import Limits, Timer
 
@@ -118,15 +116,14 @@ class ProcessLoop(SocketLoop):
             settings.without_ending(_HIDDEN, "TPUCLUSTER_STALL_EXIT")
             limits = replace(limits, stall_exit=None)
         self._plan, self._settings, self.limits, self._runtime = plan, settings, limits, runtime
-        self._watch = ProcessWatch(plan.names, plan.hello, limits)
-        self._callers, self._snapshots = Callers(self._watch), Snapshots()
+        self._watch = process.ProcessWatch(plan.names, plan.hello, limits)
+        self._callers, self._snapshots = process.Callers(self._watch), Snapshots()
         self._movement = Movement(limits, runtime)
         self._link: Link | None = None
         self._last_heard: Status | None = None
         self._coordinator: CoordinatorLoop | None = None
         self._first: report.Report | None = None
-        self._reported: object = (None, Findings())
-        self._ends_at: float | None = None
+        self._reported: object = (None, process.Findings())
         self._is_ending, self._has_first = False, threading.Event()
         self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._errand_thread = start_daemon("errands", self._run_errands)
@@ -163,7 +160,7 @@ class ProcessLoop(SocketLoop):
         self.post(lambda: self._watch.backend_is_starting(is_starting, time.monotonic()))
 
     def report_of(self, ending: Ending) -> report.Report:
-        return self._report_of(self._watch.failure_of(ending), Findings())
+        return self._report_of(self._watch.failure_of(ending), process.Findings())
 
     def say_goodbye(self) -> None:
         """Process 0 goes last: JAX would abort a peer that outlived it, whatever its status."""
@@ -266,7 +263,7 @@ class ProcessLoop(SocketLoop):
             for message in decoder.feed(b""):  # Whatever came in behind the release.
                 self.received(self._link, message)
 
-    def _report_of(self, failure: Failure, findings: Findings) -> report.Report:
+    def _report_of(self, failure: messages.Failure, findings: process.Findings) -> report.Report:
         names, is_stall = self._plan.names, failure.kind == messages.STALLED
         problem = text.problem_of(failure, names)
         ranks = tuple(dict.fromkeys([*findings.ranks, *process.culprits_of(failure)]))

@@ -1,8 +1,7 @@
 """The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
-import typing
 from dataclasses import field
-from typing import Annotated
+from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
 from tpucluster._rollcall.messages import HostName, Text
@@ -224,4 +223,4 @@ class Bye(Record):
 FromProcess = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
 ToProcess = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Picture | Sigterm | Suspect
 Message = FromProcess | ToProcess | Failure | Bye
-TYPES = by_type(typing.get_args(Message))
+TYPES = by_type(get_args(Message))
