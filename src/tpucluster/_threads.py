@@ -72,5 +72,5 @@ def why_no_threads() -> str:
             return f"{library} has patched {module}"
     if (thread := start_daemon("probe", lambda: None)) is None:
         return "Python will not start a thread now"
-    thread.join()
+    thread.join(0.1)
     return ""
