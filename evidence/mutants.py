@@ -48,7 +48,7 @@ class Mutant(NamedTuple):
 
     @property
     def seeds(self):
-        pods = ((seed, generate(seed)) for seed in range(10**4))
+        pods = ((seed, generate(seed)) for seed in range(10**5))
         alike = ((seed, pod) for seed, pod in pods if pod.is_unconnected == self.is_unconnected)
         return [*itertools.islice((seed for seed, pod in alike if self.reaches(pod)), PODS)]
 
@@ -71,6 +71,13 @@ def has_fault(kind):
         return hit and not pod.blocker and not pod.restarts and pod.environment == "gce-multislice"
 
     return reaches
+
+
+def forks_while_connected(pod):
+    """The victim forks early in its bring-up, so nothing may hold its connection up."""
+    if not (meets("kill", "abrupt")(pod) and pod.forks) or pod.restarts or pod.leftovers:
+        return False
+    return pod.starts[pod.victim] > pod.starts[0] + 0.2
 
 
 def wrap(owner, name, change):
@@ -145,9 +152,7 @@ def a_socket_is_left_behind():
     wrap(channel, "_converse", lambda original, *args: socket.socket().detach() and original(*args))
 
 
-@mutant(
-    "first-failure", lambda pod: meets("kill", "abrupt")(pod) and pod.forks and not pod.restarts
-)
+@mutant("first-failure", forks_while_connected)
 def a_forked_child_keeps_the_sockets():
     wrap(sockets, "track", lambda _, closable: closable)
 
