@@ -1,6 +1,7 @@
 """Other processes on this machine, and their files and ports, as far as /proc shows them."""
 
 import contextlib
+import glob
 import os
 import re
 import time
@@ -171,10 +172,7 @@ def read(pid: int, name: str) -> str:
 
 
 def pids() -> list[int]:
-    try:
-        return sorted(int(name) for name in os.listdir(paths.PROC) if name.isdigit())
-    except OSError:
-        return []
+    return sorted(int(name) for name in glob.glob("*", root_dir=paths.PROC) if name.isdigit())
 
 
 def listening_sockets(port: int) -> set[str]:

@@ -6,6 +6,7 @@ socket is made and tracked under ``no_fork``, which a fork on another thread wai
 """
 
 import contextlib
+import glob
 import os
 import socket
 import threading
@@ -114,10 +115,7 @@ def make_room_for(count: int) -> bool:
     """
     import resource  # Not on Windows, where install() must still be harmless.
 
-    try:
-        in_use = len(os.listdir(paths.PROC / "self/fd"))
-    except OSError:
-        in_use = 0
+    in_use = len(glob.glob("*", root_dir=paths.PROC / "self/fd"))
     needed = in_use + count + _SPARE_FILES
     wanted = needed + count + _ROOM_FOR_OTHER_CLIENTS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
