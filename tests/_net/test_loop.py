@@ -1,4 +1,6 @@
 import errno
+import queue
+import signal
 import socket
 import threading
 import time
@@ -7,6 +9,7 @@ import types
 from tpucluster._net import loop as loop_module
 from tpucluster._net import sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
+from tpucluster._threads import call_within
 from tpucluster._watch import messages
 
 ROWS = tuple(messages.Row(n, f"worker {n}", messages.RUNNING) for n in range(100))
@@ -84,3 +87,17 @@ def test_out_of_files_it_pauses_serves_its_links_and_accepts_later(monkeypatch):
         assert has_accepted.wait(30)
         loop.stop()
     assert 0 < max(pauses) < 0.05
+
+
+def test_a_loop_and_the_threads_that_it_starts_leave_signals_to_the_program():
+    def blocked():
+        return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    before, loop, masks = blocked(), Sender("sender", []), queue.SimpleQueue()
+    loop.post(lambda: masks.put((blocked(), call_within(30, blocked))))
+    loop.start()
+    loop.stop()
+    for mask in masks.get(timeout=30):
+        assert {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGALRM} <= mask
+        assert mask.isdisjoint({signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL})
+    assert blocked() == before

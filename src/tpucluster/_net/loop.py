@@ -10,6 +10,7 @@ import collections
 import contextlib
 import errno
 import selectors
+import signal
 import socket
 import threading
 import time
@@ -166,6 +167,9 @@ class SocketLoop(abc.ABC):
             self.closed(link)
 
     def _run(self) -> None:
+        # A thread that starts another can take a signal, and the main thread would then sleep on.
+        crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}  # For faulthandler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
         try:
             try:
                 due: float | None = 0
