@@ -49,8 +49,13 @@ def train():
     assert tpucluster.is_installed()
     # The watch runs only if the hook was there before Ray called initialize().
     assert "tpucluster-watch" in [thread.name for thread in threading.enumerate()]
-    for _ in range(20):  # If this passed for a stall, TPUCLUSTER_STALL_EXIT would end it.
+    # If either wait passed for a stall, TPUCLUSTER_STALL_EXIT would end it.
+    assert threading.current_thread().daemon  # As the recipe says.
+    for _ in range(20):
+        jax.numpy.arange(4).sum().block_until_ready()
         time.sleep(0.5)
+    with tpucluster.may_take(60):
+        time.sleep(10)
 
 
 def wait_for_a_missing_host():
