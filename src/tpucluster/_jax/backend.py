@@ -23,7 +23,7 @@ from tpucluster._exit import hooks, machine, report
 from tpucluster._exit.shell import this_process
 from tpucluster._jax import internals, preflight
 from tpucluster._log import is_muted, never_failing, say, warn
-from tpucluster._machine.tpu import is_tpu_host, may_pass
+from tpucluster._machine.tpu import may_pass
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
@@ -225,11 +225,9 @@ class BackgroundWatch:
 
 
 def background_watch(runtime: Runtime) -> BackgroundWatch | None:
-    """For a script that has not called initialize()."""
+    """For a script on a TPU host that has not called initialize()."""
     settings = Settings()
     with never_failing():
-        if not is_tpu_host(settings):
-            return None
         may_meet = settings.flag("TPUCLUSTER_ROLL_CALL", default=True) and not why_no_threads()
         if may_meet and settings.watch:
             return BackgroundWatch(settings, runtime)

@@ -236,21 +236,22 @@ class Hooks:
         start: Original = functools.partial(original, platform, *args, **kw)
         is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
         with never_failing():
+            has_tpu = platform == "tpu" and is_tpu_host(Settings())
             # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
-            if platform == "tpu" and (is_tpu_host(Settings()) or internals.asks_for_tpu()):
-                start = self._watched(start, where, is_unconnected=is_unconnected)
+            if has_tpu or (platform == "tpu" and internals.asks_for_tpu()):
+                start = self._watched(start, where, needs_meeting=has_tpu and is_unconnected)
         started, self._backend_started = start(), f"at {where}"
         is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
         if is_unwatched and platform not in ("cpu", "tpu"):
             Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
         return started
 
-    def _watched(self, start: Original, where: str, *, is_unconnected: bool) -> Original:
+    def _watched(self, start: Original, where: str, *, needs_meeting: bool) -> Original:
         from tpucluster._jax.backend import background_watch, start_tpu
 
         self.leave(_UNCONNECTED)  # The script has cleared its backends.
         watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
-        if background := background_watch(self.runtime) if is_unconnected else None:
+        if background := background_watch(self.runtime) if needs_meeting else None:
             self._memberships[_UNCONNECTED] = background
         return functools.partial(start_tpu, start, where, watch, background)
 
