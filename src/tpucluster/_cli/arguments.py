@@ -19,8 +19,9 @@ def build_parser() -> argparse.ArgumentParser:
         # An abbreviation that works today would break when an option is added.
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
+    json_format: dict[str, Any] = {"dest": "format", "action": "store_const", "const": "json"}
     detect = command("detect", "show this host's rank, the process count and the coordinator")
-    detect.add_argument("--json", dest="format", action="store_const", const="json", help="JSON")
+    detect.add_argument("--json", **json_format, help="print JSON")
 
     doctor = command("doctor", "say why this TPU will not start; exit status 1 if a check fails")
     doctor.add_argument("--json", action="store_true", help="print JSON")
@@ -43,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
         default="shell",
         help="export lines (the default), a file for docker run --env-file, or JSON",
     )
-    forms.add_argument("--json", dest="format", action="store_const", const="json", help="JSON")
+    forms.add_argument("--json", **json_format, help="JSON")
 
     run = command("run", "run a script, a module or any command, with tpucluster switched on")
     run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
