@@ -1,6 +1,7 @@
 """The ways in which a job's process ends: what every host says, and the statuses."""
 
 import json
+import os
 import signal
 import sys
 
@@ -191,9 +192,14 @@ def test_the_peers_hear_of_a_process_0_that_fails_on_its_way_into_jax():
         assert "lost contact" not in first.output + peer.output
 
 
-def test_no_order_is_claimed_of_failures_that_process_0_read_late():
+def test_a_kill_is_not_called_first_because_process_0_read_an_exception_late():
     with Job(3) as job:
-        hosts = job.start_all(ENDINGS, "fail_while_process_0_holds_the_gil")
-        hosts[0].wait_for("lost contact with worker 2")
-        assert hosts[0].said[0].startswith(f"{WHO} {RAISED} It is not known whether"), hosts
-        assert FIRST not in hosts[0].output + hosts[1].output
+        late, raising, killed = job.start_all(ENDINGS, "fail_while_process_0_holds_the_gil")
+        raising.wait_for(RAISED)
+        os.kill(killed.pid, signal.SIGKILL)
+        killed.wait()
+        (job.folder / "go").touch()
+        late.wait_for(RAISED)
+        for host in (late, raising):
+            host.wait_for("lost contact with worker 2")
+            assert all(line.startswith(WHO) for line in host.said if FIRST in line), host

@@ -1,5 +1,7 @@
 """The coordinator and the processes together, with a made-up clock and no sockets."""
 
+from dataclasses import replace
+
 import pytest
 from made_up_job import ERROR, Job
 
@@ -138,6 +140,29 @@ def test_an_exception_that_process_0_reads_late_is_not_put_behind_a_kill():
     assert first == f"process 1 (vm1) raised ValueError, at a.py:1. {text.UNORDERED}"
     assert "lost contact with process 2" in second
     assert text.FIRST not in str([each.lines for each in job.hosts.values()])
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_the_order_in_which_late_failures_are_read_is_not_taken_for_theirs(is_killed):
+    job = Job(3)
+    job.frozen.add(0)
+    job.fail(2)
+    job.wait(3)
+    job.kill(1) if is_killed else job.fail(1, ending=replace(ERROR, error="KeyError"))
+    job.frozen.clear()
+    job.wait(1)
+    assert [text.UNORDERED in line for line in job.lines(0)] == [True, True]
+
+
+def test_one_failure_that_is_read_late_from_several_processes_is_still_the_first():
+    job = Job(3)
+    job.frozen.add(0)
+    job.fail(1)
+    job.fail(2)
+    job.wait(3)
+    job.frozen.clear()
+    job.wait(1)
+    assert text.FIRST in job.lines(0)[0]
 
 
 @pytest.mark.parametrize(("grace", "seconds"), [(0, 30), (100, 100)])

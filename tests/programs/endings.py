@@ -246,12 +246,20 @@ def cannot_serve():
 
 
 def fail_while_process_0_holds_the_gil():
+    """Process 0 holds it until there is a file named go."""
     connect()
     if state.process_id == 0:
-        ctypes.PyDLL(None).sleep(4)
+        ctypes.PyDLL(None).system(f"touch held; {until_there_is('go')}".encode())
         time.sleep(100)
-    time.sleep(state.process_id * 1.5 - 0.5)
-    fail() if state.process_id == 1 else os._exit(1)
+    os.system(until_there_is("held"))
+    if state.process_id == 1:
+        time.sleep(0.5)
+        fail()
+    jax.distributed.shutdown()  # Having spoken first, it is read first, whenever it is killed.
+
+
+def until_there_is(file):
+    return f"timeout 90 sh -c 'until [ -e {file} ]; do sleep 0.05; done'"
 
 
 def in_a_child(method, name):

@@ -37,7 +37,7 @@ class CoordinatorWatch:
         self._stalls = Stalls(names, limits, self.timers)
         self._failures: dict[int, Failure] = {}
         self._unsettled: list[Failure] = []
-        self._overdue: set[int] = set()  # Ranks whose failure has been read late.
+        self._has_read_late = False
         self._first_finish: tuple[int, float] | None = None
         self._has_raised = self._is_grace_over = self._has_counted = False
         self._has_explained_backend = False
@@ -58,7 +58,7 @@ class CoordinatorWatch:
             case Failure() if message.kind in (messages.RAISED, messages.BACKEND, messages.CONNECT):
                 self._fail(replace(message, rank=rank, host=self._names.host(rank)), now)
             case messages.Overdue():
-                self._overdue.add(rank)
+                self._has_read_late = True
             case messages.Held(failure):
                 self._remark_on_held(replace(failure, rank=rank, host=self._names.host(rank)))
             case messages.Finished():
@@ -128,8 +128,8 @@ class CoordinatorWatch:
         arrived, self._unsettled = self._unsettled, []
         # A kill makes its neighbours' collectives raise, and their news can overtake its close.
         ordered = sorted(arrived, key=lambda each: each.kind != messages.LOST)
-        if ordered[:1] != arrived[:1] and arrived[0].rank in self._overdue:
-            # Read late, they may have been any time apart.
+        if self._has_read_late and not self._told and len(set(map(_likeness, arrived))) > 1:
+            # They may have been any time apart, and waiting sockets are not read oldest first.
             ordered = [replace(each, is_ordered=False) for each in arrived]
         for failure in ordered:
             is_alike = not self._told or _likeness(failure) == _likeness(self._told[0])
