@@ -57,7 +57,8 @@ def test_an_exception_is_named_on_every_host(mishap, culprit, tmp_path):
         wait_until((tmp_path / "report").exists)
         job = status_of(pod)
     report = json.loads((tmp_path / "report").read_text())
-    assert {**report, "time": ""} == {**job["first_failure"], "time": ""}
+    own_times = {"time": "", "last_computation": ""}  # Either host may have written the file.
+    assert {**report, **own_times} == {**job["first_failure"], **own_times}
     assert (report["error"], report["ranks"], report["retryable"]) == (
         "ValueError",
         [culprit],
