@@ -80,11 +80,15 @@ def test_a_job_of_one_and_a_prompt_may_stand_still(size, options, env):
 
 def test_all_hosts_on_one_line_and_then_moving_again():
     with Job(2, **SOON) as job:
-        for host in job.start_all(STALLS, "sleeps"):
-            assert host.wait() == 0
+        hosts = job.start_all(STALLS, "sleeps")
+        for host in hosts:
+            host.wait_for(f"2 processes: {line_of('stalls.py', '# One line.')} in sleeps\n")
+        for host in hosts:
+            os.kill(host.pid, signal.SIGUSR1)
+        for host in hosts:
+            host.wait_for("moving again")
             assert host.said[0].startswith("2 of 2 processes have not moved for")
             assert host.said[1:] == ["the job is moving again."]
-            assert f"2 processes: {line_of('stalls.py', '# One line.')} in sleeps\n" in host.output
 
 
 @pytest.mark.jax

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import http.server
 import multiprocessing
 import os
@@ -169,8 +170,10 @@ def hangs_in_a_handler():
 
 
 def sleeps():
-    time.sleep(SECONDS)  # One line.
-    for _ in range(15):
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        time.sleep(100)  # One line.
+    for _ in range(1000):
         time.sleep(0.1)
 
 
