@@ -11,6 +11,7 @@ import threading
 import time
 
 import jax
+from children import wait_until
 from jax._src.distributed import global_state as state
 
 from tpucluster._watch import timing
@@ -249,17 +250,14 @@ def fail_while_process_0_holds_the_gil():
     """Process 0 holds it until there is a file named go."""
     connect()
     if state.process_id == 0:
-        ctypes.PyDLL(None).system(f"touch held; {until_there_is('go')}".encode())
+        hold = b"touch held; timeout 90 sh -c 'until [ -e go ]; do sleep 0.05; done'"
+        ctypes.PyDLL(None).system(hold)
         time.sleep(100)
-    os.system(until_there_is("held"))
+    wait_until(lambda: os.path.exists("held"))
     if state.process_id == 1:
         time.sleep(0.5)
         fail()
     jax.distributed.shutdown()  # Having spoken first, it is read first, whenever it is killed.
-
-
-def until_there_is(file):
-    return f"timeout 90 sh -c 'until [ -e {file} ]; do sleep 0.05; done'"
 
 
 def in_a_child(method, name):
