@@ -192,7 +192,7 @@ def test_the_peers_hear_of_a_process_0_that_fails_on_its_way_into_jax():
         assert "lost contact" not in first.output + peer.output
 
 
-def test_a_kill_is_not_called_first_because_process_0_read_an_exception_late():
+def test_no_order_is_claimed_of_failures_that_process_0_read_late():
     with Job(3) as job:
         late, raising, killed = job.start_all(ENDINGS, "fail_while_process_0_holds_the_gil")
         raising.wait_for(RAISED)
@@ -202,4 +202,5 @@ def test_a_kill_is_not_called_first_because_process_0_read_an_exception_late():
         late.wait_for(RAISED)
         for host in (late, raising):
             host.wait_for("lost contact with worker 2")
-            assert all(line.startswith(WHO) for line in host.said if FIRST in line), host
+        assert f"{WHO} {RAISED} It is not known whether" in late.output, late
+        assert FIRST not in late.output + raising.output

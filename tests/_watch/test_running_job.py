@@ -59,6 +59,7 @@ def test_an_exception_is_named_on_every_host(mishap, culprit, tmp_path):
     report = json.loads((tmp_path / "report").read_text())
     own_times = {"time": "", "last_computation": ""}  # Either host may have written the file.
     assert {**report, **own_times} == {**job["first_failure"], **own_times}
+    assert bool(report["last_computation"]) == bool(job["first_failure"]["last_computation"])
     assert (report["error"], report["ranks"], report["retryable"]) == (
         "ValueError",
         [culprit],

@@ -87,6 +87,9 @@ def test_all_hosts_on_one_line_and_then_moving_again():
             os.kill(host.pid, signal.SIGUSR1)
         for host in hosts:
             host.wait_for("moving again")
+            os.kill(host.pid, signal.SIGUSR1)
+        for host in hosts:
+            assert host.wait() == 0
             assert host.said[0].startswith("2 of 2 processes have not moved for")
             assert host.said[1:] == ["the job is moving again."]
 

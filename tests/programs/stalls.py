@@ -173,8 +173,9 @@ def sleeps():
     signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         time.sleep(100)  # One line.
-    for _ in range(1000):
-        time.sleep(0.1)
+    with contextlib.suppress(KeyboardInterrupt):
+        for _ in range(1000):
+            time.sleep(0.1)
 
 
 def sleeps_and_ends():
