@@ -68,6 +68,13 @@ class Job:
         del self.hosts[rank]
         self.coordinator.closed(rank, self.now)
 
+    def read(self, rank):
+        """The coordinator reads all that this process has sent."""
+        while outbox := self.hosts[rank].outbox:
+            message = through_the_wire(outbox.pop(0))
+            self.coordinator.received(rank, message, self.now)
+            self.sent[type(message).__name__] += 1
+
     def stop(self, *ranks):
         self.stopped.update(dict.fromkeys(ranks, self.now))
 
@@ -114,7 +121,5 @@ class Job:
         if watch.questions:
             frame = (snapshot := self.snapshots[rank]).stacks[0].frames[-1]
             watch.saw(f"{frame.file}:{frame.line}", snapshot, self.now)
-        while watch.outbox and rank not in self.cut_off and 0 not in self.frozen:
-            message = through_the_wire(watch.outbox.pop(0))
-            self.coordinator.received(rank, message, self.now)
-            self.sent[type(message).__name__] += 1
+        if rank not in self.cut_off and 0 not in self.frozen:
+            self.read(rank)

@@ -1,5 +1,6 @@
 """The coordinator and the processes together, with a made-up clock and no sockets."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -152,6 +153,35 @@ def test_the_order_in_which_late_failures_are_read_is_not_taken_for_theirs(is_ki
     job.frozen.clear()
     job.wait(1)
     assert [text.UNORDERED in line for line in job.lines(0)] == [True, True]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["exception", "finish", "kill"])))
+def test_news_that_is_read_late_says_the_same_in_any_order(order):
+    job = Job(4)
+    job.frozen.add(0)
+    job.fail(1)
+    job.wait(3)
+    job.hosts[2].tell(messages.Finished())
+    reads = {"exception": (job.read, 1), "finish": (job.read, 2), "kill": (job.kill, 3)}
+    for read, rank in map(reads.get, order):
+        read(rank)
+    job.frozen.clear()
+    job.wait(1)
+    lost, raised = sorted(job.lines(0))
+    assert raised == f"process 1 (vm1) raised ValueError, at a.py:1. {text.UNORDERED}"
+    assert lost.startswith("lost contact with process 3")
+    assert (text.UNORDERED in lost, "By then" in lost) == (True, False)
+
+
+def test_a_finish_is_not_put_before_an_exception_that_is_read_late():
+    job = Job(3)
+    job.frozen.add(0)
+    job.fail(2)
+    job.wait(3)
+    job.hosts[1].tell(messages.Finished())
+    job.frozen.clear()
+    job.wait(1)
+    assert job.lines(0) == [f"process 2 (vm2) raised ValueError, at a.py:1. {text.FIRST}"]
 
 
 def test_one_failure_that_is_read_late_from_several_processes_is_still_the_first():

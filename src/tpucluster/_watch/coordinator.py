@@ -128,9 +128,10 @@ class CoordinatorWatch:
         arrived, self._unsettled = self._unsettled, []
         # A kill makes its neighbours' collectives raise, and their news can overtake its close.
         ordered = sorted(arrived, key=lambda each: each.kind != messages.LOST)
-        if self._has_read_late and not self._told and len(set(map(_likeness, arrived))) > 1:
-            # They may have been any time apart, and waiting sockets are not read oldest first.
-            ordered = [replace(each, is_ordered=False) for each in arrived]
+        if self._has_read_late and not self._told:
+            # Failures and finishes may have been any time apart, and are not read oldest first.
+            are_alike = len(set(map(_likeness, arrived))) == 1
+            ordered = [replace(each, is_ordered=are_alike, after=()) for each in arrived]
         for failure in ordered:
             is_alike = not self._told or _likeness(failure) == _likeness(self._told[0])
             if not self._told or (not is_alike and len(self._told) < _MOST_TOLD):
