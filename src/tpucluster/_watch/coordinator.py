@@ -215,11 +215,10 @@ class CoordinatorWatch:
             self.timers.start(Timer.END, 0)
 
     def _ask(self, now: float, *, spares_the_busy: bool = False) -> SurveyRound:
-        earlier = self._survey
         if self._survey is None or (self._is_survey_sparing and not spares_the_busy):
             self._surveys, self._is_survey_sparing = self._surveys + 1, spares_the_busy
-            self._survey = SurveyRound(self._surveys, set(self.links.values()))
-            self._survey.purposes = earlier.purposes if earlier else set()
+            purposes = self._survey.purposes if self._survey else set()
+            self._survey = SurveyRound(self._surveys, set(self.links.values()), purposes=purposes)
             self.timers.cancel(Timer.SURVEY)
             self.timers.start(Timer.SURVEY, now + timing.survey(self._count))
             self.tell_all([messages.Where(self._surveys, True, spares_the_busy)])
