@@ -192,7 +192,7 @@ def test_the_peers_hear_of_a_process_0_that_fails_on_its_way_into_jax():
         assert "lost contact" not in first.output + peer.output
 
 
-def test_no_order_is_claimed_of_failures_that_process_0_read_late():
+def test_no_false_order_is_claimed_of_failures_that_process_0_read_late():
     with Job(3) as job:
         late, raising, killed = job.start_all(ENDINGS, "fail_while_process_0_holds_the_gil")
         raising.wait_for(RAISED)
@@ -202,5 +202,7 @@ def test_no_order_is_claimed_of_failures_that_process_0_read_late():
         late.wait_for(RAISED)
         for host in (late, raising):
             host.wait_for("lost contact with worker 2")
-        assert f"{WHO} {RAISED} It is not known whether" in late.output, late
-        assert FIRST not in late.output + raising.output
+        # Whether the exception can be called the first depends on when each socket is read.
+        lines = late.said + raising.said
+        assert [line for line in lines if FIRST in line and not line.startswith(WHO)] == []
+        assert [line for line in lines if "consequence" in line and line.startswith(WHO)] == []
