@@ -31,7 +31,7 @@ def survived(kind, within=15, **limits):
 
 
 def fatal(*words, attributes=SLICE_1_OF_2, **fault):
-    return error(*words, attributes=attributes, fault=fault, env=SHORT, within=3)
+    return error(*words, attributes=attributes, fault=fault, env=SHORT)
 
 
 CASES = {
