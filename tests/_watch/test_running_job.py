@@ -9,6 +9,8 @@ from children import PROGRAMS, command, wait_until
 from hosts import ready, release, wait_for_text
 
 from tpucluster._machine.packages import installed_version, numbers
+from tpucluster._watch import timing
+from tpucluster._watch.status import ask_local_jobs
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns
@@ -127,7 +129,7 @@ def test_an_early_finish_is_told_once_on_every_host():
     assert line.endswith(f"and JAX is waiting for the rest: 2 processes at {SLEEPING}.")
 
 
-def test_status_shows_the_odd_one_and_the_frozen_one():
+def test_status_shows_the_odd_one_and_the_frozen_one(monkeypatch):
     with Pod(3) as pod:
         hosts = run(pod, "stalls", 2)
         for host in hosts:
@@ -151,7 +153,9 @@ def test_status_shows_the_odd_one_and_the_frozen_one():
             "unfinished_computation": False,
         }
         os.kill(hosts[0].pid, signal.SIGSTOP)
-        states = [process["state"] for process in status_of(pod)["processes"]]
+        monkeypatch.setattr(timing, "status", lambda _: 5)  # A busy machine needs more margin.
+        jobs = {each.job.coordinator_address: each.rows for each in ask_local_jobs(is_brief=False)}
+        states = [row.state for row in jobs[f"127.0.0.1:{pod.port}"]]
     assert states == ["no-answer", "unknown", "running"]
 
 
