@@ -90,7 +90,8 @@ def test_all_hosts_on_one_line_and_then_moving_again():
             os.kill(host.pid, signal.SIGUSR1)
         for host in hosts:
             assert host.wait() == 0
-            assert host.said[0].startswith("2 of 2 processes have not moved for")
+            # One may have stopped a second after the other, and then it is not counted yet.
+            assert re.match("(2 of 2 processes have|1 of 2 processes has) not moved", host.said[0])
             assert host.said[1:] == ["the job is moving again."]
 
 
