@@ -17,7 +17,9 @@ from tpucluster._watch.timing import Limits
 
 
 @pytest.fixture
-def start():
+def start(monkeypatch):
+    # Out of sight of the commands that other tests run meanwhile.
+    monkeypatch.setattr(local_names, "_PREFIX", f"test-{os.getpid()}/")
     loops = []
 
     def start(count=1):
@@ -55,8 +57,8 @@ def test_the_command_waits_longer_for_a_large_job(start, monkeypatch):
     may_answer, saw = threading.Event(), Callers.saw
     monkeypatch.setattr(Callers, "saw", lambda *args: may_answer.wait(60) and saw(*args))
     monkeypatch.setattr(timing, "REQUEST", 0.05)
-    _, name = start(20_000)
-    monkeypatch.setattr(local_names, "in_use", lambda _: {1: name})
+    monkeypatch.setattr(timing, "survey_result", lambda count: 60 if count > 1 else 2.3)
+    start(20_000)
     (late := threading.Timer(timing.status(1) + 0.5, may_answer.set)).start()
     (answer,) = status.ask_local_jobs(is_brief=False)
     late.join()
