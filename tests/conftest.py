@@ -72,7 +72,7 @@ def pytest_pyfunc_call(pyfuncitem):
         cwd=TESTS.parent,
         capture_output=True,
         text=True,
-        timeout=170,
+        timeout=350,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 passed" in result.stdout

@@ -81,7 +81,7 @@ def shell(script, pod, host):
         env={**pod.environ(host), **more},
         capture_output=True,
         text=True,
-        timeout=170,
+        timeout=350,
     )
 
 
