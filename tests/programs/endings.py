@@ -257,7 +257,7 @@ def fail_while_process_0_holds_the_gil():
     if state.process_id == 1:
         time.sleep(0.5)
         fail()
-    jax.distributed.shutdown()  # Having spoken first, it is read first, whenever it is killed.
+    jax.distributed.shutdown()  # It speaks first, so its kill is usually read first too.
 
 
 def in_a_child(method, name):
