@@ -8,7 +8,7 @@ import numpy as np
 
 from tpucluster._jax import internals
 from tpucluster._jax.runtime import JaxRuntime
-from tpucluster._watch import movement
+from tpucluster._watch import computations
 
 
 def ways():
@@ -42,9 +42,9 @@ def ways():
 
 def is_seen(start):
     start(), start()  # The third call takes the quickest path.
-    before = movement._computed_at
+    before = computations.last_computation()
     start()
-    return movement._computed_at > before
+    return computations.last_computation() > before
 
 
 def finds_nans():

@@ -31,8 +31,8 @@ from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings, Sourced
 from tpucluster._watch.coordinator import CoordinatorWatch
-from tpucluster._watch.messages import Bye
-from tpucluster._watch.movement import Movement, Sign
+from tpucluster._watch.messages import Activity, Bye, Movement
+from tpucluster._watch.movement import Meter
 from tpucluster._watch.process import ProcessWatch
 from tpucluster._watch.stalls import Stalls
 
@@ -209,12 +209,12 @@ def an_exception_in_hand_is_a_failure():
 
 @mutant("moving", meets("long run"))
 def movement_goes_unseen():
-    wrap(Movement, "look", lambda *_: None)
+    wrap(Meter, "look", lambda *_: Movement(Activity.BUSY, 0, 0))
 
 
 @mutant("remark", meets("stall"))
 def a_stall_goes_unseen():
-    wrap(Movement, "look", lambda _, movement, now: Sign(now, "it moves"))
+    wrap(Meter, "look", lambda _, meter, now: Movement(Activity.BUSY, now, now))
 
 
 @mutant("remark", lambda pod: meets("freeze")(pod) and pod.victim)

@@ -11,8 +11,7 @@ from tpucluster._rollcall.messages import Hello, Welcome
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator import CoordinatorWatch
 from tpucluster._watch.messages import Frame, Snapshot, Stack
-from tpucluster._watch.movement import Sign
-from tpucluster._watch.process import ProcessWatch
+from tpucluster._watch.process import ProcessWatch, Sign
 from tpucluster._watch.timing import Limits
 
 ERROR = Ending("ValueError", Problem(), "a.py:1")

@@ -21,7 +21,7 @@ from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
-from tpucluster._watch.movement import Runtime, note_computation
+from tpucluster._watch.computations import Runtime, note_computation
 from tpucluster._watch.timing import Limits
 
 SECONDS = 120

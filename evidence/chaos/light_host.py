@@ -1,7 +1,7 @@
 """One host's process: tpucluster's whole bring-up and watch, around a stand-in for JAX.
 
-It sends "ready", waits for "go", and reports its bring-up. It then works, which is to run its own
-code, and obeys commands until one ends it. What the watch logs is sent as it comes.
+It sends "ready", waits for "go", and reports its bring-up. It then works, which is to note
+computations, and obeys commands until one ends it. What the watch logs is sent as it comes.
 """
 
 import atexit
@@ -26,7 +26,7 @@ from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
-from tpucluster._watch.movement import Runtime
+from tpucluster._watch.computations import Runtime, note_computation
 from tpucluster._watch.process import Stage
 
 LIFETIME = 240
@@ -54,6 +54,7 @@ class Trial(logging.Handler):
 
     def work_until(self, condition):
         while not condition():
+            note_computation()
             time.sleep(STEP)
 
 
@@ -111,7 +112,7 @@ def work(trial, shutdown):
     """Returns after shutdown(), unless a command has ended the process."""
     while True:
         while not trial.pipe.poll(STEP):
-            pass
+            note_computation()
         command = trial.pipe.recv()
         if command == "finish":
             return shutdown()

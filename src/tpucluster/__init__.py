@@ -44,7 +44,7 @@ _HOMES = {
     "detect": "tpucluster._detect.resolver",
     "install": "tpucluster._jax.install",
     "is_installed": "tpucluster._jax.install",
-    "may_take": "tpucluster._watch.movement",
+    "may_take": "tpucluster._watch.allowance",
     "uninstall": "tpucluster._jax.install",
 }
 
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from tpucluster._detect.cluster import Cluster
     from tpucluster._detect.resolver import detect
     from tpucluster._jax.install import install, is_installed, uninstall
-    from tpucluster._watch.movement import may_take
+    from tpucluster._watch.allowance import may_take
 else:
 
     def __getattr__(name: str) -> object:

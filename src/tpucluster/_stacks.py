@@ -6,6 +6,7 @@ training loop is left off the list on purpose, since its frames say where a job 
 """
 
 import contextlib
+import enum
 import functools
 import os
 import re
@@ -15,7 +16,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from tpucluster._errors import TpuClusterError
@@ -34,7 +35,6 @@ _LIBRARY_NAMES = """
     tensorflow_datasets tensorstore torch tqdm typeguard typer tyro urllib3 uvloop wandb yaml zmq
 """
 _LIBRARIES = frozenset(_LIBRARY_NAMES.split())
-_COMPILER = ("jax._src.compiler", "jax._src.interpreters.mlir")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
 _STANDARD_FOLDERS = (f"{os.path.dirname(os.__file__)}/", f"{sysconfig.get_path('scripts')}/")
 
@@ -43,55 +43,71 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Place(NamedTuple):
-    """A frame at one moment. Unlike the frame, it keeps no locals alive."""
+class Origin(enum.Enum):
+    """Whose code a frame runs."""
 
-    code: CodeType
-    line: int | None
+    OWN = enum.auto()
+    LIBRARY = enum.auto()  # JAX's, or that of a library that is listed here.
+    STANDARD = enum.auto()  # Python's, a console script's or ours, which tells a user nothing.
+
+
+class Place(NamedTuple):
+    """Where a frame was at one moment. Unlike the frame, it keeps no locals alive."""
+
+    file: str
+    line: int
+    function: str
     module: str
-    package: str
-    is_standard: bool  # It is Python's, a console script's or ours, and so tells a user nothing.
-    is_own: bool
+
+    @property
+    def package(self) -> str:
+        return package_of(self.file, self.module)
+
+    @property
+    def origin(self) -> Origin:
+        return origin_of(self.file, self.module)
 
     @property
     def path(self) -> str:
-        """From its top package down, so that data/utils.py is not model/utils.py."""
-        parts = self.code.co_filename.split("/")
+        """The file from its top package down, so that data/utils.py is not model/utils.py."""
+        parts = self.file.split("/")
         depth = self.module.count(".") + 1 + (parts[-1] == "__init__.py")
         return fitted("/".join(parts[-depth:])[-LONGEST_PATH:], LONGEST_PATH)
 
 
-class ThreadFrames(NamedTuple):
+class ThreadPlaces(NamedTuple):
+    """Where one thread was at one moment."""
+
+    ident: int
     name: str
-    native_id: int | None
     is_main: bool
-    is_daemon: bool
-    innermost: FrameType
+    places: list[Place]  # Innermost first.
 
 
-def program_threads() -> list[ThreadFrames]:
-    """All but ours, the main one first. Drop them soon: a frame keeps its arrays alive."""
-    known, main = {each.ident: each for each in threading.enumerate()}, threading.main_thread()
+def program_threads() -> list[ThreadPlaces]:
+    """Where all threads but ours are, the main one first.
+
+    A frame keeps its function's locals alive, even after the function has returned. So each
+    thread's frames are let go as soon as they are copied.
+    """
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    main = threading.main_thread().ident
     frames = without_collector(sys._current_frames)
     del frames[threading.get_ident()]  # This very frame would be in a cycle with them.
-    threads = [
-        ThreadFrames(each.name, each.native_id, each is main, each.daemon, frame)
-        if (each := known.get(ident))
-        else ThreadFrames("unnamed", None, False, True, frame)
-        for ident, frame in frames.items()
-    ]
-    theirs = (thread for thread in threads if not thread.name.startswith("tpucluster-"))
-    return sorted(theirs, key=lambda thread: not thread.is_main)
+    threads = []
+    for ident in sorted(frames, key=lambda ident: ident != main):
+        places = places_of(frames.pop(ident))
+        name = names.get(ident, "unnamed")
+        if not name.startswith("tpucluster-"):
+            threads.append(ThreadPlaces(ident, name, ident == main, places))
+    return threads
 
 
-def is_compiling(places: Iterable[Place]) -> bool:
-    return any(place.module in _COMPILER for place in places)
-
-
-def place_of(frame: FrameType, line: int | None = None) -> Place:
+def place_of(frame: FrameType, line: int | None) -> Place:
     spec = frame.f_globals.get("__spec__")  # It has the real name of a module run with -m.
     module = str(getattr(spec, "name", None) or frame.f_globals.get("__name__"))
-    return Place(frame.f_code, line, module, *_origin(frame.f_code.co_filename, module))
+    code = frame.f_code
+    return Place(code.co_filename, line or 0, code.co_name, module)
 
 
 def places_of(frame: FrameType | None) -> list[Place]:
@@ -100,7 +116,7 @@ def places_of(frame: FrameType | None) -> list[Place]:
 
 
 def places_passed_by(error: BaseException) -> list[Place]:
-    """Innermost first, and then the callers that it has not reached yet."""
+    """The error's traceback, innermost first, and then the callers that it has not reached yet."""
     trace = error.__traceback__
     passed = [place_of(*each) for each in traceback.walk_tb(trace)]
     return passed[::-1] + places_of(trace.tb_frame.f_back if trace else None)
@@ -109,40 +125,49 @@ def places_passed_by(error: BaseException) -> list[Place]:
 def location(places: Iterable[Place]) -> str:
     """``file:line`` of the innermost place that is most surely the user's."""
     place = min(places, key=_distance_from_user, default=None)
-    return f"{place.path}:{place.line or 0}" if place else ""
+    return f"{place.path}:{place.line}" if place else ""
 
 
 def caller_location() -> str:
+    """The ``location`` from which the calling function was reached."""
     return location(places_of(sys._getframe(1)))
 
 
 def note_callers() -> None:
-    """An installed package that starts the job is the program, unless the user's code called it."""
+    """Take an installed package that starts the job for the program, unless the user called it."""
     places = places_of(sys._getframe(1))
     if all(map(_distance_from_user, places)):
         _callers.update(place.package for place in places)
 
 
 def _distance_from_user(place: Place) -> int:
-    if not place.is_own:
-        return 2 + place.is_standard
-    installed = _INSTALLED.match(place.code.co_filename)
+    if place.origin is not Origin.OWN:
+        return 2 if place.origin is Origin.LIBRARY else 3
+    installed = _INSTALLED.match(place.file)
     if installed is None or place.package in _callers:
         return 0
     return int(place.package in _from_index(installed[1]))
 
 
+def package_of(file: str, module: str) -> str:
+    """The top package. A launcher's script, such as Ray's, is __main__, so the path decides."""
+    installed = _INSTALLED.match(file)
+    if installed is None:
+        return module.partition(".")[0]
+    return file[installed.end() :].partition("/")[0].removesuffix(".py")
+
+
 @functools.lru_cache(maxsize=4096)
-def _origin(file: str, module: str) -> tuple[str, bool, bool]:
-    """The last three fields of a Place."""
-    package = module.partition(".")[0]
-    if installed := _INSTALLED.match(file):  # A launcher's script, such as Ray's, is __main__.
-        package = file[installed.end() :].partition("/")[0].removesuffix(".py")
-    is_standard = package == "tpucluster" or (file.startswith(_STANDARD_FOLDERS) and not installed)
+def origin_of(file: str, module: str) -> Origin:
+    package = package_of(file, module)
+    is_installed = _INSTALLED.match(file) is not None
     if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
-        is_standard = package != "__main__"
-    is_library = package in JAX_PACKAGES or (package in _LIBRARIES and installed)
-    return package, is_standard, not (is_library or is_standard)
+        return Origin.OWN if package == "__main__" else Origin.STANDARD
+    if package == "tpucluster" or (file.startswith(_STANDARD_FOLDERS) and not is_installed):
+        return Origin.STANDARD
+    if package in JAX_PACKAGES or (package in _LIBRARIES and is_installed):
+        return Origin.LIBRARY
+    return Origin.OWN
 
 
 @functools.cache

@@ -127,7 +127,7 @@ def test_a_holder_that_is_started_again_is_not_said_to_have_survived(monkeypatch
 
 
 def test_it_says_that_a_job_is_still_computing():
-    steps = "from tpucluster._watch.movement import note_computation as step; step()"
+    steps = "from tpucluster._watch.computations import note_computation as step; step()"
     with Job(1) as job:
         code = (
             f"import jax, time; jax.distributed.initialize(); {steps}; print('on'); time.sleep(60)"

@@ -20,6 +20,7 @@ from tpucluster import _log
         # Another test's `status` asks every job in its namespace, and would have frames read here.
         pytest.param("drops_its_locals", 0, {}, marks=pytest.mark.isolated),
         pytest.param("is_profiled", 0, {}, marks=pytest.mark.isolated),
+        ("relies_on_its_locals_being_freed", 0, {"TPUCLUSTER_STALL_WARN": "2"}),
         ("is_interrupted_while_generators_close", 0, {}),
         ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
         ("reads_and_sets_an_exit_code", 0, {}),

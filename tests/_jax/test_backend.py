@@ -15,7 +15,7 @@ from platforms import gce
 from tpucluster._jax import internals
 from tpucluster._jax.install import Hooks
 from tpucluster._watch import timing
-from tpucluster._watch.movement import Runtime
+from tpucluster._watch.computations import Runtime
 
 BACKEND = mock.Mock(devices=lambda: [mock.Mock(process_index=0)], process_index=lambda: 0)
 

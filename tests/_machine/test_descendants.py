@@ -3,17 +3,17 @@ from children import python
 
 COUNT = """
 import subprocess, sys
-from tpucluster._machine.processes import Descendants
+from tpucluster._machine.usage import UsageReader
 
-family = Descendants()
-before = family.cpu_seconds()
+family = UsageReader()
+before = family.read().child_seconds
 burn = "import time\\nwhile time.process_time() < 0.3: pass\\nprint(flush=True)\\ninput()"
 parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {burn!r}], timeout=60)"
 with subprocess.Popen([sys.executable, "-c", parent], stdin=-1, stdout=-1) as child:
     child.stdout.readline()
-    print(before, family.cpu_seconds(), family.cpu_seconds())
+    print(before, family.read().child_seconds, family.read().child_seconds)
     child.communicate(b"\\n", timeout=60)
-print(family.cpu_seconds(), child.returncode)
+print(family.read().child_seconds, child.returncode)
 """
 
 

@@ -5,7 +5,6 @@ import os
 import signal
 import sysconfig
 import time
-import types
 from unittest import mock
 
 import pytest
@@ -140,7 +139,7 @@ def stack_through(*packages):
     codes = (compile("", file, "exec") for file in files)
     frames = (mock.Mock(f_globals={"__name__": "m"}, f_code=code) for code in codes)
     places = [_stacks.place_of(frame, 1) for frame in frames]
-    return snapshots._stack_of(types.SimpleNamespace(name="MainThread", is_main=True), places)
+    return snapshots._stack_of(_stacks.ThreadPlaces(0, "MainThread", True, places))
 
 
 def test_the_library_that_own_code_called_is_named():
@@ -154,18 +153,11 @@ def picture_of(*seen, location=""):
 
 
 def test_the_picture_says_who_has_an_unfinished_computation():
-    waiting = Snapshot(at("a.py", 3).stacks, is_computing=True)
+    waiting = Snapshot(at("a.py", 3).stacks, has_unfinished_computation=True)
     assert picture_of(at("a.py", 2, doing="in orbax"), waiting) == [
         "worker 0: a.py:2 in f, in orbax",
         "worker 1: a.py:3 in f, with an unfinished computation",
     ]
-
-
-@pytest.mark.parametrize(("points", "asks"), [("ab", True), ("aa", False), (["a", ""], False)])
-def test_hosts_at_different_points_in_orbax_are_asked_about_the_folder(points, asks):
-    stacks = at("a.py", 2, doing="in orbax").stacks
-    lines = picture_of(*(Snapshot(stacks, orbax_points=each) for each in points))
-    assert ("see the checkpoint folder?" in lines[-1]) == asks
 
 
 def test_the_users_frame_stays_among_a_frameworks():

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import datetime
 import math
 import time
@@ -6,15 +7,11 @@ import time
 import pytest
 
 from tpucluster import ConfigurationError, may_take
-from tpucluster._watch.movement import Movement, Runtime
-from tpucluster._watch.timing import Limits
+from tpucluster._watch.allowance import allowed_until
 
 
 def is_excused(after=0):
-    movement = Movement(Limits(stall_warn=300), Runtime())
-    sign = movement.look(time.monotonic() + after)
-    movement.close()
-    return sign.is_excused
+    return allowed_until() > time.monotonic() + after
 
 
 def test_the_longest_open_block_counts_and_only_for_that_long():
@@ -42,3 +39,26 @@ def test_a_bad_value_is_named(value):
     error = str(pytest.raises(ConfigurationError, may_take, value).value)
     assert f"may_take() is {value!r}." in error
     assert "may_take(600)" in error
+
+
+def test_a_generator_is_covered_until_its_last_item():
+    @may_take(100)
+    def shards():
+        sent = yield is_excused()
+        yield sent, is_excused()
+
+    loader = shards()
+    assert not is_excused()
+    assert next(loader)
+    assert loader.send("a") == ("a", True)
+    assert list(loader) == []
+    assert not is_excused()
+
+
+def test_a_generator_that_it_cannot_cover_is_refused():
+    async def shards():
+        yield
+
+    for function in (shards, contextlib.contextmanager(lambda: (yield))):
+        error = pytest.raises(ConfigurationError, may_take(100), function).value
+        assert "with tpucluster.may_take(...):` inside the function" in str(error)

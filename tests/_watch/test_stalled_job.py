@@ -49,11 +49,8 @@ def install(job, files):
 @pytest.mark.parametrize(
     ("work", "real"),
     [
-        ("slow_steps", False),
-        ("slow_steps_on_one_line", False),
-        ("training_on_another_thread", False),
-        ("short_tasks_in_a_pool", False),
-        ("light_work_in_a_coroutine", False),
+        ("many_threads_on_one_core", False),
+        ("copies_a_file", False),
         ("a_busy_pool", False),
         ("a_busy_daemon", False),
         ("uploads_on_one_host", False),
@@ -133,7 +130,15 @@ def test_a_dead_thread_is_shown_and_the_job_ends_as_retryable():
 
 
 @pytest.mark.parametrize(
-    "hang", ["hangs_beside_pollers", "overstays", "hangs_with_a_stuck_child", "hangs_in_a_handler"]
+    "hang",
+    [
+        "poll",
+        "polls_in_a_pool",
+        "hangs_beside_pollers",
+        "overstays",
+        "hangs_with_a_stuck_child",
+        "hangs_in_a_handler",
+    ],
 )
 def test_a_hang_is_remarked_on_and_ended_with_nothing_left_over(hang):
     with Job(2, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
@@ -147,9 +152,8 @@ def test_a_hang_is_remarked_on_and_ended_with_nothing_left_over(hang):
 
 def test_the_thread_that_holds_the_exit_off_is_named():
     with Job(2, TPUCLUSTER_STALL_EXIT="2") as job:
-        for host in job.start_all(STALLS, "one_host_polls"):
-            where = line_of("stalls.py", "# It polls.")
-            host.wait_for(f'by worker 1 (127.0.1.2): its thread "MainThread" runs at {where}.')
+        for host in job.start_all(STALLS, "one_host_spins"):
+            host.wait_for("by worker 1 (127.0.1.2): it keeps a core busy.")
             assert host.is_running
 
 

@@ -5,7 +5,7 @@ from made_up_job import Job, at
 
 from tpucluster._watch import messages, text
 from tpucluster._watch.messages import DeadThread, Frame, Row, Snapshot, Stack
-from tpucluster._watch.movement import Sign
+from tpucluster._watch.process import Sign
 
 
 def said(job):

@@ -10,8 +10,8 @@ from tpucluster._net import local_names
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
 from tpucluster._watch import status, timing
+from tpucluster._watch.computations import Runtime
 from tpucluster._watch.loops import ProcessLoop
-from tpucluster._watch.movement import Runtime
 from tpucluster._watch.process import Callers
 from tpucluster._watch.timing import Limits
 

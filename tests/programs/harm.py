@@ -5,12 +5,14 @@ import cProfile
 import gc
 import glob
 import os
+import pathlib
 import pstats
 import signal
 import sys
 import threading
 import time
 import weakref
+from multiprocessing import shared_memory
 
 import jax
 
@@ -50,6 +52,30 @@ def drops_its_locals():
 
     gc.disable()
     assert connect()() is None
+
+
+def relies_on_its_locals_being_freed():
+    """Its waits are long enough for the watch to look at it, and for a remark with a picture."""
+
+    def write(name):
+        file = open(name, "w")  # noqa: SIM115
+        file.write("weights")
+        time.sleep(1.3)
+
+    def view(memory):
+        piece = memory.buf[:1]
+        time.sleep(1.3)
+        return piece[0]
+
+    jax.distributed.initialize()
+    gc.disable()
+    for _ in range(2):
+        write(name := f"weights-{os.getpid()}")
+        assert pathlib.Path(name).read_text() == "weights"
+        memory = shared_memory.SharedMemory(create=True, size=8)
+        memory.unlink()
+        view(memory)
+        memory.close()
 
 
 def is_profiled():

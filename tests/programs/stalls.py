@@ -1,6 +1,5 @@
 """Ways to work and to stand still. The argument names one, which every process follows."""
 
-import asyncio
 import concurrent.futures
 import contextlib
 import http.server
@@ -30,32 +29,11 @@ def for_a_while(step):
         step()
 
 
-def slow_steps():
-    for_a_while(lambda: threading.Event().wait(0.7))
-
-
-def slow_steps_on_one_line():
-    for _ in range(6):
-        time.sleep(0.7)
-
-
 def a_tight_jitted_loop():
     step = jax.jit(lambda x: x + 1, donate_argnums=0)
     x, end = step(jax.numpy.zeros(4)), time.monotonic() + SECONDS
     while time.monotonic() < end:
         x = step(x)
-
-
-def training_on_another_thread():
-    (thread := threading.Thread(target=slow_steps)).start()
-    thread.join()
-
-
-def short_tasks_in_a_pool():
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        for _ in range(8):
-            pool.submit(time.sleep, 0.5)
-            pool.submit(lambda: sum(range(500_000)))
 
 
 def a_long_compile():
@@ -68,14 +46,6 @@ def a_long_compile():
     setattr(compiler, name, eval(compile(slow, compiler.__file__, "eval"), scope))
     jax.jit(lambda x: x + 1)(1)
     state.client.wait_at_barrier("compiled", 60_000)
-
-
-def light_work_in_a_coroutine():
-    async def work():
-        for _ in range(8):
-            await asyncio.sleep(0.5)
-
-    asyncio.run(work())
 
 
 def burn(seconds=SECONDS):
@@ -96,6 +66,26 @@ def on_a_daemon(work):
 
 def a_busy_daemon():
     on_a_daemon(burn)
+
+
+def many_threads_on_one_core():
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[-state.process_id]])
+    threads = [threading.Thread(target=burn) for _ in range(32)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def copies_a_file():
+    with open(os.devnull, "wb") as file:
+        for_a_while(lambda: (file.write(bytes(1 << 20)), time.sleep(0.1)))
+
+
+def polls_in_a_pool():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        for _ in range(1000):
+            pool.submit(time.sleep, 0.1).result()
 
 
 def steps_from_anywhere():
@@ -147,8 +137,8 @@ def hangs_beside_pollers():
     waits_for_ever()
 
 
-def one_host_polls():
-    poll() if state.process_id == 1 else waits_for_ever()
+def one_host_spins():
+    burn(100) if state.process_id == 1 else waits_for_ever()
 
 
 def hangs_with_a_stuck_child():
@@ -174,8 +164,7 @@ def sleeps():
     with contextlib.suppress(KeyboardInterrupt):
         time.sleep(100)  # One line.
     with contextlib.suppress(KeyboardInterrupt):
-        for _ in range(1000):
-            time.sleep(0.1)
+        tpucluster.may_take(100)(time.sleep)(100)
 
 
 def sleeps_and_ends():

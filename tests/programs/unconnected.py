@@ -9,6 +9,7 @@ import time
 import jax
 import stand_in_tpu
 
+import tpucluster
 from tpucluster._watch import timing
 
 CULPRIT = int(os.environ.get("CULPRIT", 1))
@@ -25,6 +26,12 @@ def wait():
     threading.Event().wait(100)  # The wait.
 
 
+@tpucluster.may_take(100)
+def work(seconds):
+    time.sleep(seconds)
+
+
+@tpucluster.may_take(100)
 def wait_for_go():
     for _ in range(1000):
         if os.path.exists("go"):
@@ -63,14 +70,13 @@ def finishes_early():
 def finishes_first():
     is_culprit = start()
     wait_for_go()
-    for _ in range(0 if is_culprit else 25):
-        time.sleep(0.1)
+    if not is_culprit:
+        work(2.5)
 
 
 def works():
     start()
-    for _ in range(25):
-        time.sleep(0.1)
+    work(2.5)
     print("threads", [each.name for each in threading.enumerate()])
 
 

@@ -58,7 +58,11 @@ def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
         for s in snapshot.stacks
     ]
     dead = [*map(asdict, snapshot.dead_threads)]
-    return {"stacks": stacks, "dead_threads": dead, "unfinished_computation": snapshot.is_computing}
+    return {
+        "stacks": stacks,
+        "dead_threads": dead,
+        "unfinished_computation": snapshot.has_unfinished_computation,
+    }
 
 
 def _as_json(answer: Answer) -> dict[str, Any]:

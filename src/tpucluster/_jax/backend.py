@@ -34,8 +34,8 @@ from tpucluster._threads import start_daemon, why_no_threads
 from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, text, timing
+from tpucluster._watch.computations import Runtime
 from tpucluster._watch.loops import ProcessLoop
-from tpucluster._watch.movement import Runtime
 
 _BUSY = re.compile("busy|already in use", re.IGNORECASE)
 _WISHES = [f"TPUCLUSTER_{name}" for name in ("EXIT_AFTER", "STALL_EXIT", "RETRY_STATUS", "REPORT")]

@@ -32,8 +32,8 @@ from tpucluster._stacks import caller_location, note_callers
 from tpucluster._threads import why_no_threads
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages
+from tpucluster._watch.computations import Runtime
 from tpucluster._watch.loops import ProcessLoop
-from tpucluster._watch.movement import Runtime
 from tpucluster._watch.timing import Limits
 
 _LEFT_TO_JAX = (

@@ -24,7 +24,7 @@ from tpucluster._values.text import printable
 if TYPE_CHECKING:
     from tpucluster._jax.backend import BackgroundWatch
     from tpucluster._jax.bringup import Membership
-    from tpucluster._watch.movement import Runtime
+    from tpucluster._watch.computations import Runtime
 
 Original = Callable[..., Any]
 

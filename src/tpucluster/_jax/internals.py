@@ -99,15 +99,19 @@ class Patch:
             # After undo(), a wrapper that someone else has wrapped stays, and passes calls on.
             return hook(original, *args, **kwargs) if self.wrapped else original(*args, **kwargs)
 
-        self.wrapped[owner, name] = (original, wrapper)
-        setattr(owner, name, wrapper)
+        self.replace(owner, name, wrapper)
+
+    def replace(self, owner: Any, name: str, ours: object) -> None:
+        """Set ``owner.name``, until ``undo``."""
+        self.wrapped[owner, name] = (getattr(owner, name), ours)
+        setattr(owner, name, ours)
 
     def undo(self) -> None:
         kept = [c for c in self._before if c in self._registry or is_stock_tpu_class(c)]
         later = [c for c in self._registry if c not in self._before and c not in self.classes]
         self._registry[:] = [*kept, *later]
         for (owner, name), (original, wrapper) in self.wrapped.items():
-            if getattr(owner, name) is wrapper:
+            if vars(owner).get(name) is wrapper:
                 setattr(owner, name, original)
         self.wrapped.clear()
         while self.on_undo:

@@ -117,37 +117,6 @@ def stat(pid: int) -> Stat | None:
     return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks)
 
 
-class Descendants:
-    """This process's children, and theirs. The many other processes are each read only once."""
-
-    def __init__(self) -> None:
-        self._is_ours: dict[int, bool] = {}
-
-    def cpu_seconds(self) -> float:
-        me, times = os.getpid(), os.times()
-        known, listed = {**self._is_ours, me: True}, pids() if _has_children() else []
-        for pid in listed:
-            known[pid] = next((known[each] for each in lineage(pid) if each in known), False)
-        self._is_ours = {pid: known[pid] for pid in listed}
-        found = (stat(pid) for pid, is_ours in self._is_ours.items() if is_ours and pid != me)
-        ticks = sum(each.cpu_ticks for each in found if each)
-        return ticks / os.sysconf("SC_CLK_TCK") + times.children_user + times.children_system
-
-
-def _has_children() -> bool:
-    with contextlib.suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # It reaps nothing.
-        return True
-    return False
-
-
-def thread_seconds(native_id: int | None) -> float:
-    """By Linux's number for its CPU clock: asking pthreads can crash if the thread has gone."""
-    with contextlib.suppress(OSError):
-        return time.clock_gettime(~native_id << 3 | 6) if native_id else 0.0
-    return 0.0
-
-
 def lineage(pid: int) -> Iterator[int]:
     """The process and its ancestors."""
     for _ in range(_MAX_ANCESTORS):

@@ -25,8 +25,10 @@ from tpucluster._settings import Settings
 from tpucluster._threads import call_within, start_daemon
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages, process, status, text, timing
+from tpucluster._watch.computations import Runtime, seconds_since_computation
 from tpucluster._watch.coordinator import CoordinatorWatch
-from tpucluster._watch.movement import Movement, Runtime, seconds_since_computation
+from tpucluster._watch.messages import Activity
+from tpucluster._watch.movement import Meter
 from tpucluster._watch.snapshots import Snapshots
 from tpucluster._watch.timing import Limits, Timer
 
@@ -118,7 +120,8 @@ class ProcessLoop(SocketLoop):
         self._plan, self._settings, self.limits, self._runtime = plan, settings, limits, runtime
         self._watch = process.ProcessWatch(plan.names, plan.hello, limits)
         self._callers, self._snapshots = process.Callers(self._watch), Snapshots()
-        self._movement = Movement(limits, runtime)
+        self._meter = Meter(limits)
+        self._looked_at = 0.0
         self._link: Link | None = None
         self._last_heard: Status | None = None
         self._coordinator: CoordinatorLoop | None = None
@@ -205,7 +208,7 @@ class ProcessLoop(SocketLoop):
     def after_events(self) -> float | None:
         watch, callers, now = self._watch, self._callers, time.monotonic()
         if watch.needs_look(now):
-            watch.looked(self._movement.look(now), now)
+            watch.looked(self._look(now), now)
             if self._coordinator is not None and watch.state == messages.RUNNING:
                 self._coordinator.post(self._coordinator.look_for_sigterm)
         watch.advance(now)
@@ -213,7 +216,8 @@ class ProcessLoop(SocketLoop):
         if watch.questions or callers.needs_own_view:
             is_idle = (seconds_since_computation() or 0) >= self.limits.tick
             is_computing = is_idle and self._runtime.has_unfinished_computation()
-            location, snapshot = self._snapshots.take(is_computing=is_computing)
+            snapshot = self._snapshots.take(has_unfinished_computation=is_computing)
+            location = snapshot.location
             watch.saw(location, snapshot, now)
             if callers.needs_own_view:
                 callers.saw(location, snapshot)
@@ -224,9 +228,21 @@ class ProcessLoop(SocketLoop):
         return None if self._is_ending else watch.next_due
 
     def ended(self, *, broke_down: bool) -> None:
-        self._movement.close()
         self._errands.put(self._has_first.set)
         self.carry_out([(self._link, messages.Bye())])
+
+    def _look(self, now: float) -> process.Sign | None:
+        movement = self._meter.look(now)
+        last_look = self._looked_at
+        self._looked_at = now
+        is_computing = movement.activity in (Activity.COMPUTING, Activity.UNMEASURED)
+        is_excused = movement.activity in (Activity.IN_MAY_TAKE, Activity.COMPILING)
+        is_recent = (
+            now - movement.at < self.limits.idle if is_computing else movement.at > last_look
+        )
+        if is_recent:
+            return process.Sign(movement.at, movement.activity.value, is_computing, is_excused)
+        return process.Sign(movement.at) if movement.measured_since == now else None
 
     def _pass_on(self, now: float) -> None:
         watch, errand = self._watch, self._errands.put

@@ -1,6 +1,7 @@
 """The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
-from dataclasses import field
+import enum
+from dataclasses import dataclass, field
 from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
@@ -36,6 +37,26 @@ FINISHED = "finished"
 FAILED = "failed"
 NO_ANSWER = "no-answer"
 NOT_WATCHING = "not-watching"
+
+
+class Activity(enum.Enum):
+    """What makes a process count as moving."""
+
+    COMPUTING = "it computes"
+    COMPILING = "it compiles"
+    IN_MAY_TAKE = "it is inside may_take()"
+    BUSY = "it keeps a core busy"
+    TRANSFERRING = "it reads or writes"
+    UNMEASURED = "it does not look for stalls"
+
+
+@dataclass(frozen=True)
+class Movement:
+    """A process's last known movement, and since when all its counters have been read."""
+
+    activity: Activity
+    at: float
+    measured_since: float
 
 
 class Failure(Record):
@@ -105,8 +126,8 @@ class Snapshot(Record):
 
     stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
     dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
-    is_computing: bool = False  # It has been idle, and a computation of its own is unfinished.
-    orbax_points: Annotated[str, 400] = ""  # Where its threads are in Orbax, if own code called it.
+    has_unfinished_computation: bool = False
+    location: str = ""
 
 
 class Where(Record):

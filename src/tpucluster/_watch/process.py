@@ -9,7 +9,7 @@ import enum
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tpucluster._exit.machine import Ending
 from tpucluster._rollcall.messages import LONGEST_TEXT, Absent, Hello, Welcome
@@ -19,9 +19,6 @@ from tpucluster._watch import messages, text, timing
 from tpucluster._watch.messages import Failure, Message, Remark, Row, Snapshot
 from tpucluster._watch.surveys import Overview
 from tpucluster._watch.timing import Timer
-
-if TYPE_CHECKING:
-    from tpucluster._watch.movement import Sign
 
 _STALL_EXIT = "TPUCLUSTER_STALL_EXIT"
 _MOST_SUSPECTS = 8
@@ -33,6 +30,15 @@ class Stage(enum.Enum):
     ROLL_CALL = enum.auto()
     WATCHING = enum.auto()
     ALONE = enum.auto()  # A job of one; or process 0 does not watch, has finished or is lost.
+
+
+class Sign(NamedTuple):
+    """The process has moved since ``at``. Without a ``mover``, that only cannot be ruled out."""
+
+    at: float
+    mover: str = ""
+    is_computing: bool = False
+    is_excused: bool = False
 
 
 class Line(NamedTuple):

@@ -7,42 +7,43 @@ from itertools import takewhile
 
 from tpucluster import _stacks
 from tpucluster._errors import Problem
-from tpucluster._stacks import JAX_PACKAGES, Place, ThreadFrames, location, places_of
+from tpucluster._stacks import JAX_PACKAGES, Origin, Place, ThreadPlaces, location
 from tpucluster._values.text import fitted
-from tpucluster._watch import messages
+from tpucluster._watch import computations, messages
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
 
 _FRAMES_OF_OTHERS = 4
 _LIBRARY_FRAMES = 2
+_LONGEST_NAME = 40
 
 
 class Snapshots:
-    """Until it is closed, it remembers the exceptions that end threads."""
+    """Takes snapshots. Until it is closed, it also remembers the exceptions that end threads."""
 
     def __init__(self) -> None:
         self._dead = collections.deque[DeadThread](maxlen=messages.MOST_DEAD_THREADS)
-        self._previous_hook, threading.excepthook = threading.excepthook, self._remember
+        self._previous_hook = threading.excepthook
+        threading.excepthook = self._remember
 
     def close(self) -> None:
         if threading.excepthook == self._remember:
             threading.excepthook = self._previous_hook
 
-    def take(self, *, is_computing: bool) -> tuple[str, Snapshot]:
-        """The location too, which is the main thread's unless only another runs own code."""
-        threads = [(thread, places_of(thread.innermost)) for thread in _stacks.program_threads()]
-        with_own = (places for _, places in threads if any(place.is_own for place in places))
-        where = location(next(with_own, threads[0][1] if threads else []))
-        main, *others = [_stack_of(*each) for each in threads] or [Stack("", ())]
+    def take(self, *, has_unfinished_computation: bool) -> Snapshot:
+        threads = _stacks.program_threads()
+        main, *others = [_stack_of(thread) for thread in threads] or [Stack("", ())]
         telling = {stack for stack in others if stack.frames}
         ordered = sorted(telling, key=lambda stack: (not stack.is_own, str(stack)))
-        in_orbax = ([p for p in places if p.package == "orbax"][:1] for _, places in threads)
-        points = sorted(set(map(location, in_orbax)) - {""}) if main.doing == "in orbax" else []
-        stacks = (main, *ordered[: messages.MOST_THREADS - 1])
-        summary = fitted(" ".join(points), 400)
-        return where, Snapshot(stacks, tuple(self._dead), is_computing, summary)
+        return Snapshot(
+            location=_location_of(threads),
+            stacks=(main, *ordered[: messages.MOST_THREADS - 1]),
+            dead_threads=tuple(self._dead),
+            has_unfinished_computation=has_unfinished_computation,
+        )
 
     def _remember(self, args: threading.ExceptHookArgs) -> None:
-        if (error := args.exc_value) is not None and not isinstance(error, SystemExit):
+        error = args.exc_value
+        if error is not None and not isinstance(error, SystemExit):
             text = f"{type(error).__name__}: {Problem.of(error).message}".rstrip(":. ")
             name = _shared_name(args.thread.name if args.thread else "unnamed")
             where = location(_stacks.places_passed_by(error))
@@ -50,24 +51,43 @@ class Snapshots:
         self._previous_hook(args)
 
 
-def _stack_of(thread: ThreadFrames, every_place: list[Place]) -> Stack:
-    places = [place for place in every_place if not place.is_standard]
-    own = [place for place in places if place.is_own]
-    called, doing = list(takewhile(lambda place: not place.is_own, places)) if own else [], ""
-    if _stacks.is_compiling(places):
-        doing = messages.COMPILING
-    elif called and called[-1].package not in JAX_PACKAGES:  # The library that own code called.
-        doing = f"in {fitted(called[-1].package, 40)}"
-    elif places and places[0].package in JAX_PACKAGES:
-        doing = "waiting in JAX"
-    shown = own or [p for p in places if p.package not in JAX_PACKAGES][:_LIBRARY_FRAMES]
+def _location_of(threads: list[ThreadPlaces]) -> str:
+    """The main thread's location, unless only another thread runs own code."""
+    for thread in threads:
+        if any(place.origin is Origin.OWN for place in thread.places):
+            return location(thread.places)
+    return location(threads[0].places) if threads else ""
+
+
+def _stack_of(thread: ThreadPlaces) -> Stack:
+    """The thread's own code, or else the innermost frames of the library that it runs."""
+    places = [place for place in thread.places if place.origin is not Origin.STANDARD]
+    own = [place for place in places if place.origin is Origin.OWN]
+    in_libraries = [place for place in places if place.package not in JAX_PACKAGES]
+    shown = own or in_libraries[:_LIBRARY_FRAMES]
     half = (messages.MOST_FRAMES if thread.is_main else _FRAMES_OF_OTHERS) // 2
     if len(shown) > 2 * half:
         del shown[half:-half]  # Both ends tell processes apart.
-    frames = (Frame(p.path, p.line or 0, fitted(p.code.co_name, 40)) for p in reversed(shown))
-    return Stack(_shared_name(thread.name), tuple(frames), doing, bool(own))
+    frames = tuple(
+        Frame(place.path, place.line, fitted(place.function, _LONGEST_NAME))
+        for place in reversed(shown)
+    )
+    is_compiling = thread.ident in computations.compiling_threads()
+    doing = "compiling" if is_compiling else _what_was_called(places)
+    return Stack(_shared_name(thread.name), frames, doing, is_own=bool(own))
+
+
+def _what_was_called(places: list[Place]) -> str:
+    """Words for the library that own code has called. ``places`` are innermost first."""
+    called = list(takewhile(lambda place: place.origin is not Origin.OWN, places))
+    was_called_by_own_code = 0 < len(called) < len(places)
+    if was_called_by_own_code and called[-1].package not in JAX_PACKAGES:
+        return f"in {fitted(called[-1].package, _LONGEST_NAME)}"
+    if places and places[0].package in JAX_PACKAGES:
+        return "waiting in JAX"
+    return ""
 
 
 def _shared_name(name: str) -> str:
-    """Without the counters that Python adds, which differ from host to host."""
-    return fitted(re.sub(r"(?<=^Thread)-\d+|(?<=Executor)-\d+|_\d+$", "", name), 40)
+    """A thread's name without the counters that Python adds, which differ from host to host."""
+    return fitted(re.sub(r"(?<=^Thread)-\d+|(?<=Executor)-\d+|_\d+$", "", name), _LONGEST_NAME)

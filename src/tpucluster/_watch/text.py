@@ -26,7 +26,6 @@ TPU_LOGS = "On that host, libtpu keeps its own log in /tmp/tpu_logs."
 RowKey = Callable[[Row], Hashable]
 
 _MOST_MOVERS = 3
-_ORBAX_QUESTION = "They wait at different points in Orbax. Do all see the checkpoint folder?"
 _FIXES = {
     messages.STALLED: "The log has the stacks. If it was only slow, raise TPUCLUSTER_STALL_EXIT.",
     messages.LEFT_EARLY: "Read that host's log for why it finished. If it was meant to, raise "
@@ -246,11 +245,12 @@ def in_lines(rows: Sequence[Row], snapshots: Mapping[int, Snapshot]) -> list[str
         if _main_frames(snapshot):
             path = _path(snapshot.stacks[0], shared, row.location)
             parts = [_STATES.get(row.state, row.state), path]
-        parts.append("with an unfinished computation" if snapshot.is_computing else "")
+        parts.append(
+            "with an unfinished computation" if snapshot.has_unfinished_computation else ""
+        )
         lines.append(f"{_who(group, groups)}: {', '.join(filter(None, parts))}")
         lines += (f"  {line}" for line in _other_threads(group, snapshots, everywhere))
-    is_apart = len({each.orbax_points for each in seen} - {""}) > 1
-    return [*lines, *rest, _ORBAX_QUESTION] if is_apart else [*lines, *rest]
+    return [*lines, *rest]
 
 
 def _odd_one(overview: Overview) -> Row | None:
@@ -266,7 +266,11 @@ def _odd_one(overview: Overview) -> Row | None:
 
 
 def _by_stack(snapshots: Mapping[int, Snapshot]) -> RowKey:
-    looks = {n: (s.stacks[0], s.is_computing) for n, s in snapshots.items() if _main_frames(s)}
+    looks = {
+        n: (s.stacks[0], s.has_unfinished_computation)
+        for n, s in snapshots.items()
+        if _main_frames(s)
+    }
     alike = {look: number for number, look in looks.items()}
     kinds = {number: alike[look] for number, look in looks.items()}
     return lambda row: (row.state, kinds.get(row.snapshot, row.location))

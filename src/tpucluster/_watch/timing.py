@@ -66,6 +66,10 @@ class Limits:
     on_tpu: bool = False
 
     @property
+    def looks_for_stalls(self) -> bool:
+        return self.stall_warn is not None or self.stall_exit is not None
+
+    @property
     def host_gone(self) -> int:
         """When the kernel may end a silent connection, which cannot be dialled again.
 
