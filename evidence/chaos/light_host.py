@@ -158,7 +158,7 @@ def fork_a_worker(pipe, has_tried):
 
 
 def resources():
-    found = {thread.name for thread in threading.enumerate()}
+    found = {f"thread {ident}" for ident in sys._current_frames()}
     for descriptor in os.listdir("/proc/self/fd"):
         with contextlib.suppress(FileNotFoundError):
             found.add(os.readlink(f"/proc/self/fd/{descriptor}"))

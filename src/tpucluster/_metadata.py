@@ -21,7 +21,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from tpucluster._errors import MetadataError
-from tpucluster._log import log
+from tpucluster._log import debug
 from tpucluster._net import sockets
 from tpucluster._settings import MAX_INPUT_BYTES, Settings, convert
 from tpucluster._threads import call_within
@@ -332,7 +332,7 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
 
     def _report_retry(self, read: KeyRead) -> None:
         key = printable(read.key)
-        log.debug("retrying %s: %s", key, read.last_cause, extra={"metadata_retry": True})
+        debug(f"retrying {key}: {read.last_cause}", metadata_retry=True)
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 

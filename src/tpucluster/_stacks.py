@@ -21,6 +21,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from tpucluster._errors import TpuClusterError
 from tpucluster._old_pythons import BARE_RAISE_RESTORES_TRACEBACK, without_collector
+from tpucluster._threads import hidden_threads
 from tpucluster._values.text import fitted
 
 LONGEST_PATH = 88  # With its line, a location then fits the 100 characters that hosts accept.
@@ -92,13 +93,14 @@ def program_threads() -> list[ThreadPlaces]:
     """
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     main = threading.main_thread().ident
+    ours = hidden_threads()
     frames = without_collector(sys._current_frames)
     del frames[threading.get_ident()]  # This very frame would be in a cycle with them.
     threads = []
     for ident in sorted(frames, key=lambda ident: ident != main):
         places = places_of(frames.pop(ident))
         name = names.get(ident, "unnamed")
-        if not name.startswith("tpucluster-"):
+        if ident not in ours and not name.startswith("tpucluster-"):
             threads.append(ThreadPlaces(ident, name, ident == main, places))
     return threads
 

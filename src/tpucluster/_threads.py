@@ -1,6 +1,14 @@
-"""Work that may block, on daemon threads that can be left behind."""
+"""The threads that tpucluster starts. None of them keeps the process alive.
 
+A thread that lasts is *hidden*: ``threading.enumerate()`` does not list it, because scripts join
+every thread that it lists. A hidden thread must never call ``threading.current_thread()``, as
+logging and ``Thread.join`` do, since that would list it. It leaves such work to ``call_within``,
+whose ordinary thread lasts only as long as the call.
+"""
+
+import _thread
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -8,15 +16,51 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_JOIN_SECONDS = 0.1
 
-def start_daemon(name: str, work: Callable[[], object]) -> threading.Thread | None:
-    """None if Python refuses, as 3.12 does once the main thread has ended."""
-    thread = threading.Thread(target=work, name=f"tpucluster-{name}", daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:
-        return None
-    return thread
+_hidden: dict[int, str] = {}  # The name of each, by its ident.
+
+
+class HiddenThread:
+    """A daemon thread that ``threading`` does not know of."""
+
+    def __init__(self, name: str, work: Callable[[], object]) -> None:
+        self._name = name
+        self._work = work
+        self._has_started = False
+        self._has_ended = threading.Event()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._has_started and not self._has_ended.is_set()
+
+    def start(self) -> bool:
+        """Returns False if Python refuses, as 3.12 does once the main thread has ended."""
+        with contextlib.suppress(RuntimeError):
+            _thread.start_new_thread(self._run, ())
+            self._has_started = True
+        return self._has_started
+
+    def join(self, seconds: float) -> None:
+        if self._has_started:
+            self._has_ended.wait(seconds)
+
+    def _run(self) -> None:
+        _hidden[threading.get_ident()] = self._name
+        try:
+            self._work()
+        finally:
+            _hidden.pop(threading.get_ident(), None)
+            self._has_ended.set()
+
+
+def hidden_threads() -> dict[int, str]:
+    """The name of each hidden thread, by its ident."""
+    return dict(_hidden)
+
+
+def is_on_hidden_thread() -> bool:
+    return threading.get_ident() in _hidden
 
 
 def call_within(
@@ -39,7 +83,10 @@ def call_within(
         finally:
             finished.set()
 
-    if (thread := start_daemon("call", work)) is None:
+    thread = threading.Thread(target=work, name="tpucluster-call", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # Python 3.12 starts none once the main thread has ended.
         return function()
     in_time = False
     try:
@@ -47,7 +94,8 @@ def call_within(
     finally:
         if not in_time and abort is not None:
             abort()
-        thread.join(0.1)
+        if not is_on_hidden_thread():
+            thread.join(_JOIN_SECONDS)
     if not in_time:
         raise TimeoutError(f"no answer within {seconds:.3g} s")
     if errors:
@@ -56,7 +104,7 @@ def call_within(
 
 
 def attempt(action: Callable[[], object], seconds: float) -> bool:
-    """Whether ``action`` returned in time."""
+    """Run ``action``, and return whether it came back in time and without an exception."""
     with contextlib.suppress(Exception):
         call_within(seconds, action)
         return True
@@ -66,11 +114,17 @@ def attempt(action: Callable[[], object], seconds: float) -> bool:
 def why_no_threads() -> str:
     """Why this process cannot serve sockets from a thread of its own, if it cannot."""
     for name in ("socket.socket", "select.select", "_thread.start_new_thread"):
-        module, _, function = name.partition(".")
-        home = getattr(getattr(sys.modules.get(module), function, None), "__module__", "") or ""
-        if (library := home.partition(".")[0]) in ("gevent", "eventlet"):
+        module, _, function_name = name.partition(".")
+        function = getattr(sys.modules.get(module), function_name, None)
+        library = (getattr(function, "__module__", "") or "").partition(".")[0]
+        if library in ("gevent", "eventlet"):
             return f"{library} has patched {module}"
-    if (thread := start_daemon("probe", lambda: None)) is None:
+    probe = HiddenThread("probe", lambda: None)
+    if not probe.start():
         return "Python will not start a thread now"
-    thread.join(0.1)
+    probe.join(_JOIN_SECONDS)
     return ""
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_hidden.clear)

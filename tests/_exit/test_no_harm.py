@@ -21,6 +21,7 @@ from tpucluster import _log
         pytest.param("drops_its_locals", 0, {}, marks=pytest.mark.isolated),
         pytest.param("is_profiled", 0, {}, marks=pytest.mark.isolated),
         ("relies_on_its_locals_being_freed", 0, {"TPUCLUSTER_STALL_WARN": "2"}),
+        ("joins_every_thread", 0, {"TPUCLUSTER_STALL_WARN": "1"}),
         ("is_interrupted_while_generators_close", 0, {}),
         ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
         ("reads_and_sets_an_exit_code", 0, {}),
@@ -36,7 +37,20 @@ def test_a_file_handler_gets_its_records_while_standard_error_is_full(tmp_path, 
     monkeypatch.setattr(_log, "_has_room", lambda: False)
     handlers = [logging.FileHandler(tmp_path / "log"), logging.StreamHandler()]
     monkeypatch.setattr(logging.root, "handlers", handlers)
-    _log.say("a line")
+    _log.warn("a line")
     handlers[0].close()
     assert (tmp_path / "log").read_text() == f"tpucluster: a line{os.linesep}"
     assert capfd.readouterr().err == ""
+
+
+def test_so_does_a_handler_like_googles(monkeypatch):
+    class CloudLoggingHandler(logging.StreamHandler):
+        transport = []  # noqa: RUF012
+
+        def emit(self, record):
+            self.transport.append(record.getMessage())
+
+    monkeypatch.setattr(_log, "_has_room", lambda: False)
+    monkeypatch.setattr(logging.root, "handlers", [CloudLoggingHandler()])
+    _log.warn("a line")
+    assert CloudLoggingHandler.transport == ["tpucluster: a line"]

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import threading
 import time
 from unittest import mock
 
@@ -14,6 +13,7 @@ from platforms import gce
 
 from tpucluster._jax import internals
 from tpucluster._jax.install import Hooks
+from tpucluster._threads import hidden_threads
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime
 
@@ -81,4 +81,4 @@ def test_hosts_meet_unless_the_bounds_say_alone(
 
 
 def meeting_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "tpucluster-backend"]
+    return [name for name in hidden_threads().values() if name == "backend"]

@@ -204,7 +204,7 @@ def test_each_line_has_the_prefix_and_the_record_its_facts(caplog):
     job.fail(1)
     job.wait(1)
     for line in job.hosts[0].lines:
-        _log.say(line.text, **line.facts)
+        _log.warn(line.text, **line.facts)
     assert all(line.startswith("tpucluster: ") for line in "\n".join(caplog.messages).split("\n"))
     stall, failure, _ = (record.json_fields for record in caplog.records)
     assert (stall["kind"], stall["picture"]) == ("stall", ["2 processes: a.py:2 in f"])

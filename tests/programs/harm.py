@@ -78,6 +78,17 @@ def relies_on_its_locals_being_freed():
         memory.close()
 
 
+def joins_every_thread():
+    """By then the watch has logged a remark, which must not have listed its threads."""
+    jax.distributed.initialize()
+    time.sleep(3)
+    with tpucluster.may_take(60):
+        time.sleep(1)
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread():
+                thread.join()
+
+
 def is_profiled():
     def work():
         for _ in range(25):

@@ -17,6 +17,7 @@ from jax._src import xla_bridge
 from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 
+from tpucluster._threads import hidden_threads
 from tpucluster._watch import timing
 
 timing.EARLY_FINISH = timing.SLOW_BACKEND = float(os.environ.get("WATCH_SECONDS", 30))
@@ -93,7 +94,7 @@ def is_healthy():
     handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
     for _ in range(2):
         jax.distributed.initialize()
-        assert "tpucluster-watch" in [thread.name for thread in threading.enumerate()]
+        assert "watch" in hidden_threads().values()
         if global_state.process_id == int(sys.argv[2]):
             ctypes.PyDLL(None).sleep(1)  # With the GIL.
             if (child := os.fork()) == 0:
@@ -104,7 +105,7 @@ def is_healthy():
             load_shard()
         except ValueError:
             jax.distributed.shutdown()
-        assert [each for each in threading.enumerate() if "tpucluster" in each.name] == []
+        assert hidden_threads() == {}
         assert (signal.getsignal(signal.SIGTERM), sys.excepthook) == (handler, hook)
     start()
 

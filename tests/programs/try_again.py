@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 
 import jax
@@ -12,7 +11,7 @@ import tpucluster
 
 
 def snapshot():
-    return os.listdir("/proc/self/fd"), threading.enumerate(), dict(vars(global_state))
+    return os.listdir("/proc/self/fd"), len(sys._current_frames()), dict(vars(global_state))
 
 
 before = snapshot()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tpucluster._errors import Problem, TpuClusterError
-from tpucluster._log import say
+from tpucluster._log import warn
 from tpucluster._machine import paths
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable, quoted
@@ -74,7 +74,7 @@ def publish(report: Report, settings: Settings) -> None:
             _replace(Path(settings.path("TPUCLUSTER_REPORT")), f"{report.to_json()}\n".encode())
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
-            say(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
+            warn(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
     if settings.in_kubernetes:
         log, text = paths.TERMINATION_LOG, f"{report.error}: {report.message} {report.fix}"
         data = printable(text, _TERMINATION_BYTES).encode()[:_TERMINATION_BYTES]

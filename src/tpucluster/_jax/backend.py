@@ -22,7 +22,7 @@ from tpucluster._errors import HostsMissingError, Problem, TpuClusterError, add_
 from tpucluster._exit import hooks, machine, report
 from tpucluster._exit.shell import this_process
 from tpucluster._jax import internals, preflight
-from tpucluster._log import is_muted, never_failing, say, warn
+from tpucluster._log import is_muted, never_failing, warn
 from tpucluster._machine.tpu import may_pass
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
@@ -30,7 +30,7 @@ from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._settings import Settings
 from tpucluster._stacks import note_callers
-from tpucluster._threads import start_daemon, why_no_threads
+from tpucluster._threads import HiddenThread, why_no_threads
 from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, text, timing
@@ -49,7 +49,7 @@ def start_tpu(
 ) -> Any:
     rank = count = 0
     if background is not None:
-        start_daemon("backend", background.run)
+        HiddenThread("backend", background.run).start()
     try:
         backend = start() if watch is None else _start_in_sight_of(watch, start)
         with never_failing():
@@ -163,7 +163,7 @@ class BackgroundWatch:
             return self._meet(max(self._timeout - timing.SLOW_BACKEND, timing.GATHERING))
         except TpuClusterError as error:
             if self.is_waiting():
-                say(text.slow_backend(str(Problem.of(error))).text, "slow-backend")
+                warn(text.slow_backend(str(Problem.of(error))).text, "slow-backend")
                 if isinstance(error, HostsMissingError):
                     self._end_if_asked(error)
             return False
@@ -173,7 +173,7 @@ class BackgroundWatch:
         for name in settings.ending_variables()[:1]:
             rest_of_stall = max(0, (settings.stall_exit or 0) - self._timeout)
             grace = rest_of_stall if settings.exit_after is None else settings.exit_after
-            say(text.ending(grace, name).text, "ending", seconds=round(grace))
+            warn(text.ending(grace, name).text, "ending", seconds=round(grace))
             if not self._is_over.wait(grace):
                 this_process.grace_ended(report.Report.of_error(error, report.BACKEND))
 
@@ -253,7 +253,7 @@ class _QuietMeeting(Meeting):
     def report_wait(self, status: Status) -> None:
         if self._watch.is_waiting() and self.progress.is_due():
             remark = text.slow_backend(f"This one is {self.describe_wait(status).rstrip('.')}.")
-            say(remark.text, remark.kind)
+            warn(remark.text, remark.kind)
 
 
 def _libtpu_is_alone(resolver: Resolver) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tpucluster._errors import CoordinatorUnresolvedError
 from tpucluster._settings import WAIT_LONGER, Advice
-from tpucluster._threads import start_daemon
+from tpucluster._threads import HiddenThread
 from tpucluster._values.address import Address, is_ip
 from tpucluster._values.deadline import Deadline, Progress, jittered
 
@@ -42,7 +42,7 @@ class Name:
             self._ask()
         elif self._idle.is_set():
             self._idle.clear()
-            if start_daemon("dns", self._ask) is None:
+            if not HiddenThread("dns", self._ask).start():
                 self._ask()
         return self._idle.wait(seconds)
 

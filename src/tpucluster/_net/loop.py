@@ -18,8 +18,9 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpucluster._log import log
+from tpucluster._log import never_failing
 from tpucluster._net import sockets, wire
+from tpucluster._threads import HiddenThread
 
 _ACCEPTS_PER_TURN = 128
 # Connections that have not sent a message yet. The oldest makes way; a real peer would dial again.
@@ -59,7 +60,7 @@ class SocketLoop(abc.ABC):
         self._selector.register(self._wake_reader, selectors.EVENT_READ)
         for listener in listeners:
             self.listen(listener)
-        self._thread = threading.Thread(target=self._run, name=f"tpucluster-{name}", daemon=True)
+        self._thread = HiddenThread(name, self._run)
 
     @abc.abstractmethod
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
@@ -95,7 +96,7 @@ class SocketLoop(abc.ABC):
         is_done = threading.Event()
         self.post(action)
         self.post(lambda: self._awaited.append(is_done))
-        is_done.wait(_TURN_SECONDS if self._thread.is_alive() else 0)
+        is_done.wait(_TURN_SECONDS if self._thread.is_alive else 0)
 
     def stop(self) -> None:
         """From another thread: end the loop after one more turn, and wait for that."""
@@ -170,28 +171,32 @@ class SocketLoop(abc.ABC):
         # A thread that starts another can take a signal, and the main thread would then sleep on.
         crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}  # For faulthandler.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
-        try:
+        with never_failing(self._name):
             try:
-                due: float | None = 0
-                while self._is_running:
-                    self._read_events(None if due is None else max(0, due - time.monotonic()))
-                    due = self.after_events()
-                    while self._awaited:
-                        self._awaited.pop().set()
-            except Exception:
-                self.ended(broke_down=True)
-                raise
-            self.ended(broke_down=False)
+                self._serve()
+            finally:
+                self._close_sockets()
+
+    def _serve(self) -> None:
+        due: float | None = 0
+        try:
+            while self._is_running:
+                self._read_events(None if due is None else max(0, due - time.monotonic()))
+                due = self.after_events()
+                while self._awaited:
+                    self._awaited.pop().set()
         except Exception:
-            # A fault of ours must not reach the job.
-            log.exception("tpucluster: the %s broke down", self._name)
-        finally:
-            for listener in self._listeners:
-                sockets.stop_listening(listener)
-            for link in self.links.values():
-                link.socket.close()
-            for part in (self._selector, self._wake_reader, self._wake_writer):
-                part.close()
+            self.ended(broke_down=True)
+            raise
+        self.ended(broke_down=False)
+
+    def _close_sockets(self) -> None:
+        for listener in self._listeners:
+            sockets.stop_listening(listener)
+        for link in self.links.values():
+            link.socket.close()
+        for part in (self._selector, self._wake_reader, self._wake_writer):
+            part.close()
 
     def _read_events(self, seconds: float | None) -> None:
         for key, events in self._selector.select(seconds):

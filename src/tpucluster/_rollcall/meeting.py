@@ -30,7 +30,7 @@ from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan, run_id, token_of
 from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings, Sourced
-from tpucluster._threads import start_daemon
+from tpucluster._threads import HiddenThread
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.deadline import Deadline, Progress
 from tpucluster._values.text import fitted
@@ -239,7 +239,7 @@ class JobMeeting(Meeting):
     def _place_this_host(self) -> None:
         if self._list_due is not None and self._list_due.expired():
             self._list_due, settings = None, Settings()
-            start_daemon("list", lambda: self._slices.put(_own_slice(settings)))
+            HiddenThread("list", lambda: self._slices.put(_own_slice(settings))).start()
         if not self._slices.empty() and self.peer.welcome is not None:
             hosts, own = self._slices.get()
             self.peer.place(own)

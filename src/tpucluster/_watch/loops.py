@@ -13,7 +13,7 @@ from typing import Any
 from tpucluster._exit import report
 from tpucluster._exit.machine import Ending
 from tpucluster._exit.shell import this_process
-from tpucluster._log import never_failing, say
+from tpucluster._log import never_failing, warn
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._rollcall.channel import Kept, RollCallLoop, ask
@@ -22,7 +22,7 @@ from tpucluster._rollcall.messages import Inquiry, Ping, Welcome
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
-from tpucluster._threads import call_within, start_daemon
+from tpucluster._threads import HiddenThread, call_within
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages, process, status, text, timing
 from tpucluster._watch.computations import Runtime, seconds_since_computation
@@ -129,7 +129,8 @@ class ProcessLoop(SocketLoop):
         self._reported: object = (None, process.Findings())
         self._is_ending, self._has_first = False, threading.Event()
         self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._errand_thread = start_daemon("errands", self._run_errands)
+        self._errand_thread = HiddenThread("errands", self._run_errands)
+        self._errand_thread.start()
 
     def attend(self, meeting: Meeting) -> None:
         """Before the meeting begins. Its plan takes the place of a provisional one."""
@@ -174,8 +175,7 @@ class ProcessLoop(SocketLoop):
     def stop(self) -> None:
         super().stop()
         self._errands.put(None)
-        if self._errand_thread is not None:
-            self._errand_thread.join(_STOP_SECONDS)
+        self._errand_thread.join(_STOP_SECONDS)
         self._snapshots.close()
         this_process.watch_ended(self)
         if self._coordinator is not None:
@@ -253,7 +253,7 @@ class ProcessLoop(SocketLoop):
             this_process.will_end(watch.ends_at)
         while watch.lines:
             line = watch.lines.pop(0)
-            errand(functools.partial(say, line.text, **line.facts))
+            errand(functools.partial(warn, line.text, **line.facts))
         if watch.first is not None and self._reported != (watch.first, watch.findings):
             self._reported = (watch.first, watch.findings)
             first = self._first = self._report_of(watch.first, watch.findings)
