@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 _FLUSH_SECONDS = 0.5
+_LOG_FLUSH_SECONDS = 6.0  # Google's handler allows itself 5 s.
 _CHILD_SECONDS = 1.0
 
 
@@ -188,7 +189,7 @@ def _end_daemon_children() -> None:
 def _flush() -> None:
     attempt(lambda: sys.stdout.flush(), _FLUSH_SECONDS)
     attempt(lambda: sys.stderr.flush(), _FLUSH_SECONDS)
-    attempt(logging.shutdown, _FLUSH_SECONDS)
+    attempt(logging.shutdown, _LOG_FLUSH_SECONDS)
 
 
 def _print(error: BaseException | None, hook: Callable[..., object]) -> None:
