@@ -352,8 +352,7 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
 
 def time_limits(settings: Settings) -> tuple[float, float]:
     """The seconds for all attempts together, and for the first."""
-    budget = settings.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
-    return budget, settings.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
+    return settings.metadata_deadline, settings.metadata_timeout
 
 
 def share_deadline(client: MetadataClient, limit: Deadline | None) -> None:

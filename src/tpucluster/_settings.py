@@ -171,16 +171,41 @@ class Settings:
 
     def without_ending(self, reason: str, *names: str) -> "Settings":
         """Drop those variables. If any was set, say why."""
-        rest, asked = copy.copy(self), self.ending_variables(*names)
-        rest.environ = {**self.environ, **dict.fromkeys(asked, "")}
+        asked = self.ending_variables(*names)
         text = f"{' and '.join(asked)} {'do' if len(asked) > 1 else 'does'} nothing {reason}."
         if asked and not is_interactive():  # A notebook is never ended, and needs no telling.
             warn(text, "not-in-effect", variables=asked)
+        return self.without(*asked)
+
+    def without(self, *names: str) -> "Settings":
+        """A copy in which those variables are unset."""
+        rest = copy.copy(self)
+        rest.environ = {name: text for name, text in self.environ.items() if name not in names}
         return rest
 
-    def check(self) -> None:
-        """Raise now for a malformed variable that would be read only when something fails."""
-        _ = self.watch, self.exit_after, self.retry_status, self.stall_warn, self.stall_exit
+    @property
+    def roll_call(self) -> bool:
+        return self.flag("TPUCLUSTER_ROLL_CALL", default=True)
+
+    @property
+    def timeout(self) -> float | None:
+        seconds = self.seconds("TPUCLUSTER_TIMEOUT", default=300)
+        return seconds if self.text("TPUCLUSTER_TIMEOUT") else None
+
+    @property
+    def metadata_deadline(self) -> float:
+        return self.seconds("TPUCLUSTER_METADATA_DEADLINE", default=60)
+
+    @property
+    def metadata_timeout(self) -> float:
+        return self.seconds("TPUCLUSTER_METADATA_TIMEOUT", default=2)
+
+    @property
+    def retry_on(self) -> tuple[str, ...]:
+        """The names of the exception classes that are retryable."""
+        text = self.first("TPUCLUSTER_RETRY_ON")
+        fix = "Give names of exception classes, such as TimeoutError,ConnectionError, or unset it."
+        return convert(text, _parse_class_names, fix).value if text else ()
 
     @property
     def watch(self) -> bool:
@@ -246,3 +271,11 @@ def parse_seconds(text: str, may_be_zero: bool = False) -> float:
     if not 0 <= seconds < math.inf or not (seconds or may_be_zero):
         raise ValueError("it is not a positive number of seconds")
     return seconds
+
+
+def _parse_class_names(text: str) -> tuple[str, ...]:
+    names = tuple(re.findall(r"[^\s,;'\"()\[\]]+", text))
+    for name in names:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError(f"{quoted(name, 60)} is not the name of a class")
+    return names

@@ -12,6 +12,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tpucluster import _variables
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._detect.resolver import Resolver
@@ -264,16 +265,17 @@ def check_proxy(host: HostFacts) -> Finding:
     fix = f"export no_grpc_proxy={shlex.quote(proxy_bypass(environ, name)['no_grpc_proxy'])}"
     # Never the variable's value, which may hold a password.
     message = f"{variable} would send JAX's connection through a proxy"
-    if host.settings.flag("TPUCLUSTER_ROLL_CALL", default=True):
+    if host.settings.roll_call:
         return Finding("warn", f"{message}; the roll call bypasses it, JAX alone does not", fix)
     return Finding("fail", message, fix)
 
 
 def check_variables(host: HostFacts) -> Finding:
     settings = host.settings
-    settings.flag("TPUCLUSTER_ROLL_CALL", default=True)
-    settings.seconds("TPUCLUSTER_TIMEOUT", default=300)
-    settings.check()
+    _variables.require_well_formed(settings)
+    if misspelt := dict(_variables.misspelt(settings)):
+        message = " ".join(map(str, misspelt.values()))
+        return Finding("warn", message, "Correct the name, or unset the variable.")
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding("warn", "TPUCLUSTER_DISABLE turns tpucluster off", _ENABLE)
     cluster, resolver = host.cluster, host.resolver

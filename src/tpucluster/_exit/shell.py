@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
+from tpucluster import _variables
 from tpucluster._errors import ConfigurationError
 from tpucluster._exit import machine, report
 from tpucluster._exit.hooks import ExitHooks, describe, uncaught_exception
@@ -53,7 +54,7 @@ class ExitShell:
         settings = Settings()
         is_disabled = settings.flag("TPUCLUSTER_DISABLE", default=False, strict=False)
         if not (self._hooks.is_on or self.is_forked or is_disabled):
-            self.begin(settings)
+            self.begin(_variables.without_malformed(settings))
 
     def connected(self) -> None:
         if self._machine.first is None:

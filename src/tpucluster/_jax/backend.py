@@ -16,6 +16,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from tpucluster import _variables
 from tpucluster._detect.resolver import OVERRIDES, Resolver
 from tpucluster._detect.slice_list import parse_bounds
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError, add_to_message
@@ -114,7 +115,7 @@ class BackgroundWatch:
 
     def __init__(self, settings: Settings, runtime: Runtime) -> None:
         self.watch: ProcessLoop | None = None
-        self._settings, self._runtime = preflight.checked(settings, is_recoverable=False), runtime
+        self._settings, self._runtime = preflight.in_effect(settings, is_recoverable=False), runtime
         self._timeout = preflight.timeout_of(settings, {})
         self._lock, self._parts = threading.Lock(), contextlib.ExitStack()
         self._is_over = threading.Event()  # The backend's start is.
@@ -226,9 +227,10 @@ class BackgroundWatch:
 
 def background_watch(runtime: Runtime) -> BackgroundWatch | None:
     """For a script on a TPU host that has not called initialize()."""
-    settings = Settings()
     with never_failing():
-        may_meet = settings.flag("TPUCLUSTER_ROLL_CALL", default=True) and not why_no_threads()
+        settings = _variables.without_malformed(Settings())
+        _variables.warn_of_misspelt(settings)
+        may_meet = settings.roll_call and not why_no_threads()
         if may_meet and settings.watch:
             return BackgroundWatch(settings, runtime)
         settings.without_ending("without the watch")

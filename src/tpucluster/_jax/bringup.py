@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tpucluster import _variables
 from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem
@@ -69,6 +70,7 @@ def bring_up(call: Call) -> "Membership":
             if selection.is_ours:
                 this_process.begin(settings)
                 note_callers()
+            _variables.warn_of_misspelt(settings)
             method = arguments.get("cluster_detection_method")
             if not selection.choose(call.registry, call.our_classes, method):
                 selection.leave_to_jax(call.connect)
@@ -76,7 +78,8 @@ def bring_up(call: Call) -> "Membership":
                 return membership
 
             # 2. Resolve.
-            settings = preflight.checked(settings, is_recoverable=call.is_recoverable)
+            _variables.require_well_formed(settings)
+            settings = preflight.in_effect(settings, is_recoverable=call.is_recoverable)
             seconds = preflight.timeout_of(settings, arguments)
             resolver = selection.take_answers(math.ceil(seconds))
             plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)

@@ -30,12 +30,11 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
     if given is not None and not isinstance(given, numbers.Real):
         raise bad_argument("argument initialization_timeout", given, "Give a number of seconds.")
     seconds = float(given) if given is not None and float(given) > 0 else DEFAULT_TIMEOUT
-    return min(settings.seconds("TPUCLUSTER_TIMEOUT", default=seconds), LONGEST_WAIT)
+    return min(settings.timeout or seconds, LONGEST_WAIT)
 
 
-def checked(settings: Settings, *, is_recoverable: bool) -> Settings:
-    """The settings that are in effect."""
-    settings.check()
+def in_effect(settings: Settings, *, is_recoverable: bool) -> Settings:
+    """The settings without the ending variables that can do nothing here. It says why not."""
     if not settings.watch or is_interactive():
         return settings.without_ending("without the watch")
     if is_recoverable:
