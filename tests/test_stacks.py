@@ -4,7 +4,7 @@ import types
 import pytest
 
 from tpucluster import _stacks
-from tpucluster._stacks import location, place_of
+from tpucluster._stacks import Origin, location, place_of
 
 
 def place(module, file):
@@ -39,3 +39,18 @@ def test_the_location_is_in_what_the_user_would_call_theirs(site, module, file, 
     assert (
         location([place(module, file.format(site)), place("__main__", "/a/train.py")]) == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "origin"),
+    [
+        ("import jax\nimport sys\ndef main(): ...\nsys.exit(main())\n", Origin.OWN),
+        ("import sys\nfrom a.b import cli\nif True:\n    sys.exit(cli.run())\n", Origin.STANDARD),
+    ],
+)
+def test_a_script_in_bin_is_own_code_unless_an_installer_wrote_it(
+    tmp_path, monkeypatch, source, origin
+):
+    monkeypatch.setattr(_stacks, "_SCRIPTS_FOLDER", f"{tmp_path}/")
+    (tmp_path / "train").write_text(source)
+    assert place("__main__", f"{tmp_path}/train").origin is origin

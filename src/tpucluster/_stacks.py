@@ -8,6 +8,7 @@ training loop is left off the list on purpose, since its frames say where a job 
 import contextlib
 import enum
 import functools
+import linecache
 import os
 import re
 import sys
@@ -37,7 +38,12 @@ _LIBRARY_NAMES = """
 """
 _LIBRARIES = frozenset(_LIBRARY_NAMES.split())
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
-_STANDARD_FOLDERS = (f"{os.path.dirname(os.__file__)}/", f"{sysconfig.get_path('scripts')}/")
+_STANDARD_FOLDER = f"{os.path.dirname(os.__file__)}/"
+_SCRIPTS_FOLDER = f"{sysconfig.get_path('scripts')}/"
+# All that an installer's script does is to call the function that it has imported.
+_CONSOLE_SCRIPT = re.compile(
+    r"^from \S+ import (\w+)$.*sys\.exit\(\1[.\w]*\(\)\)\s*\Z", re.M | re.S
+)
 
 _callers: set[str] = set()  # The packages through which the job was started.
 P = ParamSpec("P")
@@ -165,7 +171,11 @@ def origin_of(file: str, module: str) -> Origin:
     is_installed = _INSTALLED.match(file) is not None
     if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
         return Origin.OWN if package == "__main__" else Origin.STANDARD
-    if package == "tpucluster" or (file.startswith(_STANDARD_FOLDERS) and not is_installed):
+    if package == "tpucluster" or (file.startswith(_STANDARD_FOLDER) and not is_installed):
+        return Origin.STANDARD
+    if file.startswith(_SCRIPTS_FOLDER) and _CONSOLE_SCRIPT.search(
+        "".join(linecache.getlines(file))
+    ):
         return Origin.STANDARD
     if package in JAX_PACKAGES or (package in _LIBRARIES and is_installed):
         return Origin.LIBRARY
