@@ -103,7 +103,7 @@ def watch(data):
     (names := PLAN.names).hellos = hellos
     coordinator = CoordinatorWatch(names, {rank: rank for rank in hellos}, LIMITS, 1)
     process = ProcessWatch(PLAN.names, hellos[1], LIMITS)
-    process.released(m.Welcome(pid=1, knows_stalls=True), 1)
+    process.released(m.Welcome(pid=1), 1)
     for now, chunk in enumerate(data.split(b"|"), start=1):
         try:
             received = wire.Decoder(w.TYPES, w.MAX_LINE).feed(chunk)

@@ -55,7 +55,7 @@ class Job:
         self.rows, self.sent, self.looks = [], collections.Counter(), collections.Counter()
         self._inboxes = collections.defaultdict(list)
         for watch in self.hosts.values():
-            watch.released(Welcome(pid=100, knows_stalls=True), self.now)
+            watch.released(Welcome(pid=100), self.now)
 
     def lines(self, rank):
         return [line.text for line in self.hosts[rank].lines]

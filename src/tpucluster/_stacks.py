@@ -173,13 +173,15 @@ def origin_of(file: str, module: str) -> Origin:
         return Origin.OWN if package == "__main__" else Origin.STANDARD
     if package == "tpucluster" or (file.startswith(_STANDARD_FOLDER) and not is_installed):
         return Origin.STANDARD
-    if file.startswith(_SCRIPTS_FOLDER) and _CONSOLE_SCRIPT.search(
-        "".join(linecache.getlines(file))
-    ):
+    if file.startswith(_SCRIPTS_FOLDER) and _is_console_script(file):
         return Origin.STANDARD
     if package in JAX_PACKAGES or (package in _LIBRARIES and is_installed):
         return Origin.LIBRARY
     return Origin.OWN
+
+
+def _is_console_script(file: str) -> bool:
+    return _CONSOLE_SCRIPT.search("".join(linecache.getlines(file))) is not None
 
 
 @functools.cache

@@ -170,18 +170,6 @@ def test_a_bind_name_is_bound_at_all_its_addresses(start, port, monkeypatch):
     assert [host.result() for host in hosts] == ["released"] * 3
 
 
-def test_a_released_process_0_cannot_take_a_peer_with_a_run_id(start, port):
-    def welcome_anyone(connection):
-        with connection:
-            connection.recv(4096)
-            connection.sendall(
-                b'{"tpucluster":1,"type":"welcome"}\n{"tpucluster":1,"type":"release"}\n'
-            )
-
-    with contextlib.closing(Acceptor(port, welcome_anyone)):
-        assert "another TPUCLUSTER_RUN_ID" in str(start(1, seconds=0.5, run="new").exception())
-
-
 def test_many_missing_make_a_short_message(start):
     error = start(0, 300, seconds=0.3).exception()
     assert error.missing_ranks == tuple(range(1, 300))

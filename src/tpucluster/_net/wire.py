@@ -15,7 +15,7 @@ from typing import Any
 
 from tpucluster._values.text import printable
 
-VERSION = 1  # Changes only when an older release could not take part.
+VERSION = 2  # Hosts that differ in it go on with JAX alone.
 MAX_PEER_LINE = 4 * 1024
 MAX_COORDINATOR_LINE = 64 * 1024
 
@@ -52,7 +52,7 @@ class Record:
 
 def encode(message: Any) -> bytes:
     def fields(value: Any) -> dict[str, Any]:
-        return {key: getattr(value, name) for key, name, _ in _fields_of(value.__class__)}
+        return {name: getattr(value, name) for name, _ in _fields_of(value.__class__)}
 
     body = {"tpucluster": VERSION, "type": _type_of(type(message)), **fields(message)}
     return json.dumps(body, default=fields, separators=(",", ":")).encode() + b"\n"
@@ -106,7 +106,7 @@ class Decoder:
         return messages
 
     def _decode(self, line: bytes) -> Any:
-        """None for a type that a later release added."""
+        """None for a type that is not among ``classes``."""
         try:
             body = json.loads(line.decode())
             if _reader(int)(body["tpucluster"]) != VERSION:
@@ -118,13 +118,13 @@ class Decoder:
 
 
 def _type_of(cls: type) -> str:
-    return getattr(cls, "wire_type", cls.__name__.lower())
+    return cls.__name__.lower()
 
 
 @functools.cache
-def _fields_of(cls: Any) -> list[tuple[str, str, Any]]:
-    """Each field's key on the wire, its name and its type."""
-    return [(f.metadata.get("key", f.name), f.name, f.type) for f in dataclasses.fields(cls)]
+def _fields_of(cls: Any) -> list[tuple[str, Any]]:
+    """Each field's name and type."""
+    return [(field.name, field.type) for field in dataclasses.fields(cls)]
 
 
 @functools.cache
@@ -150,11 +150,11 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
         return lambda value: tuple(
             read(item) for read, item in zip(readers, _checked(value, list), strict=True)
         )
-    fields = [(key, name, _reader(type_)) for key, name, type_ in _fields_of(kind)]
+    fields = [(name, _reader(type_)) for name, type_ in _fields_of(kind)]
 
     def read_object(value: Any) -> Any:
         body = _checked(value, dict)
-        return kind(**{name: read(body[key]) for key, name, read in fields if key in body})
+        return kind(**{name: read(body[name]) for name, read in fields if name in body})
 
     return read_object
 

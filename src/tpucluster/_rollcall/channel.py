@@ -95,8 +95,10 @@ def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], Non
                     peer.received(message, time.monotonic())
         except TimeoutError:
             pass
-        except (wire.Http2Error, wire.OtherVersionError):
+        except wire.Http2Error:
             peer.met_jax(time.monotonic())
+        except wire.OtherVersionError:
+            peer.met_jax(time.monotonic(), "other-release")
         except (OSError, wire.ProtocolError):
             peer.disconnected(time.monotonic())
         peer.advance(before_read)
@@ -187,8 +189,7 @@ def _ask_holder(plan: Plan, deadline: Deadline) -> object:
     local = Address("127.0.0.1", plan.bind.port) if plan.bind.host in _WILDCARDS else plan.bind
     answer = ask(local, hello, Deadline(deadline.allow(_HOLDER_SECONDS, timing.PROMPT_ANSWER)))
     if isinstance(answer, Conflict) and answer.first.run != hello.run:
-        # A release from before run ids ends its roll call at our claim, so ours need only wait.
-        return Busy() if answer.reason == "earlier-run" else None
+        return None  # That launch is the newer, and keeps the port.
     return answer
 
 
@@ -290,6 +291,7 @@ class RollCallLoop(SocketLoop):
                 self._grpc_clients.append(link)
                 return
         elif isinstance(error, wire.OtherVersionError):
+            self.roster.met_other_release(link.address)
             self.send(link, wire.encode(Busy()))  # It sees our version, and goes on with JAX alone.
         self.close(link)
 

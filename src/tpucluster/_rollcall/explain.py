@@ -21,13 +21,16 @@ _SYMPTOMS = {
     "unresponsive": "something accepts connections there but does not answer the roll call",
     "jax": "JAX itself answers there, so it is another launch's or runs without the roll call",
     "other-launch": "the process 0 there has another TPUCLUSTER_RUN_ID",
+    "other-release": "the process 0 there runs another release of tpucluster",
 }
+_SAME_RELEASE = "Install the same release on every host."
 _NOTES = {
     messages.FAILED: "failed: {text}",
     messages.HOLDING: "has checked in, but {text}",
     messages.CLOSED: "checked in, then closed its connection: it ended or was cut off.",
     messages.SILENT: "checked in, then stopped answering: it is frozen or cut off.",
     messages.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
+    messages.OTHER_RELEASE: f"runs another release of tpucluster. {_SAME_RELEASE}",
 }
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
 _LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
@@ -66,7 +69,8 @@ def _start_the_rest(plan: Plan, status: Status) -> str:
 
 
 def describe_note(plan: Plan, note: Note) -> str:
-    who, host = f"a process on {note.host} (pid {note.pid})", note.host
+    host = note.host
+    who = f"a process on {host} (pid {note.pid})" if note.pid else f"a process on {host}"
     if note.ranks and note.ranks[0] < plan.hello.count:
         who = plan.names.label(note.ranks[0], note.host, note.pid)
         host = plan.names.label(note.ranks[0], note.host)
@@ -123,8 +127,8 @@ def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> 
     if release.abandoned:
         yield Problem(
             f"going on without the roll call, because JAX itself is using {plan.coordinator}: some "
-            "process runs without tpucluster, or that is an earlier run's coordinator. A missing "
-            "host will not be named."
+            "process runs without tpucluster or with another release of it, or that is an earlier "
+            "run's coordinator. A missing host will not be named."
         )
     if different := {rank: v or "(none)" for rank, v in libtpus.items() if v != plan.hello.libtpu}:
         versions = " or ".join(sorted(set(different.values()))[:3])
@@ -186,6 +190,9 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         if outcome.reason == "other-launch":
             detail = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
         fix = f"Stop any earlier launch ({stop_everywhere()}), and {_SAME_RUN_ID} and tpucluster."
+    elif outcome.reason == "other-release":
+        detail = "With TPUCLUSTER_RUN_ID set, the hosts cannot go on without the roll call."
+        fix = _SAME_RELEASE
     elif outcome.reason == "dropped":
         fix = (
             f"Check that its host is up and that the firewall allows TCP port "
@@ -211,7 +218,9 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         fix=fix,
         address=str(plan.coordinator),
         reason=outcome.reason if outcome.reason in ("refused", "dropped") else "unresponsive",
-        retryable=outcome.failure is None or outcome.failure.retryable,
+        retryable=outcome.failure.retryable
+        if outcome.failure
+        else outcome.reason != "other-release",
         missing_ranks=(0,),
         missing_hosts=(plan.coordinator.host,),
     )
@@ -246,17 +255,12 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
             *(f"{_who(side)} has jax {side.jax} and jaxlib {side.jaxlib}." for side in sides),
             "Install the same jax and jaxlib on every host.",
         ]
-    elif conflict.reason == "rank":
+    else:
         *lines, fix = [
             f"Rank {first.rank} is claimed twice.",
             *(f"{_who(side)} claims it{_by(side)}." for side in sides),
             f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise give "
             f"each process a rank of its own, by {second.rank_source or plan.hello.rank_source}.",
-        ]
-    else:
-        *lines, fix = [
-            f"{_who(first)} and {_who(second)} cannot be in one job ({conflict.reason}).",
-            "Read process 0's log: it runs a later tpucluster, which has the details.",
         ]
     return errors.HostConflictError(
         *lines,

@@ -45,8 +45,6 @@ _OPTION = re.compile(r"-[^cmWX-]*(?:([cmWX])(.*))?|--.*", re.DOTALL)
 
 
 class Claim(wire.Record):
-    wire_type = "knock"
-
     hello: Hello
     started: int  # Milliseconds after boot.
     role: str
@@ -207,7 +205,7 @@ def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[in
             continue
         ranks = set(local_names.in_use("rank/"))
         is_of_a_job = any(each == me or has_open(each, ranks) for each in lineage(pid))
-        # One with an older tpucluster holds no rank, but has dialled. Its launcher may have too.
+        # One without the roll call holds no rank, but has dialled. Its launcher may have too.
         if not is_of_a_job and not has_open(pid, processes.connected_sockets(port)):
             # Any other is more likely an idle worker, or another use of the script.
             return pid, own.arguments == other.arguments and stat.started > wait_began

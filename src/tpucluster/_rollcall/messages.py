@@ -1,9 +1,7 @@
-"""The roll call's messages. Hosts of one pod may run different releases, so fields only ever get
-added, with a default.
-"""
+"""The roll call's messages."""
 
 import itertools
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
@@ -24,6 +22,7 @@ HOLDING = "holding"  # It will not confirm while another launch may be on its ho
 CLOSED = "closed"
 SILENT = "silent"
 OTHER_LAUNCH = "other-launch"
+OTHER_RELEASE = "other-release"
 
 HostName = Annotated[str, 255]
 Text = Annotated[str, LONGEST_TEXT]
@@ -92,9 +91,7 @@ class Welcome(Record):
     """The claim is heard."""
 
     libtpu: str = ""
-    run: str = ""
     pid: int = 0
-    knows_stalls: bool = False  # Process 0 answers a process that stands still.
 
 
 class Ping(Record):
@@ -119,8 +116,6 @@ class Trouble(Record):
 class Listing(Record):
     """A process whose rank was given has looked up its entry in its slice's list."""
 
-    wire_type = "place"
-
     listed: HostName
 
 
@@ -137,7 +132,7 @@ class Leave(Record):
 
 
 class Release(Record):
-    abandoned: bool = field(default=False, metadata={"key": "plain"})  # JAX goes on alone.
+    abandoned: bool = False  # JAX goes on alone.
     watch: bool = False  # Both ends keep the connection.
 
 

@@ -26,7 +26,7 @@ class PeerPhase(enum.Enum):
 class Unreachable:
     """There is no roll call for this launch at process 0's address."""
 
-    reason: str = "unresponsive"  # Or "refused", "dropped", "jax" or "other-launch".
+    reason: str = "unresponsive"  # Or "refused", "dropped", "jax", "other-launch", "other-release".
     seen_before: bool = False
     failure: messages.Note | None = None  # What process 0 said before it stopped.
     other_run: str = ""
@@ -81,12 +81,12 @@ class Peer:
         if now >= self.deadline:
             self.finish(self.status)
 
-    def met_jax(self, now: float) -> None:
+    def met_jax(self, now: float, reason: str = "jax") -> None:
         """The port answered as JAX does, or as a tpucluster that this one cannot talk to."""
         if self._is_guest:
             self.finish(messages.Busy())
         elif now < self.old_service_until or not self.may_join_jax:
-            self.disconnected(now, "jax")
+            self.disconnected(now, reason)
         else:
             self.finish(messages.Release(abandoned=True))
 
@@ -138,9 +138,6 @@ class Peer:
         self.phase, self.outcome = PeerPhase.DONE, outcome
 
     def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
-        if welcome.run != self._hello.run:  # A release from before run ids takes anyone.
-            self.disconnected(now, "other-launch", welcome.run)
-            return
         if self.welcome is None and not self._is_guest:
             self.deadline, self.welcomed_at = now + self._seconds, now
         self.welcome, self.status = welcome, None

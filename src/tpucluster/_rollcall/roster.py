@@ -180,6 +180,11 @@ class Roster:
         elif self.verdict is None and not self._own.run:  # With an id, it is of another launch.
             self._release(messages.Release(abandoned=True))
 
+    def met_other_release(self, address: str) -> None:
+        """Remember a caller with another protocol. Without a run id, it is about to dial as JAX."""
+        if len(self.table.notes) < messages.MAX_NOTES:
+            self.table.notes[address] = Note(messages.OTHER_RELEASE, host=address, retryable=False)
+
     def service_started(self) -> None:
         if self.phase is RosterPhase.HANDING_OVER and self.verdict is not None:
             self.conclude(self.verdict)
@@ -280,7 +285,7 @@ class Roster:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.run, own.pid, True)))
+        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.pid)))
         if holder is None:
             table.take(newcomer)
         else:

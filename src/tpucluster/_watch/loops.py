@@ -144,8 +144,8 @@ class ProcessLoop(SocketLoop):
         kept, welcome = meeting.take_connection(), meeting.peer.welcome
         if isinstance(meeting.server, CoordinatorLoop):
             self._coordinator = meeting.server
-        if meeting.plan.hello.count > 1 and not (kept and welcome and welcome.knows_stalls):
-            self._settings.without_ending(_UNWATCHED, *["TPUCLUSTER_STALL_EXIT"] if kept else [])
+        if meeting.plan.hello.count > 1 and not kept:
+            self._settings.without_ending(_UNWATCHED)
         self.post(lambda: self._take_link(kept, welcome))
 
     def go_on_alone(self) -> None:

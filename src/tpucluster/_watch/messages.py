@@ -1,7 +1,7 @@
 """The watch's messages, in the roll call's wire format. Fields only ever get added."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
@@ -71,7 +71,7 @@ class Failure(Record):
     retryable: bool = False
     after: Annotated[tuple[int, ...], 1] = ()  # A rank that had finished before it, if any had.
     status: int | None = None  # With which the process exits.
-    lasted: int = field(default=0, metadata={"key": "waited"})  # Seconds; 0 if it was sudden.
+    lasted: int = 0  # Seconds; 0 if it was sudden.
     is_ordered: bool = True  # Unless it cannot be told from another which came first.
 
     @property
@@ -191,8 +191,6 @@ class Remark(Record):
 
 class EndJob(Record):
     """A process has raised. With ``is_over``, there is no reason to wait out the grace."""
-
-    wire_type = "doomed"
 
     is_over: bool = False
 

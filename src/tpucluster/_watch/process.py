@@ -299,7 +299,7 @@ class ProcessWatch:
             self._learn(self._own_failure, now, may_be_first=False)
         if is_due(Timer.HELD, now) and self._held is not None:
             self.tell(messages.Held(self._held))
-            if self.stage is not Stage.WATCHING or not self._welcome.knows_stalls:
+            if self.stage is not Stage.WATCHING:
                 self._say(text.held(self._held, self.names))
         if is_due(Timer.HELD_FOR_GOOD, now) and self._held is not None:
             self._fail(self._held, now)
@@ -329,7 +329,7 @@ class ProcessWatch:
         self.timers.cancel(Timer.SILENT_COORDINATOR)
         is_remote = self.stage is Stage.WATCHING and self.own.rank != 0
         is_waiting = (self._is_still or self._is_idle) and not self._is_coordinator_silent
-        if is_remote and is_waiting and self._welcome.knows_stalls:
+        if is_remote and is_waiting:
             self._coordinator_silence = seconds
             self.timers.start(Timer.SILENT_COORDINATOR, now + seconds + self._limits.tick)
 

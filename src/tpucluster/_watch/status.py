@@ -26,8 +26,6 @@ _MOST_ASKED = 3  # Of one job's processes.
 
 
 class Greeting(wire.Record):
-    wire_type = "job"
-
     coordinator_address: Annotated[str, 300]
     failures: Annotated[tuple[Report, ...], 1] = ()  # The first, if there is one.
     count: int = 0
