@@ -87,7 +87,7 @@ def run_alone(environ: Mapping[str, str], *, has_slices: bool = False) -> str:
         if environ.get(name) or (has_slices and name in slices):
             variables[name] = ""
     settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
-    return f"To use this host alone instead, set `{settings}`."
+    return f"If you meant to use this host alone instead, set `{settings}`."
 
 
 @dataclass(frozen=True)

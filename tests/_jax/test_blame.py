@@ -31,7 +31,7 @@ def test_a_host_that_checked_in_is_not_said_never_to_have_started(ending, words)
         results = finish(last, first)
     named = f"worker 1 (127.0.1.2, pid {victim.pid}) checked in, then {words}"
     assert_raised(results, "HostsMissingError", named, "TPUCLUSTER_TIMEOUT", within=8)
-    assert not any("did not start" in result.error for result in results)
+    assert not any("did not reach" in result.error for result in results)
 
 
 @pytest.mark.parametrize("culprit", [0, pytest.param(2, marks=pytest.mark.jax)])
@@ -72,3 +72,10 @@ def test_under_slurm_the_roll_call_names_a_missing_host_by_elimination():
     assert_raised(results, "HostsMissingError", "process 2 (by elimination: 127.0.1.2)", within=6)
     for result in results:
         assert result.error_attributes == {"missing_ranks": [2], "missing_hosts": ["127.0.1.2"]}
+
+
+def test_a_peer_whose_process_0_may_have_crashed_is_not_advised_to_run_alone():
+    with Pod(2, timeout=4) as pod:
+        (result,) = finish(*ready(pod, 1))
+    assert "It has not reached initialize(), has already failed" in result.error
+    assert "TPU_PROCESS_BOUNDS" not in result.output

@@ -111,8 +111,8 @@ def test_another_process_holds_the_lock_and_the_chips(tmp_path):
     ("environment", "size", "host", "env"),
     [
         ("gce", 2, 0, {}),
-        ("gce-multislice", 2, 3, {}),
-        ("gke", 2, 1, {}),
+        ("gce-multislice", 2, 0, {}),
+        ("gke", 2, 0, {}),
         ("gke", 2, 0, {"TPU_WORKER_HOSTNAMES": "localhost"}),
     ],
 )
@@ -198,7 +198,7 @@ def test_a_swallowed_error_is_recalled_as_the_backend_starts():
     with Job(2, real=True, TPUCLUSTER_TIMEOUT="0.1") as job:
         host = job.start(0, ADVISED, "swallows_the_error")
         host.wait_for("although initialize() has failed")
-        host.wait_for("HostsMissingError: 1 of 2 processes did not start")
+        host.wait_for("HostsMissingError: 1 of 2 processes did not reach initialize()")
 
 
 @pytest.mark.jax

@@ -32,6 +32,12 @@ _NOTES = {
     messages.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
     messages.OTHER_RELEASE: f"runs another release of tpucluster. {_SAME_RELEASE}",
 }
+# A process that was not seen may be running, and not have got that far.
+_NOT_SEEN = {
+    messages.JOB: "did not reach initialize()",
+    messages.DOCTOR: "did not check in",
+    messages.BACKEND: "were not seen waiting there",
+}
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
 _LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
 _SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
@@ -48,7 +54,13 @@ def ways_out(plan: Plan, status: Status) -> str:
     """For the first message of a process that may be the only one that was started."""
     if not _seems_alone(plan, status) or plan.hello.purpose == messages.DOCTOR:
         return ""
-    return f"{plan.advice.run_everywhere} {_compare(plan)} {plan.run_alone}".rstrip()
+    return f"{plan.advice.run_everywhere} {_compare(plan)} {_run_alone(plan, status)}".rstrip()
+
+
+def _run_alone(plan: Plan, status: Status) -> str:
+    """Only process 0 can see that nobody else came. To a peer, its crash looks the same."""
+    is_job = plan.hello.purpose != messages.DOCTOR
+    return plan.run_alone if is_job and plan.hello.rank == 0 and _seems_alone(plan, status) else ""
 
 
 def _compare(plan: Plan) -> str:
@@ -62,7 +74,7 @@ def _seems_alone(plan: Plan, status: Status) -> bool:
 
 
 def _start_the_rest(plan: Plan, status: Status) -> str:
-    alone = plan.run_alone if ways_out(plan, status) else ""
+    alone = _run_alone(plan, status)
     logs = _LOGS_FIRST if plan.hello.purpose == messages.JOB else ""
     steps = [logs, plan.advice.run_everywhere, _compare(plan), alone, _wait_longer(plan)]
     return " ".join(filter(None, steps))
@@ -161,12 +173,10 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
         details.append(f"{number} had checked in, but timed out earlier.")
     elif plan.hello.rank == 0 and absent.total == plan.hello.count - 1 and not details:
         details.append(
-            "Only process 0 checked in. If the others did start, their own errors say why they "
+            "Only process 0 checked in. If the others got that far, their own errors say why they "
             f"could not reach {plan.coordinator}."
         )
-    verb = "were not ready" if absent.noted or absent.came else "did not start"
-    if plan.hello.purpose == messages.BACKEND:
-        verb = "were not seen waiting there"  # They may be running, and not have got that far.
+    verb = "were not ready" if absent.noted or absent.came else _NOT_SEEN[plan.hello.purpose]
     fix = _start_the_rest(plan, absent)
     if absent.noted >= absent.total or absent.came:
         fix = f"Read their logs, and start again. {_wait_longer(plan)}"
@@ -208,8 +218,8 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         fix = "It was there earlier, and has stopped since; read its log."
     else:
         detail = (
-            "It never started, has already failed, or uses another port (JAX's default changed "
-            "from 8476 to 8482 in 0.8.1)."
+            "It has not reached initialize(), has already failed, or uses another port (JAX's "
+            "default changed from 8476 to 8482 in 0.8.1)."
         )
         fix = _start_the_rest(plan, outcome)
     return errors.CoordinatorUnreachableError(
