@@ -22,8 +22,9 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._settings import Settings
     from tpucluster._values.address import parse_address
     from tpucluster._watch import messages as w
-    from tpucluster._watch.coordinator import CoordinatorWatch
-    from tpucluster._watch.process import ProcessWatch
+    from tpucluster._watch.coordinator.machine import CoordinatorWatch
+    from tpucluster._watch.coordinator.members import Members
+    from tpucluster._watch.process.machine import ProcessWatch
     from tpucluster._watch.timing import Limits
 
 OWN = m.Hello(0, 4, "own")
@@ -100,10 +101,10 @@ def decoder(data):
 
 def watch(data):
     hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
-    (names := PLAN.names).hellos = hellos
-    coordinator = CoordinatorWatch(names, {rank: rank for rank in hellos}, LIMITS, 1)
+    members = Members(PLAN.names, hellos, {rank: rank for rank in hellos})
+    coordinator = CoordinatorWatch(members, LIMITS, 1)
     process = ProcessWatch(PLAN.names, hellos[1], LIMITS)
-    process.released(m.Welcome(pid=1), 1)
+    process.released(hellos[0], 1)
     for now, chunk in enumerate(data.split(b"|"), start=1):
         try:
             received = wire.Decoder(w.TYPES, w.MAX_LINE).feed(chunk)
@@ -112,15 +113,15 @@ def watch(data):
             coordinator.closed(now % 4, now)
         for message in received:
             process.received(message, now)  # As if from a process 0 that means harm.
-            if now % 4 in coordinator.links:
+            if now % 4 in members.links:
                 coordinator.received(now % 4, message, now)
         coordinator.advance(now)
         process.advance(now)
-    for _, sent in coordinator.outbox:
+    for _, sent in members.outbox:
         data = b"".join(sent.pieces) if isinstance(sent, wire.Batch) else wire.encode(sent)
         for message in wire.Decoder(w.TYPES, wire.MAX_COORDINATOR_LINE).feed(data):
             process.received(message, 99)
-    assert all(line.text.replace("\n  ", "").isprintable() for line in process.lines)
+    assert all(line.text.replace("\n  ", "").isprintable() for line in process.lines.unlogged)
 
 
 def command_line(data):
@@ -132,11 +133,21 @@ def command_line(data):
 TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note("failed", (1,), "a", 1, "{x}", "y")
-FAILURE = w.Failure("raised", 1, error="SystemExit", message="3", status=3, lasted=1)
-STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
-HERE = w.Here(
-    1, "running", "a.py:1", snapshot=w.Snapshot((STACK,) * 2, (w.DeadThread("t", "E", "a"),))
+FAILURE = w.Failure(
+    w.Kind.EXITED_WITH_STATUS, 1, error="SystemExit", message="3", finished_earlier=2
 )
+STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
+SNAPSHOT = w.Snapshot("a.py:1", (STACK,) * 2, (w.DeadThread("t", "E", "a"),))
+HERE = w.Here(1, w.State.RUNNING, snapshot=SNAPSHOT, milliseconds_still=9000)
+WATCH_SEEDS = [
+    [FAILURE, w.Finished(), w.Bye(w.State.FAILED)],
+    [w.StatusRequest(), w.BackendIsSlow(), HERE, w.EndJob(), w.Where(1, (w.Activity.BUSY,))],
+    [*[w.NotMoving(9000)] * 4, *[HERE] * 4, w.Moving(), w.Idle()],
+    [w.InShutdown(FAILURE), w.Suspect(1, FAILURE), w.Failure(w.Kind.JOB_STALLED, None)],
+    [w.KeepPicture(w.Picture(1, 4, 9, ("x",))), w.Sigterm("t"), FAILURE, FAILURE],
+    [w.Failure(w.Kind.BACKEND, 1), w.BackendStarted(1), w.Probe(), w.Heard()],
+    [w.Rows((w.Row(1, "a", w.State.LOST),), True), w.Remark("failed-alike", "x")],
+]
 SEEDS = [
     [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],
     [b"ACCELERATOR_TYPE: 'v4-8'\nMEGASCALE_NUM_SLICES: \"2\"\n# x\n  y'"],
@@ -154,21 +165,7 @@ SEEDS = [
         wire.encode(m.TimedOut(m.Absent(((1, 1),), 1, notes=(NOTE,), hosts=("a",)))),
         wire.encode(m.Inquiry()) + b"|" + wire.encode(m.Hello(0, 4, "t", run="b", port_taken=True)),
     ],
-    [
-        b"|".join(
-            map(
-                wire.encode,
-                [w.Failure("raised", 1, message="x", after=(2,)), w.Finished(), w.Bye()],
-            )
-        ),
-        b"|".join(
-            map(wire.encode, [w.Survey(), w.Stuck(), w.Here(1, "running", "a.py:1"), w.EndJob()])
-        ),
-        b"|".join(map(wire.encode, [*[w.Still(9000)] * 4, *[HERE] * 4, w.Moved(), w.Idle()])),
-        b"|".join(map(wire.encode, [w.Held(FAILURE), w.Suspect(1, FAILURE), w.Stalled(FAILURE)])),
-        b"|".join(map(wire.encode, [w.Picture(w.Remark("x")), w.Sigterm("t"), FAILURE, FAILURE])),
-        wire.encode(w.Rows((w.Row(1, "a", "lost"),), True)) + wire.encode(w.Remark("x")),
-    ],
+    [b"|".join(map(wire.encode, seed)) for seed in WATCH_SEEDS],
     [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],
 ]
 

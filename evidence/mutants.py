@@ -20,7 +20,8 @@ from evidence import ROOT
 from evidence.chaos.scenario import generate
 from tpucluster import _metadata
 from tpucluster._detect import resolver, slice_list
-from tpucluster._exit import hooks, shell
+from tpucluster._exit import leaving, shell
+from tpucluster._exit.ending import Ending, Way
 from tpucluster._metadata import Connection, KeyRead
 from tpucluster._net import sockets
 from tpucluster._net.loop import SocketLoop
@@ -30,11 +31,12 @@ from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings, Sourced
-from tpucluster._watch.coordinator import CoordinatorWatch
-from tpucluster._watch.messages import Activity, Bye, Movement
-from tpucluster._watch.movement import Meter
-from tpucluster._watch.process import ProcessWatch
-from tpucluster._watch.stalls import Stalls
+from tpucluster._watch.coordinator.machine import CoordinatorWatch
+from tpucluster._watch.coordinator.silence import Silence
+from tpucluster._watch.messages import Activity, Bye
+from tpucluster._watch.process.machine import ProcessWatch
+from tpucluster._watch.process.movement import Meter
+from tpucluster._watch.process.stillness import Movement
 
 MUTANTS = {}
 PODS = 6  # Which is as many as the chaos run plays at a time.
@@ -177,7 +179,7 @@ def a_goodbye_is_taken_for_lost_contact():
 
 @mutant("first-failure", lambda pod: meets("kill")(pod) and pod.victim)
 def a_lost_host_goes_unreported():
-    wrap(CoordinatorWatch, "_lose", lambda *_: None)
+    wrap(CoordinatorWatch, "_lose", lambda *_, **__: None)
 
 
 @mutant("first-failure", lambda pod: meets("raise")(pod) and pod.victim)
@@ -191,12 +193,15 @@ def process_0_is_blamed_for_every_failure():
 
 @mutant("first-failure", meets("exit"))
 def an_exit_passes_for_a_finish():
-    wrap(hooks, "describe", lambda original, e: None if isinstance(e, SystemExit) else original(e))
+    def describe(original, error, retry_on):
+        return Ending(Way.FINISH) if isinstance(error, SystemExit) else original(error, retry_on)
+
+    wrap(shell, "describe", describe)
 
 
 @mutant("status", meets("exit"))
 def the_culprit_loses_its_own_status():
-    wrap(shell, "_exit_now", lambda original, status: original(min(status, 1)))
+    wrap(leaving, "exit_now", lambda original, status: original(min(status, 1)))
 
 
 @mutant("healthy", meets("caught"))
@@ -219,12 +224,12 @@ def a_stall_goes_unseen():
 
 @mutant("remark", lambda pod: meets("freeze")(pod) and pod.victim)
 def silence_goes_unnamed():
-    wrap(Stalls, "_name_the_silent", lambda *_: [])
+    wrap(Silence, "_name", lambda *_: None)
 
 
 @mutant("first-failure", meets("raise"), is_unconnected=True)
 def a_script_without_initialize_is_not_hooked():
-    wrap(shell.ExitShell, "begin", lambda *_: None)
+    wrap(shell.ExitShell, "watch_began", lambda *_, **__: None)
 
 
 def first_violation(seeds, invariant="", *options):

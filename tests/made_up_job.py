@@ -4,34 +4,38 @@ import collections
 
 from problems import plan_for
 
-from tpucluster._errors import Problem
-from tpucluster._exit.machine import Ending
+from tpucluster._exit.ending import Ending, Way
 from tpucluster._net import wire
-from tpucluster._rollcall.messages import Hello, Welcome
+from tpucluster._rollcall.messages import Hello
 from tpucluster._watch import messages
-from tpucluster._watch.coordinator import CoordinatorWatch
-from tpucluster._watch.messages import Frame, Snapshot, Stack
-from tpucluster._watch.process import ProcessWatch, Sign
+from tpucluster._watch.coordinator.machine import CoordinatorWatch
+from tpucluster._watch.coordinator.members import Members
+from tpucluster._watch.messages import Activity, Frame, Snapshot, Stack
+from tpucluster._watch.process.machine import ProcessWatch
+from tpucluster._watch.process.stillness import Movement
 from tpucluster._watch.timing import Limits
 
-ERROR = Ending("ValueError", Problem(), "a.py:1")
+ERROR = Ending(Way.EXCEPTION, "ValueError", location="a.py:1")
+GLOO_ERROR = Ending(Way.EXCEPTION, "JaxRuntimeError", location="a.py:5", is_runtime_error=True)
 
 
 def at(file, line, *others, doing="", dead=()):
-    return Snapshot((Stack("MainThread", (Frame(file, line, "f"),), doing), *others), dead)
+    main = Stack("MainThread", (Frame(file, line, "f"),), doing)
+    return Snapshot(f"{file}:{line}", (main, *others), dead)
 
 
-def through_the_wire(message, limit=messages.MAX_LINE):
-    (received,) = wire.Decoder(messages.TYPES, limit).feed(wire.encode(message))
+def through_the_wire(message):
+    (received,) = wire.Decoder(messages.TYPES, messages.MAX_LINE).feed(wire.encode(message))
     return received
 
 
-class Job:
-    """Its processes compute, unless they are in ``stopped`` or have one of ``signs``."""
+class MadeUpJob:
+    """Its processes compute, unless they are in ``stopped`` or have one of ``activities``."""
 
-    def __init__(self, count, not_watching=(), **limits):
-        ends = {"ends_stalls": "stall_exit" in limits}
-        names, self.limits = plan_for(0, count).names, Limits(**limits)
+    def __init__(self, count, not_watching=(), libtpu_logs="", **limits):
+        self.limits = Limits(**limits)
+        self.now = 1
+        names = plan_for(0, count).names
         hellos = {
             rank: Hello(
                 rank,
@@ -40,27 +44,43 @@ class Job:
                 pid=100 + rank,
                 listed=f"vm{rank}",
                 watch=rank not in not_watching,
-                **ends,
+                ends_stalls="stall_exit" in limits,
+                libtpu_logs=libtpu_logs,
             )
             for rank in range(count)
         }
-        self.now = 1
         self.hosts = {r: ProcessWatch(names, h, self.limits) for r, h in hellos.items() if h.watch}
-        links = {rank: rank for rank in self.hosts}
-        (every_name := plan_for(0, count).names).hellos = hellos
-        self.coordinator = CoordinatorWatch(every_name, links, self.limits, self.now)
-        self.frozen, self.cut_off = set(), set()  # The coordinator freezes with process 0.
-        self.stopped, self.signs = {}, {}
+        self.members = Members(names, hellos, {rank: rank for rank in self.hosts})
+        self.coordinator = CoordinatorWatch(self.members, self.limits, self.now)
+        self.frozen = set()  # The coordinator freezes with process 0.
+        self.cut_off = set()
+        self.stopped = {}
+        self.activities = {}
         self.snapshots = collections.defaultdict(lambda: at("a.py", 2))
-        self.rows, self.sent, self.looks = [], collections.Counter(), collections.Counter()
+        self.rows = []
+        self.sent = collections.Counter()
+        self.looks = collections.Counter()
+        self.snapshots_taken = collections.Counter()
+        self._movements = {}
         self._inboxes = collections.defaultdict(list)
         for watch in self.hosts.values():
-            watch.released(Welcome(pid=100), self.now)
+            watch.released(hellos[0], self.now)
 
     def lines(self, rank):
-        return [line.text for line in self.hosts[rank].lines]
+        return [line.text for line in self.hosts[rank].lines.unlogged]
 
-    def fail(self, rank, kind=messages.RAISED, ending=ERROR):
+    def first(self, rank):
+        """The job's first failure, as that process knows it."""
+        findings = self.hosts[rank].failures.findings
+        return findings and findings.failure
+
+    def is_ended(self, rank):
+        return self.hosts[rank].ends_at <= self.now
+
+    def tell(self, rank, message):
+        self.hosts[rank].contact.tell(message)
+
+    def fail(self, rank, kind=None, ending=ERROR):
         self.hosts[rank].failed(ending, self.now, kind)
 
     def kill(self, rank):
@@ -69,7 +89,7 @@ class Job:
 
     def read(self, rank):
         """The coordinator reads all that this process has sent."""
-        while outbox := self.hosts[rank].outbox:
+        while outbox := self.hosts[rank].contact.outbox:
             message = through_the_wire(outbox.pop(0))
             self.coordinator.received(rank, message, self.now)
             self.sent[type(message).__name__] += 1
@@ -81,10 +101,8 @@ class Job:
         end = self.now + seconds
         self._settle()
         while self.now < end:
-            machines = [self.coordinator, *self.hosts.values()]
-            dues = [each.timers.next_due for each in machines]
-            dues += [each.next_look for each in self.hosts.values()]
-            self.now = min([end, *(due for due in dues if due and due > self.now)])
+            dues = [each.next_due for each in (self.coordinator, *self.hosts.values())]
+            self.now = min([end, self.now + 1, *(due for due in dues if due > self.now)])
             self._settle()
 
     def _settle(self):
@@ -93,32 +111,35 @@ class Job:
                 self._run(rank, self.hosts[rank])
             if 0 not in self.frozen:
                 self.coordinator.advance(self.now)
-            for rank, sent in self.coordinator.outbox:
+            for rank, sent in self.members.outbox:
                 for message in sent.messages if isinstance(sent, wire.Batch) else [sent]:
                     self._inboxes[rank].append(message)
                     self.sent[type(message).__name__] += 1
-            self.coordinator.outbox = []
+            self.members.outbox = []
 
-    def _sign(self, rank):
-        if rank in self.signs:
-            return self.signs[rank]._replace(at=self.now)
-        since = self.stopped.get(rank, self.now)
-        if self.now - since < self.limits.idle:
-            self.looks[rank, "computing"] += 1
-            self.looks[rank, "idle"] = 0
-            return Sign(since, "it computes", is_computing=True)
-        self.looks[rank, "idle"] += 1
-        return Sign(since) if self.looks[rank, "idle"] == 1 else None
+    def _movement(self, rank):
+        """As the meter gives it: rates are read from the first look at an idle process."""
+        last = self._movements.get(rank) or Movement(Activity.COMPUTING, 0, 0)
+        computed_at = self.stopped.get(rank, self.now)
+        if rank in self.activities:
+            last = Movement(self.activities[rank], self.now, last.measured_since)
+        elif computed_at > last.at:
+            last = Movement(Activity.COMPUTING, computed_at, last.measured_since)
+        if self.now - last.at >= self.limits.idle and last.measured_since < last.at:
+            last = Movement(last.activity, last.at, self.now)
+        self._movements[rank] = last
+        return last
 
     def _run(self, rank, watch):
         for message in () if rank in self.cut_off else self._inboxes.pop(rank, ()):
             watch.received(message, self.now)
             self.rows += message.rows if isinstance(message, messages.Rows) else ()
         if watch.needs_look(self.now):
-            watch.looked(self._sign(rank), self.now)
+            self.looks[rank] += 1
+            watch.looked(self._movement(rank), self.now)
         watch.advance(self.now)
-        if watch.questions:
-            frame = (snapshot := self.snapshots[rank]).stacks[0].frames[-1]
-            watch.saw(f"{frame.file}:{frame.line}", snapshot, self.now)
+        if watch.needs_snapshot(self.now):
+            self.snapshots_taken[rank] += 1
+            watch.saw(self.snapshots[rank], self.now)
         if rank not in self.cut_off and 0 not in self.frozen:
             self.read(rank)

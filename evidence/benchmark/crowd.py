@@ -29,7 +29,8 @@ IDLE_SECONDS = 40
 STALL_WARN = 300
 FRAMES = tuple(watch.Frame(f"ours/{name}.py", 88, name) for name in ("train", "loop", "step"))
 SNAPSHOT = watch.Snapshot(
-    (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2]))
+    "train.py:88",
+    (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2])),
 )
 
 
@@ -106,7 +107,7 @@ def measure_watch(selector, port, usage):
     stall_seconds = time_stall(selector)
     culprit = next(iter(selector.get_map().values())).fileobj
     clock, told = Deadline(SECONDS), 0
-    culprit.sendall(wire.encode(watch.Failure(watch.RAISED, 1, error="ValueError")))
+    culprit.sendall(wire.encode(watch.Failure(watch.Kind.RAISED, 1, error="ValueError")))
     while told < peers:
         told += serve(selector, clock, watch.Failure)
     return {
@@ -123,7 +124,7 @@ def time_stall(selector):
     lead, told = 8, 0
     clock = Deadline(SECONDS)
     for key in selector.get_map().values():
-        key.fileobj.sendall(wire.encode(watch.Still((STALL_WARN - lead) * 1000)))
+        key.fileobj.sendall(wire.encode(watch.NotMoving((STALL_WARN - lead) * 1000)))
     while told < len(selector.get_map()):
         told += serve(selector, clock, watch.Remark)
     assert clock.elapsed() > lead
@@ -135,7 +136,7 @@ def measure_status_everywhere(selector, port, usage, *, is_brief):
     peers = [key.fileobj for key in selector.get_map().values()]
     before, clock, failed_at, told_at = usage()[0], Deadline(SECONDS), None, {}
     for peer in peers:
-        peer.sendall(wire.encode(watch.Survey(is_brief)))
+        peer.sendall(wire.encode(watch.StatusRequest(is_brief)))
     tails, answered = dict.fromkeys(peers, b""), set()
     while len(answered) < len(peers) or len(told_at) < len(peers):
         assert not clock.expired()
@@ -144,14 +145,14 @@ def measure_status_everywhere(selector, port, usage, *, is_brief):
             *lines, tails[peer] = (tails[peer] + peer.recv(1 << 16)).split(b"\n")
             for line in lines:
                 if b'"where"' in line[:40]:
-                    peer.sendall(here(watch.Where(json.loads(line)["number"], True)))
+                    peer.sendall(here(watch.Where(json.loads(line)["number"])))
                 elif b'"failure"' in line[:40]:
                     told_at[peer] = clock.elapsed()
                 elif b'"is_last":true' in line[-40:]:
                     answered.add(peer)
                 if failed_at is None and b'"rows"' in line[:40]:
                     peers[0].sendall(
-                        wire.encode(watch.Failure(watch.RAISED, 1, error="ValueError"))
+                        wire.encode(watch.Failure(watch.Kind.RAISED, 1, error="ValueError"))
                     )
                     failed_at = clock.elapsed()
     return {"status cpu": usage()[0] - before, "failure": max(told_at.values()) - failed_at}
@@ -159,8 +160,7 @@ def measure_status_everywhere(selector, port, usage, *, is_brief):
 
 @functools.cache
 def here(where):
-    snapshot = SNAPSHOT if where.wants_snapshot else None
-    return wire.encode(watch.Here(where.number, "running", "train.py:88", True, snapshot))
+    return wire.encode(watch.Here(where.number, watch.State.RUNNING, True, SNAPSHOT, 10**9))
 
 
 def attend(selector, port, peers):
@@ -184,6 +184,8 @@ def serve(selector, deadline, counted, seconds=1):
                 key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
             elif isinstance(message, watch.Where):
                 key.fileobj.sendall(here(message))
+            elif isinstance(message, watch.Probe):
+                key.fileobj.sendall(wire.encode(watch.Heard()))
     return number
 
 

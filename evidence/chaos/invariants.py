@@ -1,8 +1,10 @@
 """What must hold of every trial. Each violation comes with its invariant's name."""
 
 from evidence.chaos.scenario import ENDINGS
-from tpucluster._watch.text import FIRST
+from tpucluster._watch.words.failures import Order
 from tpucluster.testing._layout import Layout
+
+FIRST = Order.FIRST.value
 
 
 def violations(scenario, reports, leftovers):
@@ -44,7 +46,7 @@ def of_running_job(scenario, host, report):
     mishap, lines, is_victim = scenario.mishap, report["lines"], host == scenario.victim
     address = Layout(scenario.hosts, scenario.slices, "gce").address(scenario.victim)
     said = "\n".join(lines)
-    if mishap not in ("stall", "stall-exit") and "not moved" in said:
+    if mishap not in ("stall", "stall-exit", "held") and "not moved" in said:
         yield "moving", f"remarked on a job that moves: {lines}"
     if mishap in ENDINGS:
         yield from of_ending(mishap, is_victim, address, report)
@@ -62,7 +64,7 @@ def of_running_job(scenario, host, report):
 
 def of_ending(mishap, is_victim, address, report):
     what, own_status, other_status = ENDINGS[mishap]
-    status = own_status if is_victim else other_status if report["ends"] else 0
+    status = own_status if is_victim else other_status
     if report["status"] != status:
         yield "status", f"ended with {report['status']}, not {status}: {report['lines']}"
     if is_victim and what == "lost contact with":
@@ -73,7 +75,8 @@ def of_ending(mishap, is_victim, address, report):
     first = lines[0] if lines else ""
     is_named = f"({address})" in first or f"({address}," in first or mishap == "stall-exit"
     # The victim may log its own failure before process 0 has ordered it.
-    if not (is_named and what in first and (FIRST in first or is_victim)):
+    order = Order.LIKELY_CAUSE.value if mishap == "held" else FIRST
+    if not (is_named and what in first and (order in first or is_victim)):
         yield "first-failure", f"did not name the {mishap} at {address} first: {lines}"
     if len(lines) > 7:
         yield "first-failure", f"wrote {len(lines)} lines"

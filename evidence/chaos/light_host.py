@@ -7,6 +7,7 @@ computations, and obeys commands until one ends it. What the watch logs is sent 
 import atexit
 import contextlib
 import logging
+import multiprocessing
 import os
 import select
 import selectors
@@ -21,13 +22,13 @@ from multiprocessing.connection import Connection
 from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError, _log
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import backend, internals
+from tpucluster._jax import backend, background, internals
 from tpucluster._jax.bringup import Call, bring_up
 from tpucluster._net import local_names
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime, note_computation
-from tpucluster._watch.process import Stage
+from tpucluster._watch.process.contact import ContactStage
 
 LIFETIME = 240
 STEP = 0.25
@@ -68,7 +69,7 @@ class LightCluster:
 def main(pipe):
     signal.alarm(LIFETIME)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
-    timing.HELD, timing.HELD_FOR_GOOD = 0.3, 2
+    timing.EXCEPTION_IN_SHUTDOWN = 0.3
     _log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
     internals.find = lambda *_: None  # There is no JAX here.
     role, trial = pipe.recv(), Trial(pipe)
@@ -101,7 +102,14 @@ def main(pipe):
         report = {"foreign": repr(error)}
     has_tried.set()
     trial.send({**report, "seconds": time.monotonic() - began})
-    work(trial, shutdown)
+    try:
+        work(trial, shutdown)
+    except Exception as error:
+        if (
+            multiprocessing.parent_process()
+        ):  # Its hosts stand for scripts, whose hook Python calls.
+            this_process._program_ended(error)
+        raise
     settling = Deadline(3)
     while resources() - before and not settling.expired():
         time.sleep(0.02)
@@ -170,14 +178,15 @@ def start_backend(role, report):
     rank, count = role["backend"]
     devices = [types.SimpleNamespace(process_index=each) for each in range(count)]
     client = types.SimpleNamespace(devices=lambda: devices, process_index=lambda: rank)
-    background, deadline = backend.background_watch(Runtime()), Deadline(role["timeout"])
-    backend.start_tpu(lambda: client, "", None, background)
-    watch = background.watch._watch
-    while watch.stage is Stage.ROLL_CALL and not deadline.expired():
+    unconnected = background.background_watch(Runtime())
+    deadline = Deadline(role["timeout"])
+    backend.start_tpu(lambda: client, "", None, unconnected)
+    watch = unconnected.watch._watch
+    while watch.contact.stage is ContactStage.MEETING and not deadline.expired():
         time.sleep(0.02)
-    if watch.stage is Stage.WATCHING:
-        report["place"] = (watch.own.rank, watch.own.count)
-    return background
+    if watch.contact.is_linked:
+        report["place"] = (watch.own.hello.rank, watch.own.hello.count)
+    return unconnected
 
 
 def initialize(role, report):

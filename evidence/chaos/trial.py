@@ -20,11 +20,10 @@ def play(scenario, mutant=None):
         "TPUCLUSTER_METADATA_TIMEOUT": "0.3",
         "TPUCLUSTER_METADATA_DEADLINE": str(scenario.timeout),
         "TPUCLUSTER_RETRY_STATUS": "42",
+        "TPUCLUSTER_EXIT_AFTER": "0",
     }
-    if scenario.mishap == "stall-exit":
-        env["TPUCLUSTER_STALL_EXIT"] = str(STALL_SECONDS)
-    if scenario.mishap != "caught":  # A false report would then end a healthy job.
-        env["TPUCLUSTER_EXIT_AFTER"] = "0"
+    if scenario.mishap in ("stall-exit", "held"):
+        env["TPUCLUSTER_STALL_EXIT"] = str(2 * STALL_SECONDS)
     if scenario.mishap in ("stall", "long run"):
         env["TPUCLUSTER_STALL_WARN"] = str(STALL_SECONDS)
     pod = Pod(
@@ -142,15 +141,14 @@ def run_job(scenario, hosts):
         tell(hosts.values(), "stand still")
     elif mishap is not None:
         victim.kill() if mishap == "kill" else victim.send(mishap)
+    if mishap == "held":
+        tell(others, "stand still")
     if mishap == "caught":
         wait_for(others, "may yet be caught")
         victim.is_at_barrier = bool(victim.receive(deadline.remaining()))
     followers = set(scenario.followers) - {scenario.victim}
     if mishap in ENDINGS and mishap not in ("held", "stall-exit"):
         tell((hosts[number] for number in followers), "follow")
-    if mishap in ("kill", "abrupt") and (not followers or scenario.victim == 0):
-        wait_for(others, "lost contact")  # That ends nothing, and nothing is passed on without 0.
-        return {scenario.victim, *followers}
     return set(hosts) if mishap in ENDINGS else set()
 
 

@@ -184,6 +184,14 @@ class Settings:
         return rest
 
     @property
+    def is_surely_disabled(self) -> bool:
+        return self.flag("TPUCLUSTER_DISABLE", default=False, strict=False)
+
+    @property
+    def run_id(self) -> str:
+        return self.text("TPUCLUSTER_RUN_ID")
+
+    @property
     def roll_call(self) -> bool:
         return self.flag("TPUCLUSTER_ROLL_CALL", default=True)
 

@@ -40,7 +40,7 @@ NAMES = (*_READERS, *_OTHERS)
 
 def require_well_formed(settings: Settings) -> None:
     """Raise one ConfigurationError that names every malformed variable."""
-    problems = [Problem.of(error) for error in _malformed(settings).values()]
+    problems = [Problem.of(error) for error in malformed(settings).values()]
     if problems:
         *earlier, last = problems
         raise ConfigurationError(*map(str, earlier), last.message, fix=last.fix)
@@ -48,7 +48,7 @@ def require_well_formed(settings: Settings) -> None:
 
 def without_malformed(settings: Settings) -> Settings:
     """Drop each malformed variable with a warning, where an error would harm the job."""
-    errors = _malformed(settings)
+    errors = malformed(settings)
     for name, error in errors.items():
         warn(f"ignoring a variable: {Problem.of(error)}", "not-in-effect", variables=[name])
     return settings.without(*errors)
@@ -81,7 +81,8 @@ def _letters(name: str) -> str:
     return name.upper().replace("_", "")
 
 
-def _malformed(settings: Settings) -> dict[str, ConfigurationError]:
+def malformed(settings: Settings) -> dict[str, ConfigurationError]:
+    """The error for each malformed variable, by its name."""
     errors = {}
     for name, read in _READERS.items():
         try:

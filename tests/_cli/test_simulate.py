@@ -61,7 +61,10 @@ def test_simulate_refuses_bad_options(words):
         ),
         (["exit"], "[host 0] tpucluster: worker 1 (127.0.1.2) exited with status 37, at train.py"),
         (["kill"], "[host 0] tpucluster: lost contact with worker 1"),
-        (["stall"], "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:32 in main > train.py"),
+        (
+            ["stall"],
+            "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:61 in <module> > train.py",
+        ),
         (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),
         (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),
     ],

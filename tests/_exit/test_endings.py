@@ -13,12 +13,16 @@ pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
 ENDINGS = PROGRAMS / "endings.py"
 ASKED = {"TPUCLUSTER_EXIT_AFTER": "0", "TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_RUN_ID": "one"}
+ASKED["TPUCLUSTER_RETRY_ON"] = "TimeoutError,ConnectionError"
 WHO = "worker 1 (127.0.1.2)"
 AT_RAISE = line_of("endings.py", 'raise ValueError("bad shard")')
 AT_EXIT = line_of("endings.py", "# The exit.")
 RAISED = f"raised ValueError: bad shard, at {AT_RAISE}."
 EXITED = f"exited with status 37, at {AT_EXIT}."
 NEEDS_HYDRA = pytest.mark.skipif(sys.version_info[:2] == (3, 14), reason="Hydra fails on it")
+SHOWS_CHILDS_ERROR = pytest.mark.skipif(
+    sys.version_info >= (3, 12, 4), reason="multiprocessing runs its finalizers later"
+)
 METHODS = ["fork", "forkserver", "spawn"]
 
 
@@ -39,8 +43,7 @@ FAILURES = [
     case("-m endings exits", EXITED, 37),
     case("exits_with_text", f"exited with the message 'bad config', at {AT_EXIT}.", 1),
     case("exits_with_the_retry_status", f"exited with status 42, at {AT_EXIT}.", 42, 42),
-    case("raises_system_exit", "exited with the message 'bad config'", 1),
-    case("calls_the_built_in_exit", "exited with status 37", 37),
+    case("raises_a_time_out", "raised ConnectionResetError: the bucket", 42, 42),
     case("returns_a_status", f"exited with status 3, at {line_of('endings.py', 'last line')}.", 3),
     case("is_interrupted", "raised KeyboardInterrupt, at", 130),
     case("exits_in_a_handler", RAISED, 2),
@@ -52,13 +55,12 @@ FAILURES = [
     case("raises_into_a_hook_that_exits_abruptly", RAISED, 9),
     case("under_hydra raises", RAISED, 1, marks=[NEEDS_HYDRA], real=True),
     case("under_click raises", "", 1),  # Only some of its releases exit inside the handler.
-    *(case(f"in_a_child {method} raises", RAISED, 1) for method in METHODS),
-    *(case(f"in_a_child {method} exits", EXITED, 37) for method in METHODS),
-    case(
-        f"-m pytest -qs -c /dev/null -p no:cacheprovider -p no:logging --noconftest {ENDINGS}",
-        "exited with status 1",
-        1,
+    *(
+        case(f"in_a_child {method} raises", RAISED, 1, marks=[SHOWS_CHILDS_ERROR])
+        for method in METHODS
     ),
+    case("in_a_child spawn raises", "exited with status 1", 1, marks=[since(3, 12, 4)]),
+    *(case(f"in_a_child {method} exits", EXITED, 37) for method in METHODS),
 ]
 
 
@@ -87,6 +89,7 @@ def test_a_failure_is_named_on_every_host_and_ends_the_job(words, said, statuses
         "keeps_its_caught_exit",
         "logs_through_the_hook",
         "fails_in_threads",
+        "is_ignored_on_a_native_thread",
         "fails_in_a_loaders_child",
     ],
 )
@@ -121,7 +124,7 @@ def test_only_what_was_seen_is_said_of_a_process_that_is_gone(ending, status):
         assert gone.wait() == status
         first.wait_for(f"pid {gone.pid}): its connection closed, as after a crash, a kill or an")
         assert "Read that host's log, and look in `sudo dmesg`" in first.said[0]
-        assert first.is_running
+        assert first.wait() == 42
 
 
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.jax)])
@@ -136,14 +139,65 @@ def test_an_exception_that_is_caught_beyond_shutdown_is_only_remarked_on(real):
         assert not (job.folder / "report").exists()
 
 
+def test_so_one_that_stops_iterating_does_not_end_a_host_that_uploads():
+    with Job(2, TPUCLUSTER_STALL_EXIT="3", **ASKED) as job:
+        hosts = job.start_all(ENDINGS, "stops_iterating_while_another_uploads")
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+        assert "uploaded" in hosts[0].output
+
+
 @pytest.mark.jax
-def test_a_barrier_that_still_holds_after_the_grace_ends_the_job():
-    with Job(2, real=True, **ASKED) as job:
+def test_if_the_job_is_then_ended_as_stalled_that_exception_decides_the_status():
+    with Job(2, real=True, TPUCLUSTER_STALL_EXIT="4", TPUCLUSTER_REPORT="report", **ASKED) as job:
         hosts = job.start_all(ENDINGS, "raises_through_shutdown")
         assert [host.wait() for host in hosts] == [1, 1], hosts
         for host in hosts:
-            assert f"{RAISED[:-1]}, and has waited in shutdown() for 3 s. {FIRST}" in host.said[1]
+            assert f"{RAISED[:-1]}, and has waited in shutdown() for " in host.output
+            assert "This is the likely cause" in host.output
         assert "own hook: bad shard" in hosts[1].output
+        report = json.loads((job.folder / "report").read_text())
+    assert (report["error"], report["retryable"]) == ("ValueError", False)
+
+
+@pytest.mark.parametrize("ending", ["raises_system_exit", "calls_the_built_in_exit"])
+def test_a_bare_system_exit_is_an_early_finish_of_unknown_status(ending):
+    with Job(2, TPUCLUSTER_STALL_EXIT="3", **ASKED) as job:
+        first, _ = job.start_all(ENDINGS, ending)
+        assert first.wait() == 42
+        assert f"Read the log of {WHO}, which finished" in first.output
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize(
+    ("way", "env", "status"),
+    [
+        ("finish", ASKED, 42),
+        ("text", ASKED, 42),
+        ("raise", {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_WATCH": "0"}, 42),
+        ("finish", {}, 0),
+    ],
+)
+def test_an_exit_after_sigterm_is_retryable(way, env, status):
+    with Job(2, real=True, TPUCLUSTER_REPORT="report", **env) as job:
+        hosts = job.start_all(ENDINGS, "saves_on_sigterm", way)
+        for host in hosts:
+            host.wait_for("started")
+        os.kill(hosts[1].pid, signal.SIGTERM)
+        assert [host.wait() for host in hosts] == [status] * 2, hosts
+        assert ["got SIGTERM at 20" in host.output for host in hosts] == [bool(status)] * 2
+        report = json.loads((job.folder / "report").read_text())
+        assert (report["retryable"], "SIGTERM" in report["message"]) == (True, True)
+        if way != "text":  # That starts TPUCLUSTER_EXIT_AFTER.
+            assert (job.folder / "checkpoint-0").read_text() == "saved"
+
+
+@pytest.mark.parametrize("env", [{}, {"WITHOUT_INITIALIZE": "1"}])
+def test_a_backend_error_that_was_overcome_is_not_the_cause(env):
+    with Job(2, TPUCLUSTER_REPORT="report", **ASKED, **env) as job:
+        hosts = job.start_all(ENDINGS, "overcomes_a_backend_error")
+        assert [host.wait() for host in hosts] == [1, 1], hosts
+        report = json.loads((job.folder / "report").read_text())
+    assert (report["error"], report["retryable"]) == ("ValueError", False)
 
 
 def test_an_exception_that_passes_the_barrier_is_still_reported():

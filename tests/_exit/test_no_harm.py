@@ -24,7 +24,8 @@ from tpucluster import _log
         ("joins_every_thread", 0, {"TPUCLUSTER_STALL_WARN": "1"}),
         ("is_interrupted_while_generators_close", 0, {}),
         ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
-        ("reads_and_sets_an_exit_code", 0, {}),
+        ("catches_and_changes_its_exit", 4, {}),
+        ("leaves_python_as_it_is", 0, {}),
     ],
 )
 def test_a_program_ends_as_it_would_alone(program, status, env):

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from tpucluster import HostsMissingError
-from tpucluster._exit import report
+from tpucluster import HostConflictError, HostsMissingError
+from tpucluster._exit import publishing, report
 from tpucluster._machine import paths
 from tpucluster._settings import Settings
 
@@ -13,7 +13,7 @@ IN_KUBERNETES = Settings({"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
 
 
 def publish(settings, error=ERROR):
-    report.publish(report.Report.of_error(error, report.BRING_UP), settings)
+    publishing.publish(report.Report.of_error(error, report.BRING_UP), settings)
 
 
 def test_the_stored_format(tmp_path):
@@ -68,5 +68,11 @@ def test_the_termination_log_is_written_only_if_it_is_there_and_empty():
     publish(IN_KUBERNETES, HostsMissingError("\u00e9" * 5000))
     assert log.read_text().startswith("HostsMissingError: \u00e9")
     assert log.stat().st_size <= 4096
-    report.retract()
+    publishing.retract()
     assert log.read_text() == ""
+
+
+def test_a_rank_that_is_claimed_twice_is_listed_once():
+    error = HostConflictError("cause", ranks=(1, 1), hosts=("a", "b"))
+    found = report.Report.of_error(error, report.BRING_UP)
+    assert (found.ranks, found.hosts) == ((1,), ("a", "b"))

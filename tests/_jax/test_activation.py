@@ -18,7 +18,8 @@ def test_unset_it_imports_nothing_and_set_next_to_nothing():
     assert enabled - plain == {
         "tpucluster",
         "tpucluster._errors",
-        "tpucluster._old_pythons",
+        "tpucluster._exit",
+        "tpucluster._exit.sys_exit",
         "tpucluster._jax",
         "tpucluster._jax.activation",
     }

@@ -1,10 +1,14 @@
 """The watch sees JAX's computations."""
 
+import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from children import PROGRAMS, python
 from jobs import Job
+
+from tpucluster._jax.runtime import _newest_arrays_are_ready
 
 pytestmark = pytest.mark.jax
 
@@ -38,3 +42,21 @@ def test_asking_jax_does_no_harm_at_any_time():
     with Job(2, real=True) as job:
         for host in job.start_all(PROGRAMS / "asks_jax_throughout.py"):
             assert host.wait() == 0, host
+
+
+@pytest.mark.connects
+def test_a_computation_that_raises_has_the_traceback_that_it_has_on_jax_alone():
+    with Job(1, real=True) as job:
+        tracebacks = []
+        for is_hooked in "10":
+            host = job.start(0, PROGRAMS / "raising_computations.py", TPUCLUSTER_ENABLE=is_hooked)
+            assert host.wait() == 0, host
+            tracebacks.append(re.findall(r"^\w+Error /.*", host.output, re.MULTILINE))
+    assert len(tracebacks[0]) == 3
+    assert tracebacks[0] == tracebacks[1]
+
+
+def test_the_look_for_an_unfinished_computation_asks_few_of_many_arrays():
+    arrays = [mock.Mock(**{"is_deleted.return_value": False})] * 300_000
+    assert _newest_arrays_are_ready(mock.Mock(live_arrays=lambda: arrays))
+    assert arrays[0].is_ready.call_count == 1000

@@ -1,4 +1,5 @@
 import errno
+import math
 import queue
 import signal
 import socket
@@ -12,13 +13,16 @@ from tpucluster._net.loop import Link, SocketLoop
 from tpucluster._threads import call_within
 from tpucluster._watch import messages
 
-ROWS = tuple(messages.Row(n, f"worker {n}", messages.RUNNING) for n in range(100))
+ROWS = tuple(messages.Row(n, f"worker {n}", messages.State.RUNNING) for n in range(100))
 ANSWER = wire.Batch(tuple(messages.Rows(ROWS, n == 49) for n in range(50)))
-FAILURE = messages.Failure(messages.RAISED, 1, error="ValueError")
+FAILURE = messages.Failure(messages.Kind.RAISED, 1, error="ValueError")
 
 
 class Sender(SocketLoop):
-    accepted = received = closed = after_events = ended = lambda *_, **__: None
+    accepted = received = closed = ended = lambda *_, **__: None
+
+    def after_events(self):
+        return math.inf
 
 
 def test_a_failure_overtakes_a_long_answer_that_still_arrives_whole():

@@ -13,7 +13,7 @@ HELLO = m.Hello(1, 2, "token", host="vm", pid=7, problems=("lock: held",))
 ABSENT = m.Absent(((1, 1), (3, 9)), 8, 1)
 ALL = [
     HELLO,
-    m.Welcome("0.0.1"),
+    m.Welcome(HELLO),
     m.Ping(3, ABSENT),
     m.Pong(3),
     m.Leave(),
@@ -56,8 +56,8 @@ def test_unknown_fields_and_types_are_passed_over():
 
 
 def test_repeated_stacks_are_read_once_and_never_mistaken_for_others():
-    snapshots = [w.Snapshot((w.Stack(name, ()),)) for name in "aaba"]
-    sent = [w.Here(1, "running", "", True, each) for each in snapshots]
+    snapshots = [w.Snapshot("", (w.Stack(name, ()),)) for name in "aaba"]
+    sent = [w.Here(1, w.State.RUNNING, True, each) for each in snapshots]
     read = wire.Decoder(w.TYPES, w.MAX_LINE).feed(b"".join(map(wire.encode, sent)))
     assert read == sent
     assert read[0].snapshot is read[1].snapshot

@@ -12,7 +12,7 @@ WAITING_FOR_2 = Absent(((2, 2),), 1)
 def welcomed(hello=HELLO):
     peer = Peer(hello, 0, 100)
     peer.connected(2)
-    peer.received(Welcome(), 2)
+    peer.received(Welcome(Hello(0, 2, "zero")), 2)
     return peer
 
 
@@ -45,7 +45,7 @@ def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
     peer = welcomed()
     peer.disconnected(50)
     peer.connected(60)
-    peer.received(Welcome(), 60)
+    peer.received(Welcome(Hello(0, 2, "zero")), 60)
     assert (peer.deadline, welcomed(DOCTORS).deadline) == (102, 100)
 
 

@@ -1,5 +1,6 @@
 """Who is blamed, and with which fix."""
 
+import builtins
 import json
 import os
 import signal
@@ -9,26 +10,26 @@ from unittest import mock
 
 import pytest
 from children import PROGRAMS, wait_until
-from jobs import FIRST
-from jobs import Job as RealJob
+from jobs import FIRST, Job
 from machines import Machine
-from made_up_job import ERROR, Job, at
+from made_up_job import ERROR, GLOO_ERROR, MadeUpJob, at
 from problems import plan_for
 
 from tpucluster import _log, _stacks
 from tpucluster._doctor.checks import CHECKS, examine_tpu
 from tpucluster._doctor.finding import Finding
-from tpucluster._errors import Problem
-from tpucluster._exit.hooks import describe
-from tpucluster._exit.machine import Ending
+from tpucluster._exit.describe import describe
+from tpucluster._exit.ending import Ending, Way
 from tpucluster._jax.preflight import warnings_before
 from tpucluster._machine.packages import installed_version, numbers
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.messages import Absent, Note, TimedOut
 from tpucluster._rollcall.peer import Unreachable
 from tpucluster._settings import Settings
-from tpucluster._watch import messages, snapshots, text
-from tpucluster._watch.messages import Frame, Row, Snapshot, Stack
+from tpucluster._watch.messages import Frame, Kind, Row, Snapshot, Stack, State
+from tpucluster._watch.process import snapshots
+from tpucluster._watch.words import picture
+from tpucluster._watch.words.failures import Order
 
 STALLS = PROGRAMS / "stalls.py"
 
@@ -36,33 +37,37 @@ STALLS = PROGRAMS / "stalls.py"
 @pytest.mark.parametrize("phase", [0, 7, 14])
 @pytest.mark.parametrize("seconds", [35, 60, 200])
 def test_after_a_stall_process_0s_abort_is_only_the_first_to_go(phase, seconds):
-    job = Job(4, stall_warn=300, on_tpu=True)
+    job = MadeUpJob(4, stall_warn=300, libtpu_logs="/tmp/tpu_logs")
     job.snapshots[2] = at("loader.py", 9)
     job.wait(phase)
     job.stop(0, 1, 2, 3)
     job.wait(seconds)
     assert job.lines(1) == []
     job.hosts[1].closed(job.now)
-    loss, picture = job.lines(1)
-    assert (text.FIRST_TO_GO in loss, FIRST in loss, "/tmp/tpu_logs" in loss) == (True, False, True)
-    assert "4 of 4 processes had not moved" in picture
-    assert picture.endswith("3 processes: a.py:2 in f\n  process 2 (vm2): loader.py:9 in f")
-    assert job.hosts[1].findings.ranks == (2,)
+    loss, kept = job.lines(1)
+    assert (Order.FIRST_TO_GO.value in loss, FIRST in loss, "/tmp/tpu_logs" in loss) == (
+        True,
+        False,
+        True,
+    )
+    assert "4 of 4 processes had not moved" in kept
+    assert kept.endswith("3 processes: a.py:2 in f\n  process 2 (vm2): loader.py:9 in f")
+    assert job.hosts[1].failures.findings.more_ranks == (2,)
 
 
 def test_a_frozen_host_is_in_that_picture_and_comes_first():
-    job = Job(3, stall_warn=300)
+    job = MadeUpJob(3, stall_warn=300)
     job.stop(0, 1)
     job.frozen.add(2)
     job.wait(60)
     job.hosts[1].closed(job.now)
-    assert (job.hosts[1].first.rank, FIRST in str(job.lines(1))) == (2, False)
+    assert (job.first(1).rank, FIRST in str(job.lines(1))) == (2, False)
     assert "process 2 (vm2): not answering" in job.lines(1)[2]
 
 
 @pytest.mark.parametrize("busy", ["moves again", "never stopped"])
 def test_no_picture_is_held_of_a_job_that_computes(busy):
-    job = Job(3, stall_warn=300)
+    job = MadeUpJob(3, stall_warn=300)
     job.stop(1, 2, *([0] if busy == "moves again" else []))
     job.wait(100)
     job.stopped.pop(0, None)
@@ -75,38 +80,40 @@ def test_no_picture_is_held_of_a_job_that_computes(busy):
 
 @pytest.mark.parametrize("pause", [0, 0.3])
 def test_hosts_that_fail_alike_are_counted(pause):
-    job = Job(8)
+    job = MadeUpJob(8)
     for rank in range(7, -1, -1):
         job.fail(rank)
         job.wait(pause)
     job.wait(100)
-    assert job.lines(0)[-1] == "8 of 8 processes have failed alike, with ValueError at a.py:1."
+    assert job.lines(0)[-1] == "all 8 processes have failed alike, with ValueError at a.py:1."
     assert "consequence" not in str(job.lines(0))
-    assert sorted(job.hosts[0].findings.ranks) == [*range(8)]
+    assert sorted(job.hosts[0].failures.findings.alike.ranks) == [*range(8)]
 
 
-def test_another_error_is_still_a_consequence():
-    job = Job(4)
-    for rank, ending in enumerate([ERROR, ERROR, Ending("ValueError", Problem(), "b.py:5")]):
+def test_only_a_kind_that_failures_cause_may_be_a_consequence():
+    job = MadeUpJob(4)
+    for rank, ending in enumerate([ERROR, ERROR, Ending(Way.EXCEPTION, "KeyError"), GLOO_ERROR]):
         job.fail(rank, ending=ending)
         job.wait(1)
     job.wait(100)
-    _, alike, other = job.lines(3)
-    assert (alike.startswith("2 of 4"), other.endswith(text.CONSEQUENCE)) == (True, True)
+    _, alike, second_culprit, effect = job.lines(3)
+    assert alike.startswith("at least 2 of 4")
+    assert second_culprit.endswith("raised KeyError. It came after the first failure.")
+    assert effect.endswith(Order.MAY_FOLLOW.value)
 
 
 def test_a_host_that_finished_early_is_named_when_the_rest_stall():
-    job = Job(2, stall_exit=120)
+    job = MadeUpJob(2, stall_exit=120)
     job.stop(0, 1)
     job.hosts[1].shutting_down(None, job.now, is_idle=True)
     job.wait(160)
-    first = job.hosts[0].first
-    assert (first.kind, first.rank) == (messages.STALLED, 1)
+    first = job.first(0)
+    assert (first.kind, first.rank) == (Kind.JOB_STALLED, 1)
     assert first.fix.startswith("Read the log of process 1 (vm1), which finished")
 
 
 def test_stall_exit_says_so_when_a_host_is_not_watched():
-    job = Job(3, stall_exit=120, not_watching=[2])
+    job = MadeUpJob(3, stall_exit=120, not_watching=[2])
     job.wait(1)
     assert job.lines(1) == [
         "TPUCLUSTER_STALL_EXIT does nothing, because there is no watch on process 2 (vm2)."
@@ -123,13 +130,30 @@ def test_stall_exit_says_so_when_a_host_is_not_watched():
         ("JaxRuntimeError", "INTERNAL: TPU initialization failed: START_SESSION failed", True),
         ("JaxRuntimeError", "RESOURCE_EXHAUSTED: out of memory; a core halted unexpectedly", False),
         ("JaxRuntimeError", "INVALID_ARGUMENT: UNAVAILABLE is no shape", False),
-        ("ValueError", "UNAVAILABLE: the user's own", False),
+        ("JaxRuntimeError", "INTERNAL: E0200: RuntimeUnexpectedCoreHalt: Program or fatal", True),
+        ("JaxRuntimeError", "INTERNAL: E0200: observed errors are: [Network]", True),
+        ("JaxRuntimeError", "INTERNAL: E0200: observed errors are: [User]", False),
+        ("JaxRuntimeError", "INTERNAL: Core halted unexpectedly: BoundsCheck 92", False),
+        ("JaxRuntimeError", "INTERNAL: Core halted unexpectedly: scheckne failed", False),
+        ("JaxRuntimeError", "INTERNAL: E0200: Semaphore (scratch 1) has a nonzero value", False),
+        ("JaxRuntimeError", "INTERNAL: halted unexpectedly, with a different launch id", False),
+        ("JaxRuntimeError", "ABORTED: TPU initialization failed: PRE_START_SESSION_BARRIER", True),
+        ("JaxRuntimeError", "UNKNOWN: Failed to start the gRPC server", True),
+        ("JaxRuntimeError", "UNKNOWN: cannot connect to /tmp/vbar.sock", True),
+        ("JaxRuntimeError", "UNKNOWN: Failed to acquire a TPU device node", True),
+        ("JaxRuntimeError", "UNKNOWN: Failed to establish SliceBuilder grpc channel", True),
+        ("JaxRuntimeError", "UNKNOWN: open(/dev/vfio/2): Device or resource busy", True),
+        ("JaxRuntimeError", "UNKNOWN: START_SESSION failed: Unknown flag in XLA_FLAGS", False),
+        ("ValueError", "UNAVAILABLE: as a jit call raises it that has run before", True),
+        ("ValueError", "INTERNAL: Core halted unexpectedly", True),
+        ("ValueError", "the loader halted unexpectedly", False),
+        ("KeyError", "UNAVAILABLE: the user's own", False),
     ],
 )
 def test_a_fault_of_the_tpu_runtime_is_retryable(name, words, is_retryable):
     wrapper = OSError("a framework's")
-    wrapper.__cause__ = error = type(name, (RuntimeError,), {})(words)
-    assert [describe(each).problem.retryable for each in (error, wrapper)] == [is_retryable] * 2
+    wrapper.__cause__ = error = getattr(builtins, name, type(name, (RuntimeError,), {}))(words)
+    assert [describe(each).retryable for each in (error, wrapper)] == [is_retryable] * 2
 
 
 def stack_through(*packages):
@@ -148,12 +172,12 @@ def test_the_library_that_own_code_called_is_named():
 
 
 def picture_of(*seen, location=""):
-    rows = [Row(n, f"worker {n}", "running", "", 0, location, n + 1) for n in range(len(seen))]
-    return text.in_lines(rows, dict(enumerate(seen, 1)))
+    rows = [Row(n, f"worker {n}", State.RUNNING, "", 0, location, n + 1) for n in range(len(seen))]
+    return picture.in_lines(rows, dict(enumerate(seen, 1)))
 
 
 def test_the_picture_says_who_has_an_unfinished_computation():
-    waiting = Snapshot(at("a.py", 3).stacks, has_unfinished_computation=True)
+    waiting = Snapshot("", at("a.py", 3).stacks, has_unfinished_computation=True)
     assert picture_of(at("a.py", 2, doing="in orbax"), waiting) == [
         "worker 0: a.py:2 in f, in orbax",
         "worker 1: a.py:3 in f, with an unfinished computation",
@@ -162,13 +186,13 @@ def test_the_picture_says_who_has_an_unfinished_computation():
 
 def test_the_users_frame_stays_among_a_frameworks():
     frames = (Frame("train.py", 5, "main"), *(Frame("keras/x.py", n, "f") for n in range(7)))
-    (line,) = picture_of(Snapshot((Stack("MainThread", frames),)), location="train.py:5")
+    (line,) = picture_of(Snapshot("", (Stack("MainThread", frames),)), location="train.py:5")
     assert line.startswith("worker 0: train.py:5 in main > ... > keras/x.py:4 in f > ")
 
 
 def test_a_fix_that_travels_says_where_to_type_it():
-    job = Job(2)
-    job.fail(1, messages.BACKEND, Ending("OSError", Problem("busy", fix="kill -9 18"), ""))
+    job = MadeUpJob(2)
+    job.fail(1, Kind.BACKEND, Ending(Way.EXCEPTION, "OSError", "busy", fix="kill -9 18"))
     job.wait(1)
     assert job.lines(0)[0].endswith("Fix, on process 1 (vm1): kill -9 18")
     note = Note("failed", (1,), "vm1", 5, "busy.", "kill -9 18")
@@ -182,9 +206,9 @@ def test_a_holder_that_cannot_be_seen_has_a_fix_too(tmp_path, monkeypatch):
     for name in ("jax", "jaxlib", "libtpu"):
         monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
     monkeypatch.setattr("tpucluster._machine.processes.why_some_are_unlisted", lambda: "hidden")
-    (found,) = examine_tpu(Settings({}), is_busy=True)
+    (found,) = examine_tpu(Settings({}), "open(/dev/accel0): Device or resource busy")
     assert ("sudo lsof" in found.fix, found.retryable) == (True, True)
-    assert examine_tpu(Settings({}), is_busy=False) == []
+    assert examine_tpu(Settings({}), "bind: Address already in use") == []
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -198,13 +222,13 @@ def test_every_host_hears_of_a_clash_of_ports(rank):
 
 
 def test_each_line_has_the_prefix_and_the_record_its_facts(caplog):
-    job = Job(2, stall_warn=60)
+    job = MadeUpJob(2, stall_warn=60)
     job.stop(0, 1)
     job.wait(100)
     job.fail(1)
     job.wait(1)
-    for line in job.hosts[0].lines:
-        _log.warn(line.text, **line.facts)
+    for line in job.hosts[0].lines.unlogged:
+        _log.warn(line.text, rank=0, **line.fields)
     assert all(line.startswith("tpucluster: ") for line in "\n".join(caplog.messages).split("\n"))
     stall, failure, _ = (record.json_fields for record in caplog.records)
     assert (stall["kind"], stall["picture"]) == ("stall", ["2 processes: a.py:2 in f"])
@@ -226,7 +250,7 @@ def test_each_line_has_the_prefix_and_the_record_its_facts(caplog):
 def test_a_kill_after_sigterm_is_said_to_be_one(victim):
     if victim == 0 and numbers(installed_version("jax")) < (0, 10):
         pytest.skip("this JAX aborts the peers of a killed process 0 at once")
-    with RealJob(2, real=True, TPUCLUSTER_STALL_WARN="2") as job:
+    with Job(2, real=True, TPUCLUSTER_STALL_WARN="2") as job:
         hosts = job.start_all(STALLS, "waits_for_sigterm")
         for host in hosts:
             host.wait_for("started")
@@ -239,10 +263,50 @@ def test_a_kill_after_sigterm_is_said_to_be_one(victim):
 
 @pytest.mark.jax
 def test_the_report_has_the_picture_and_the_last_computation():
-    with RealJob(2, real=True, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_REPORT="report") as job:
+    with Job(2, real=True, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_REPORT="report") as job:
         job.start_all(STALLS, "waits_for_an_array")
         wait_until((job.folder / "report").exists)
         report = json.loads((job.folder / "report").read_text())
     (line,) = report["picture"]
     assert line.endswith(" in waits_for_an_array, with an unfinished computation")
     assert "20" < report["last_computation"] < report["time"]
+
+
+@pytest.mark.parametrize(
+    ("names", "error", "is_retryable"),
+    [
+        ("TimeoutError,ConnectionError", ConnectionResetError(), True),
+        ("TimeoutError,ConnectionError", OSError(), False),
+        ("IOError", FileNotFoundError(), True),
+        ("json.JSONDecodeError", json.JSONDecodeError("", "", 0), True),
+        ("other.JSONDecodeError", json.JSONDecodeError("", "", 0), False),
+        ("BaseException", KeyboardInterrupt(), False),
+    ],
+)
+def test_the_user_can_name_retryable_exceptions(names, error, is_retryable):
+    retry_on = Settings({"TPUCLUSTER_RETRY_ON": names}).retry_on
+    assert describe(error, retry_on).retryable == is_retryable
+
+
+def test_a_version_is_a_cause_only_of_an_error_that_points_at_one(monkeypatch):
+    for name in ("machine", "lock", "chips", "jax", "jaxlib"):
+        monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
+    monkeypatch.setitem(CHECKS, "libtpu", lambda _: Finding("warn", "libtpu 1, but jax pins 0"))
+    assert examine_tpu(Settings({}), "INTERNAL: START_SESSION failed") == []
+    assert len(examine_tpu(Settings({}), "Mismatched PJRT plugin PJRT API version")) == 1
+
+
+def test_a_caller_at_module_level_stays_in_the_picture():
+    frames = (Frame("train.py", 9, "<module>"), Frame("train.py", 5, "load"))
+    (line,) = picture_of(Snapshot("", (Stack("MainThread", frames),)))
+    assert line == "worker 0: train.py:9 in <module> > train.py:5 in load"
+
+
+@pytest.mark.spawns
+def test_libtpus_log_is_where_the_lost_host_has_it():
+    with Job(2) as job:
+        first = job.start(0, STALLS, "waits_for_ever")
+        victim = job.start(1, STALLS, "waits_for_ever", TPU_LOG_DIR="/logs/tpu")
+        victim.wait_for("started")
+        os.kill(victim.pid, signal.SIGKILL)
+        first.wait_for("libtpu keeps its own log in /logs/tpu.")

@@ -55,7 +55,7 @@ def test_an_exception_is_named_on_every_host(mishap, culprit, tmp_path):
     who = f"worker {culprit} ({['127.0.0.1', '127.0.1.2'][culprit]})"
     with Pod(2, env={"TPUCLUSTER_REPORT": str(tmp_path / "report")}) as pod:
         for host in run(pod, mishap, culprit):
-            wait_for_text(host, f"tpucluster: {who} {RAISED} {FIRST}\n")
+            wait_for_text(host, f"tpucluster: {who} {RAISED} {FIRST} That process")
         wait_until((tmp_path / "report").exists)
         job = status_of(pod)
     report = json.loads((tmp_path / "report").read_text())
@@ -70,8 +70,8 @@ def test_an_exception_is_named_on_every_host(mishap, culprit, tmp_path):
     assert job["processes"][culprit]["state"] == "failed"
 
 
-def test_a_kill_is_named_despite_a_forked_child_and_ends_nothing():
-    with Pod(3, env={"TPUCLUSTER_EXIT_AFTER": "0"}) as pod:
+def test_a_kill_is_named_despite_a_forked_child():
+    with Pod(3) as pod:
         first, victim, last = run(pod, "is_killed", 1)
         for host in (first, last):
             wait_for_text(host, f"lost contact with worker 1 (127.0.1.2, pid {victim.pid})")
@@ -87,7 +87,7 @@ def test_a_kill_comes_before_the_errors_that_it_causes_and_decides_the_status():
     for result in results:
         assert result.returncode == 42, result.output
         assert "lost contact with worker 1" in lines_of(result)[0]
-        assert "probably a consequence" in result.output
+        assert "may be a consequence" in result.output
 
 
 @pytest.mark.jax
@@ -101,12 +101,13 @@ def test_exit_after_ends_every_process_with_status_1(culprit):
 
 
 @pytest.mark.skipif(numbers(installed_version("jax")) < (0, 8), reason="no recoverability")
-def test_exit_after_does_nothing_to_a_recoverable_job():
-    with Pod(2, env={"TPUCLUSTER_EXIT_AFTER": "0", "JAX_ENABLE_RECOVERABILITY": "1"}) as pod:
+def test_nothing_ends_a_recoverable_job():
+    ending = {"TPUCLUSTER_EXIT_AFTER": "0", "TPUCLUSTER_STALL_EXIT": "1"}
+    with Pod(2, env={**ending, "JAX_ENABLE_RECOVERABILITY": "1"}) as pod:
         first, _ = run(pod, "raises_while_the_rest_work", 1)
         wait_for_text(first, FIRST)
         assert status_of(pod)["processes"][0]["state"] == "running"
-        assert "does nothing under jax_enable_recoverability" in first.output
+        assert "STALL_EXIT do nothing under jax_enable_recoverability" in first.output
 
 
 @pytest.mark.jax
@@ -134,14 +135,17 @@ def test_status_shows_the_odd_one_and_the_frozen_one(monkeypatch):
         hosts = run(pod, "stalls", 2)
         for host in hosts:
             wait_for_text(host, "started")
+        sleeping = f"{SLEEPING} in work_for_ever"
+        main = f"{place('globals()[sys')} in <module>"
         collective = place("work_for_ever() if start() else process_allgather")
         wait_until(lambda: status_of(pod)["processes"][2]["location"] == SLEEPING)
         text = command("status").stdout.partition(f":{pod.port}, 3 processes:\n")[2]
         assert text.splitlines()[:2] == [
-            f"  2 processes: {collective} in stalls, waiting in JAX",
-            f"  worker 2 (127.0.1.3): {collective} in stalls > {SLEEPING} in work_for_ever",
+            f"  2 processes: {main} > {collective} in stalls, waiting in JAX",
+            f"  worker 2 (127.0.1.3): {main} > {collective} in stalls > {sleeping}",
         ]
         os.kill(hosts[1].pid, signal.SIGSTOP)
+        assert command("status").returncode == 1
         assert status_of(pod)["processes"][1] == {
             "rank": 1,
             "host": "127.0.1.2",

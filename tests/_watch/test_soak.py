@@ -18,7 +18,7 @@ ROUNDS = int(os.environ.get("SOAK_ROUNDS", 1))
 
 @pytest.mark.timeout(120 + 10 * ROUNDS)
 @pytest.mark.parametrize("threshold", [40, 700] if ROUNDS > 1 else [40])
-def test_reading_frames_never_freezes_a_process(threshold, monkeypatch):
+def test_reading_frames_never_freezes_a_process_or_keeps_an_object_alive(threshold, monkeypatch):
     def only_ours(start):
         """The jobs of other tests are not to be asked twenty times a second."""
         return {key: name for key, name in in_use(start).items() if name.endswith(f":{port}")}
@@ -30,6 +30,7 @@ def test_reading_frames_never_freezes_a_process(threshold, monkeypatch):
         deadline, answered = Deadline(40 + 8 * ROUNDS), 0
         while not all("soaked" in host.output for host in hosts):
             assert not deadline.expired(), hosts
+            assert not any("AssertionError" in host.output for host in hosts), hosts
             answered += any(answer.snapshots for answer in ask_local_jobs(is_brief=True))
             deadline.sleep(0.05)
         assert [host.wait() for host in hosts] == [0, 0], hosts

@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
 STALLS = PROGRAMS / "stalls.py"
 SOON = {"TPUCLUSTER_STALL_WARN": "2"}
+MAIN = f"{line_of('stalls.py', 'globals()[sys')} in <module>"
 FOR_EVER = line_of("stalls.py", "# For ever.")
 WAITING = """import os, time
 def wait(name):
@@ -56,11 +57,10 @@ def install(job, files):
         ("uploads_on_one_host", False),
         on_jax("steps_from_anywhere"),
         on_jax("a_tight_jitted_loop"),
-        on_jax("a_long_compile"),
     ],
 )
 def test_a_working_job_is_neither_remarked_on_nor_ended(work, real):
-    with Job(2, real=real, TPUCLUSTER_STALL_EXIT="2", **SOON) as job:
+    with Job(2, real=real, TPUCLUSTER_STALL_EXIT="5") as job:
         hosts = job.start_all(STALLS, work, **install(job, {"orbax/polling.py": WAITING}))
         assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 2, hosts
 
@@ -79,7 +79,9 @@ def test_all_hosts_on_one_line_and_then_moving_again():
     with Job(2, **SOON) as job:
         hosts = job.start_all(STALLS, "sleeps")
         for host in hosts:
-            host.wait_for(f"2 processes: {line_of('stalls.py', '# One line.')} in sleeps\n")
+            host.wait_for(
+                f"2 processes: {MAIN} > {line_of('stalls.py', '# One line.')} in sleeps\n"
+            )
         for host in hosts:
             os.kill(host.pid, signal.SIGUSR1)
         for host in hosts:
@@ -97,7 +99,7 @@ def test_a_wait_that_polls_for_signals():
     with Job(2, real=True, **SOON) as job:
         for host in job.start_all(STALLS, "waits_for_an_array"):
             host.wait_for(
-                f"2 processes: {line_of('stalls.py', '# It polls for')} in waits_for_an_array"
+                f"{MAIN} > {line_of('stalls.py', '# It polls for')} in waits_for_an_array"
             )
 
 
@@ -120,7 +122,7 @@ def test_a_dead_thread_is_shown_and_the_job_ends_as_retryable():
             assert (
                 f'    Its thread "prefetch" raised OSError: bad shard 3, at {where}.' in host.output
             )
-            assert f"2 processes at {FOR_EVER}; worker 1 (127.0.1.2) at" in host.said[1]
+            assert f"2 processes at {FOR_EVER}; worker 1 (127.0.1.2) at" in host.said[-2]
     assert [report[key] for key in ("error", "retryable", "ranks", "status")] == [
         "Stalled",
         True,
@@ -144,7 +146,8 @@ def test_a_hang_is_remarked_on_and_ended_with_nothing_left_over(hang):
     with Job(2, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
         for host in job.start_all(STALLS, hang):
             assert host.wait() == 42, host
-            assert host.said[0].startswith("2 of 2 processes have not moved"), host
+            assert "2 of 2 processes have not moved" in host.output, host
+            assert "put tpucluster.may_take() around it" in host.output, host
             assert "own hook" not in host.output
             for pid in re.findall(r"child (\d+)", host.output):
                 wait_until(lambda pid=pid: not (found := stat(pid)) or found.has_exited, 10)
@@ -153,18 +156,18 @@ def test_a_hang_is_remarked_on_and_ended_with_nothing_left_over(hang):
 def test_the_thread_that_holds_the_exit_off_is_named():
     with Job(2, TPUCLUSTER_STALL_EXIT="2") as job:
         for host in job.start_all(STALLS, "one_host_spins"):
-            host.wait_for("by worker 1 (127.0.1.2): it keeps a core busy.")
+            host.wait_for("does not end the job while worker 1 (127.0.1.2) keeps a core busy")
             assert host.is_running
 
 
 def test_a_job_that_is_suspended_and_continued_is_left_alone():
-    with Job(2, TPUCLUSTER_STALL_EXIT="3.5") as job:
+    with Job(2, TPUCLUSTER_STALL_EXIT="7") as job:
         hosts = job.start_all(STALLS, "waits_for_a_signal")
         for host in hosts:
             host.wait_for("started")
         for number, pause in (
             (0, 2),
-            (signal.SIGSTOP, 4),
+            (signal.SIGSTOP, 8),
             (signal.SIGCONT, 0.6),
             (signal.SIGUSR1, 0),
         ):
@@ -216,3 +219,46 @@ def test_a_frozen_host_is_named_and_jaxs_aborts_are_not():
             assert host.said[0].startswith("no answer from worker 2 (127.0.1.3) for")
         firsts = [line for host in job.processes for line in host.said if FIRST in line]
     assert [line for line in firsts if not line.startswith("lost contact with worker 2")] == []
+
+
+@pytest.mark.jax
+def test_a_wait_for_a_compile_is_remarked_on_and_not_ended():
+    with Job(2, real=True, TPUCLUSTER_STALL_EXIT="3") as job:
+        hosts = job.start_all(STALLS, "a_long_compile")
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+        assert "Meanwhile worker 1 (127.0.1.2) compiles." in hosts[0].output
+
+
+@pytest.mark.jax
+def test_a_hang_in_a_host_callback_is_no_compile():
+    with Job(2, real=True, TPUCLUSTER_STALL_EXIT="3") as job:
+        hosts = job.start_all(STALLS, "one_host_hangs_in_a_callback")
+        assert [host.wait() for host in hosts] == [1, 1], hosts
+        assert "compiling" not in hosts[0].output.rpartition("2 of 2 processes have")[2]
+
+
+def test_the_peers_of_a_process_0_that_holds_the_gil_end_themselves():
+    with Job(3, TPUCLUSTER_STALL_EXIT="4", TPUCLUSTER_RETRY_STATUS="42", HEARTBEAT="6") as job:
+        _, *peers = job.start_all(STALLS, "process_0_holds_the_gil")
+        for peer in peers:
+            assert peer.wait() == 42, peer
+            assert "worker 0 (127.0.0.1) not answering" in peer.output
+
+
+def test_a_hang_after_shutdown_is_judged_by_that_process():
+    with Job(2, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
+        hosts = job.start_all(STALLS, "hangs_after_shutdown")
+        assert [host.wait() for host in hosts] == [0, 42], hosts
+        assert "this process has not moved for " in hosts[1].output
+        assert FOR_EVER in hosts[1].output
+
+
+@pytest.mark.parametrize("registered", ["before JAX's", "before ours", "after ours"])
+def test_so_is_a_hang_in_an_exit_handler(registered):
+    steps = ["import atexit, time", "import jax", "jax.distributed.initialize()"]
+    place = ["before JAX's", "before ours", "after ours"].index(registered) + 1
+    steps.insert(place, "atexit.register(lambda: time.sleep(100))")
+    with Job(2, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
+        for host in job.start_all("-c", "; ".join(steps)):
+            assert host.wait() == 42, host
+            assert "<string>:1 in <lambda>" in host.output

@@ -2,7 +2,7 @@ import os
 import threading
 
 import pytest
-from made_up_job import Job, at
+from made_up_job import MadeUpJob, at
 from problems import plan_for
 
 from tpucluster._cli import main
@@ -11,8 +11,8 @@ from tpucluster._rollcall.meeting import Meeting
 from tpucluster._settings import Settings
 from tpucluster._watch import status, timing
 from tpucluster._watch.computations import Runtime
-from tpucluster._watch.loops import ProcessLoop
-from tpucluster._watch.process import Callers
+from tpucluster._watch.process.callers import Callers
+from tpucluster._watch.process.loop import ProcessLoop
 from tpucluster._watch.timing import Limits
 
 
@@ -56,7 +56,6 @@ def test_only_the_jobs_own_user_and_root_are_answered(start, monkeypatch, caller
 def test_the_command_waits_longer_for_a_large_job(start, monkeypatch):
     may_answer, saw = threading.Event(), Callers.saw
     monkeypatch.setattr(Callers, "saw", lambda *args: may_answer.wait(60) and saw(*args))
-    monkeypatch.setattr(timing, "REQUEST", 0.05)
     monkeypatch.setattr(timing, "survey_result", lambda count: 60 if count > 1 else 2.3)
     start(20_000)
     (late := threading.Timer(timing.status(1) + 0.5, may_answer.set)).start()
@@ -71,14 +70,13 @@ def test_process_0_is_given_up_later_in_a_large_job(count, waits):
 
 
 def test_without_process_0s_answer_a_process_speaks_of_itself():
-    callers = Callers(Job(3).hosts[1])
-    callers.came("link", 0)
+    callers = Callers(MadeUpJob(3).hosts[1])
     callers.asked("link", 0, is_brief=False)
     callers.advance(2)
     assert not callers.needs_own_view
     callers.advance(3)
     assert callers.needs_own_view
-    callers.saw("a.py:2", at("a.py", 2))
+    callers.saw(at("a.py", 2))
     assert [row.state for row in callers.outbox[-1][1].rows] == ["no-answer", "running", "unknown"]
 
 

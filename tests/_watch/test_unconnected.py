@@ -18,12 +18,12 @@ STALL = {"TPUCLUSTER_STALL_EXIT": "2", **ASKED}
 LABELS = ["worker 0 (127.0.0.1", "worker 1 (127.0.1.2"]
 
 
-def go_once_they_have_met(job):
+def go_once_they_have_met(job, jobs=1):
     def states():
         ours = (a for a in ask_local_jobs(is_brief=False) if f":{job.pod.port}" in str(a.job))
         return [row.state for answer in ours for row in answer.rows]
 
-    wait_until(lambda: states() == ["running"] * job.pod.size)
+    wait_until(lambda: states() == ["running"] * job.pod.size * jobs)
     (job.folder / "go").touch()
 
 
@@ -67,7 +67,7 @@ def test_a_stall_is_shown_and_ended():
     with Job(3, **STALL) as job:
         for host in job.start_all(SCRIPT, "stalls"):
             assert host.wait() == 42, host
-            assert f"{LABELS[1]}): {line_of('unconnected.py', 'sleep(100)')} in" in host.output
+            assert f"{LABELS[1]}) at {line_of('unconnected.py', 'sleep(100)')}." in host.output
 
 
 @pytest.mark.parametrize("culprit", [0, 1])
@@ -151,3 +151,34 @@ def test_a_notebook_is_never_ended():
         typed = "import jax, stand_in_tpu, time; stand_in_tpu.use(); jax.devices(); time.sleep(5)\n"
         notebook, other = job.start(0, "-i", typed=typed), job.start(1, SCRIPT, "raises_at_once")
         assert [other.wait(), notebook.wait()] == [1, 0], notebook
+
+
+def test_the_peers_of_a_process_0_that_has_raised_are_ended_as_stalled():
+    with Job(2, CULPRIT="0", TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_RETRY_STATUS="42") as job:
+        hosts = job.start_all(SCRIPT, "raises")
+        go_once_they_have_met(job)
+        assert [host.wait() for host in hosts] == [1, 1], hosts
+
+
+@pytest.mark.parametrize("variable", ["TPU_VISIBLE_CHIPS", "TPU_PROCESS_ADDRESSES"])
+def test_two_jobs_that_share_the_hosts_never_hear_each_other(variable):
+    values = {
+        "TPU_VISIBLE_CHIPS": ["0,1", "2,3"],
+        "TPU_PROCESS_ADDRESSES": [f"127.0.0.1:{port},127.0.1.2:{port}" for port in (8471, 8472)],
+    }
+    failing, healthy = ({variable: value} for value in values[variable])
+    with Job(2, **ASKED) as job:
+        # Each job's process 0 is started next to the other's peer.
+        crossed = [
+            job.start(0, SCRIPT, "works_until_go", **healthy),
+            job.start(1, SCRIPT, "raises", **failing),
+        ]
+        for host in crossed:
+            host.wait_for("started")
+        rest = [
+            job.start(0, SCRIPT, "raises", **failing),
+            job.start(1, SCRIPT, "works_until_go", **healthy),
+        ]
+        go_once_they_have_met(job, jobs=2)
+        assert [host.wait() for host in (crossed[1], rest[0])] == [1, 1]
+        assert [(host.wait(), host.said) for host in (crossed[0], rest[1])] == [(0, [])] * 2

@@ -1,5 +1,6 @@
 """Ways to end. The argument names one, which is process 1's unless it is every process's."""
 
+import _thread
 import asyncio
 import builtins
 import contextlib
@@ -14,9 +15,10 @@ import jax
 from children import wait_until
 from jax._src.distributed import global_state as state
 
+import tpucluster
 from tpucluster._watch import timing
 
-timing.HELD, timing.HELD_FOR_GOOD = 0.3, 3
+timing.EXCEPTION_IN_SHUTDOWN = 0.3
 
 
 def start():
@@ -221,6 +223,73 @@ def all_raise_while_one_saves():
     fail()
 
 
+def stops_iterating_while_another_uploads():
+    connect()
+    try:
+        if state.process_id == 1:
+            next(iter([]))
+        with tpucluster.may_take(60):
+            time.sleep(5)
+        print("uploaded")
+    except StopIteration:
+        jax.distributed.shutdown()
+
+
+def is_ignored_on_a_native_thread():
+    start()
+    libc = ctypes.CDLL(None)
+    thread = ctypes.c_ulong()
+
+    def call_the_hook():
+        """As PyErr_Print does there: it sets last_value, and has no caller's frame."""
+        try:
+            fail()
+        except ValueError as error:
+            sys.last_value = error
+            _thread.start_new_thread(sys.excepthook, sys.exc_info())
+
+    callback = ctypes.CFUNCTYPE(None)(call_the_hook)
+    libc.pthread_create(ctypes.byref(thread), None, callback, None)
+    libc.pthread_join(thread, None)
+    time.sleep(1)
+
+
+def raises_a_time_out():
+    start()
+    raise ConnectionResetError("the bucket")
+
+
+def saves_on_sigterm(way):
+    """The exit follows as soon as JAX has noticed. The file is left for Python to close."""
+    connect()
+    print("started", flush=True)
+    state.client.blocking_key_value_get("RECEIVED_PREEMPTION_NOTICE", 60_000)
+    builtins.checkpoint = open(f"checkpoint-{state.process_id}", "w")  # noqa: SIM115
+    builtins.checkpoint.write("saved")
+    if way == "raise":
+        raise SystemExit("preempted")
+    return {"finish": None, "text": "preempted"}[way]
+
+
+def overcomes_a_backend_error():
+    import stand_in_tpu
+
+    def busy():
+        raise RuntimeError("UNAVAILABLE: START_SESSION failed")
+
+    is_culprit = os.environ["TPU_WORKER_ID"] == "1"
+    if "WITHOUT_INITIALIZE" not in os.environ:
+        connect()
+    if is_culprit:
+        stand_in_tpu.use(busy)
+        with contextlib.suppress(RuntimeError):
+            jax.devices()
+    stand_in_tpu.use()
+    jax.devices()
+    time.sleep(1 if is_culprit else 100)
+    fail()
+
+
 def gives_up_with_3():
     try:
         start()
@@ -285,11 +354,6 @@ def under_click(name):
             raise click.ClickException(str(error)) from error
 
     click.command()(command)([])
-
-
-def test_that_fails():
-    """For pytest, which catches the exception and exits with 1."""
-    raises()
 
 
 if __name__ == "__main__":

@@ -2,15 +2,18 @@
 
 import contextlib
 import cProfile
+import dataclasses
 import gc
 import glob
 import os
 import pathlib
+import pickle
 import pstats
 import signal
 import sys
 import threading
 import time
+import traceback
 import weakref
 from multiprocessing import shared_memory
 
@@ -123,14 +126,30 @@ def keeps_sys_exit():
     assert sys.exit.__class__ is len.__class__
 
 
-def reads_and_sets_an_exit_code():
+def catches_and_changes_its_exit():
     jax.distributed.initialize()
-    error = SystemExit(3)
-    error.code += 1
-    assert error.code == 4
-    jax.distributed.shutdown()
-    tpucluster.uninstall()
-    assert (error.code, type(SystemExit.code).__name__) == (4, "member_descriptor")
+    try:
+        sys.exit(3)
+    except SystemExit as error:
+        error.code += 1
+        looks = (repr(error), pickle.loads(pickle.dumps(error)).args)
+        assert looks == ("SystemExit(3)", (3,))
+        raise
+
+
+def leaves_python_as_it_is():
+    jax.distributed.initialize()
+
+    @dataclasses.dataclass
+    class Done(SystemExit):
+        code: int
+
+    assert Done(3).code == 3
+    assert type(vars(SystemExit)["code"]).__name__ == "member_descriptor"
+    assert (threading._shutdown.__module__, traceback.print_exc.__module__) == (
+        "threading",
+        "traceback",
+    )
 
 
 globals()[sys.argv[1]]()

@@ -74,7 +74,7 @@ def is_killed():
 
 
 def is_killed_in_a_collective():
-    timing.OVERDUE = timing.ECHO = 60  # On a busy machine, process 0 may read the news late.
+    timing.ECHO = 60  # On a busy machine, process 0 may read the news late.
     if start():
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGKILL)

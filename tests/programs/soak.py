@@ -7,9 +7,12 @@ import gc
 import sys
 import threading
 import time
+import weakref
 
 import jax
 import tenacity
+
+import tpucluster
 
 LOADERS = 32
 working = threading.Event()
@@ -32,6 +35,12 @@ def load():
         read()
 
 
+def hold_weights(seconds):
+    weights = threading.Event()
+    time.sleep(seconds)
+    return weakref.ref(weights)
+
+
 jax.distributed.initialize()
 gc.set_threshold(int(sys.argv[2]))
 for _ in range(LOADERS):
@@ -39,8 +48,9 @@ for _ in range(LOADERS):
 print("started", flush=True)
 for _ in range(int(sys.argv[1])):
     working.set()
-    for _ in range(20):
-        time.sleep(0.1)
+    with tpucluster.may_take(60):
+        for _ in range(4):
+            assert hold_weights(0.5)() is None, "the watch has kept an object alive"
     working.clear()
-    time.sleep(3.5)
+    assert hold_weights(3.5)() is None, "the watch has kept an object alive"
 print("soaked", flush=True)

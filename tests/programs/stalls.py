@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import http.server
 import multiprocessing
 import os
@@ -17,7 +18,7 @@ from jax._src.distributed import global_state as state
 
 import tpucluster
 
-SECONDS = 4  # Twice the tests' threshold.
+SECONDS = 6  # Longer than the tests' limits.
 HEARTBEAT = int(os.environ.get("HEARTBEAT", 0))
 jax.distributed.initialize(**{"heartbeat_timeout_seconds": HEARTBEAT} if HEARTBEAT else {})
 print("started", flush=True)
@@ -141,6 +142,28 @@ def one_host_spins():
     burn(100) if state.process_id == 1 else waits_for_ever()
 
 
+def one_host_hangs_in_a_callback():
+    def callback():
+        waits_for_ever()
+
+    if state.process_id == 1:
+        jax.jit(lambda: jax.debug.callback(callback))()
+    waits_for_ever()
+
+
+def process_0_holds_the_gil():
+    if state.process_id == 0:
+        time.sleep(0.5)
+        ctypes.PyDLL(None).sleep(100)
+    waits_for_ever()
+
+
+def hangs_after_shutdown():
+    jax.distributed.shutdown()
+    if os.environ["TPU_WORKER_ID"] == "1":
+        waits_for_ever()
+
+
 def hangs_with_a_stuck_child():
     def stuck():
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -196,6 +219,8 @@ def waits_for_an_array():
     def spin(x):
         return jax.lax.while_loop(lambda y: y.sum() >= 0, lambda y: jax.numpy.abs(y @ y), x)
 
+    one = jax.numpy.ones(1)
+    _older = [one + one for _ in range(3000)]
     result = jax.jit(spin)(jax.numpy.eye(64))
     result.block_until_ready()  # It polls for signals.
 

@@ -80,6 +80,12 @@ def works():
     print("threads", [each.name for each in threading.enumerate()])
 
 
+def works_until_go():
+    start()
+    wait_for_go()
+    work(2.5)
+
+
 def starts_slowly_and_raises():
     timing.SLOW_BACKEND = 0.2
     if start(wait_for_go):

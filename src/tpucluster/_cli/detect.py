@@ -41,9 +41,9 @@ def _fail(error: TpuClusterError, form: str | None) -> int:
     except ConfigurationError as malformed:
         print(f"tpucluster: {malformed}", file=sys.stderr)
     failure = dataclasses.replace(Report.of_error(error, BRING_UP), status=status)
-    this_process.failed(failure, settings)
+    this_process.bring_up_failed(failure, settings)
     if form == "json":
-        print(failure.of_launch(settings).to_json())
+        print(failure.of_launch(settings.run_id).to_json())
     return status
 
 

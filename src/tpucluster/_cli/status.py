@@ -9,9 +9,9 @@ from typing import Any
 
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._values.text import counted
-from tpucluster._watch import text
 from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
+from tpucluster._watch.words import picture
 
 
 def status(options: argparse.Namespace) -> int:
@@ -22,7 +22,7 @@ def status(options: argparse.Namespace) -> int:
         sys.stdout.write("".join(map(as_text, answers)))
     if not answers:
         print(f"tpucluster: {_why_none()}", file=sys.stderr)
-    return int(not answers)
+    return 0 if answers and all(answer.does_everyone_answer for answer in answers) else 1
 
 
 def _why_none() -> str:
@@ -35,7 +35,7 @@ def _why_none() -> str:
     if os.geteuid() not in (0, holder.process.uid):
         reason = "A job answers only its own user and root."
     elif any(each.startswith("rank") for each in holder.held):
-        reason = "It has TPUCLUSTER_WATCH off, or a tpucluster without the watch."
+        reason = "It has TPUCLUSTER_WATCH off, or has left its job."
     else:
         reason = (
             "It is not watched, because it runs without tpucluster or its roll call, or is alone "
@@ -45,10 +45,11 @@ def _why_none() -> str:
 
 
 def as_text(answer: Answer) -> str:
-    size = f", {counted(text.size(answer.rows), 'process')}" if answer.is_complete else ""
+    size = f", {counted(picture.size(answer.rows), 'process')}" if answer.is_complete else ""
     lines = [f"Job at {answer.job.coordinator_address}{size}:"]
-    lines += text.in_lines(answer.rows, answer.snapshots)
-    lines += [f"First failure: {first.message}" for first in answer.job.failures]
+    lines += picture.in_lines(answer.rows, answer.snapshots)
+    if first := answer.job.first_failure:
+        lines.append(f"First failure: {first.message}")
     return "\n  ".join(lines) + "\n"
 
 
@@ -70,13 +71,13 @@ def _as_json(answer: Answer) -> dict[str, Any]:
     unseen = _threads_as_json(Snapshot())
     return {
         "coordinator_address": answer.job.coordinator_address,
-        "first_failure": next(map(asdict, answer.job.failures), None),
+        "first_failure": answer.job.first_failure and asdict(answer.job.first_failure),
         "processes": [
             {
                 "rank": row.rank,
                 "host": row.host or None,
                 "pid": row.pid or None,
-                "state": row.state,
+                "state": row.state.value,
                 "location": row.location or None,
                 **threads.get(row.snapshot, unseen),
             }

@@ -133,6 +133,7 @@ class EnvironmentSearch:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.passed_over: list[str] = []
+        self.listed_text = ""  # The list that was found, as it was written.
         self.found = self._first_list()
         for reason in self.passed_over:
             warn(f"ignoring a variable: {reason}")
@@ -145,6 +146,7 @@ class EnvironmentSearch:
             if len(hosts) == 1 and hosts[0].lower() == "local":
                 return SliceList(_ALONE, name, ())
             if hosts:
+                self.listed_text = text.value
                 return SliceList(hosts, name, rank_variables)
             self.passed_over.append(f"{text.source} is not a host list: {quoted(text.value, 80)}")
         return None

@@ -19,7 +19,7 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._detect.slice_list import parse_bounds, parse_host_list
 from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
-from tpucluster._machine import paths, processes, tpu
+from tpucluster._machine import paths, processes, runtime_errors, tpu
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
 from tpucluster._metadata import has_made_requests, read_instance_status
 from tpucluster._net import dns
@@ -39,7 +39,6 @@ _FIRST_WITH_RANGES = (0, 12, 1)  # The oldest jaxlib that is known to read CIDR 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5
 _SHORTEST_SECONDS = 0.05
-_TPU_CHECKS = ("machine", "lock", "chips", "jax", "jaxlib", "libtpu")
 
 
 def check_machine(host: HostFacts) -> Finding:
@@ -392,14 +391,19 @@ def examine(host: HostFacts) -> dict[str, Finding]:
         return {name: _run(check, host, deadline) for name, check in CHECKS.items()}
 
 
-def examine_tpu(settings: Settings, *, is_busy: bool) -> list[Finding]:
-    """What would keep libtpu from starting here. If it ``is_busy``, there is a holder to find."""
-    host, deadline = HostFacts(settings), Deadline(_ONE_CHECK_SECONDS)
-    findings = {name: _run(CHECKS[name], host, deadline) for name in _TPU_CHECKS}
+def examine_tpu(settings: Settings, error: str) -> list[Finding]:
+    """What on this host can explain that error of libtpu's start."""
+    host = HostFacts(settings)
+    deadline = Deadline(_ONE_CHECK_SECONDS)
+    findings = {name: _run(CHECKS[name], host, deadline) for name in ("machine", "lock", "chips")}
     faults = [found for found in findings.values() if found.status == "fail"]
-    faults += [findings["libtpu"]] if findings["libtpu"].status == "warn" else []
-    is_unseen = is_busy and not faults and findings["chips"].status == "unknown"
-    return [replace(findings["chips"], retryable=True)] if is_unseen else faults
+    if runtime_errors.points_at_versions(error):
+        versions = (_run(CHECKS[name], host, deadline) for name in ("jax", "jaxlib", "libtpu"))
+        faults += [found for found in versions if found.status in ("warn", "fail")]
+    has_unseen_holder = findings["chips"].status == "unknown" and not faults
+    if has_unseen_holder and runtime_errors.says_chips_are_busy(error):
+        return [replace(findings["chips"], retryable=True)]
+    return faults
 
 
 def _run(check: Callable[[HostFacts], Finding], host: HostFacts, deadline: Deadline) -> Finding:

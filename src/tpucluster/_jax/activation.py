@@ -10,7 +10,7 @@ With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports nex
 import os
 import sys
 
-from tpucluster._old_pythons import wrap_sys_exit
+from tpucluster._exit import sys_exit
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
@@ -26,22 +26,11 @@ def enable() -> None:
     """What TPUCLUSTER_ENABLE does as Python starts."""
     global is_enabled
     if not is_enabled:  # Python may read a .pth file twice.
-        is_enabled, value = True, os.environ.get("TPUCLUSTER_ENABLE", "")
-        if _is_on("ENABLE") and not _is_on("DISABLE"):
-            prepare_to_see_exits()
+        is_enabled = True
+        value = os.environ.get("TPUCLUSTER_ENABLE", "")
+        if sys_exit.is_on("ENABLE") and not sys_exit.is_on("DISABLE"):
+            sys_exit.wrap_if_needed()
         after_import("jax", lambda: _install_if_asked(value))
-
-
-def prepare_to_see_exits() -> None:
-    """Leave ``sys.exit`` alone unless the variables have a use for the status."""
-    is_watched = _is_on("WATCH", "1") and _is_on("ROLL_CALL", "1")
-    wrap_sys_exit(is_needed=is_watched or _is_on("RETRY_STATUS") or _is_on("REPORT"))
-
-
-def _is_on(name: str, default: str = "0") -> bool:
-    """Settings has the real rules, and is too slow to import here."""
-    value = os.environ.get(f"TPUCLUSTER_{name}", "").strip(" \t\r\n'\"") or default
-    return value.lower() not in ("0", "false", "no", "off")
 
 
 def _install_if_asked(value: str) -> None:

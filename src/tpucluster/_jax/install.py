@@ -13,16 +13,15 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tpucluster import _errors
+from tpucluster._exit import sys_exit
 from tpucluster._jax import internals
-from tpucluster._jax.activation import prepare_to_see_exits
 from tpucluster._log import never_failing, warn
 from tpucluster._machine.packages import installed_version
-from tpucluster._old_pythons import wrap_sys_exit
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable
 
 if TYPE_CHECKING:
-    from tpucluster._jax.backend import BackgroundWatch
+    from tpucluster._jax.background import BackgroundWatch
     from tpucluster._jax.bringup import Membership
     from tpucluster._watch.computations import Runtime
 
@@ -161,7 +160,7 @@ class Hooks:
         ):
             if callable(getattr(owner, name, None)):
                 self.patch.wrap(owner, name, hook)
-        prepare_to_see_exits()
+        sys_exit.wrap_if_needed()
 
     @functools.cached_property
     def runtime(self) -> "Runtime":
@@ -247,18 +246,23 @@ class Hooks:
         return started
 
     def _watched(self, start: Original, where: str, *, needs_meeting: bool) -> Original:
-        from tpucluster._jax.backend import background_watch, start_tpu
+        from tpucluster._jax.backend import start_tpu
+        from tpucluster._jax.background import background_watch
 
-        self.leave(_UNCONNECTED)  # The script has cleared its backends.
-        watch = next(filter(None, (each.watch for each in self._memberships.values())), None)
+        if needs_meeting:  # The script has cleared its backends, or has left its job.
+            self.leave(*self._memberships)
+        jobs = [each for each in self._memberships.values() if each.is_in_job]
+        watch = next(filter(None, (each.watch for each in jobs)), None)
         if background := background_watch(self.runtime) if needs_meeting else None:
             self._memberships[_UNCONNECTED] = background
         return functools.partial(start_tpu, start, where, watch, background)
 
     def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
-        if state not in self._memberships:
-            if not threading.main_thread().is_alive():  # It is the last of JAX's exit handlers.
-                self.leave(_UNCONNECTED)
+        membership = self._memberships.get(state)
+        if membership is None or not membership.is_in_job:
+            background = self._memberships.get(_UNCONNECTED)
+            if background and not threading.main_thread().is_alive():
+                background.leave_job()  # This is the last of JAX's exit handlers.
             return original(state, *args, **kw)
         from tpucluster._exit.shell import this_process
 
@@ -266,7 +270,7 @@ class Hooks:
             with this_process.shutting_down():
                 return original(state, *args, **kw)
         finally:
-            self.leave(state)
+            membership.leave_job()
 
     def leave(self, *keys: Any) -> None:
         for key in keys:
@@ -278,4 +282,4 @@ class Hooks:
 
         self.leave(*self._memberships)
         this_process.stop()
-        wrap_sys_exit(is_needed=False)
+        sys_exit.unwrap()

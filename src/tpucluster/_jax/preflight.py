@@ -11,7 +11,7 @@ from typing import Any
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.packages import source_of
-from tpucluster._machine.tpu import is_tpu_host, tpu_in_use
+from tpucluster._machine.tpu import tpu_in_use
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings, bad_argument, is_interactive
 from tpucluster._values.deadline import LONGEST_WAIT
@@ -38,7 +38,7 @@ def in_effect(settings: Settings, *, is_recoverable: bool) -> Settings:
     if not settings.watch or is_interactive():
         return settings.without_ending("without the watch")
     if is_recoverable:
-        return settings.without_ending("under jax_enable_recoverability", "TPUCLUSTER_EXIT_AFTER")
+        return settings.without_ending("under jax_enable_recoverability")
     return settings
 
 
@@ -51,8 +51,7 @@ def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
     interval = given("service_heartbeat_interval_seconds", 10)
     heartbeat = given("heartbeat_timeout_seconds", interval * given(_MOST_MISSED, 10))
     barrier = given("shutdown_timeout_seconds", 300)
-    limits = (settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
-    return Limits(*limits, on_tpu=is_tpu_host(settings))
+    return Limits(settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:

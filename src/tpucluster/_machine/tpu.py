@@ -43,11 +43,10 @@ def is_tpu_host(settings: Settings) -> bool:
     return "JAX_FORCE_TPU_INIT" in settings.environ or bool(find_chips()) or sees_tpu()
 
 
-def may_pass(runtime_error: str) -> bool:
-    """Whether an error of the TPU runtime's may be the hardware's or the network's."""
-    is_the_programs = runtime_error.startswith(("RESOURCE_EXHAUSTED", "INVALID_ARGUMENT"))
-    pattern = r"^(UNAVAILABLE|DEADLINE_EXCEEDED)\b|halted unexpectedly|START_SESSION failed"
-    return not is_the_programs and re.search(pattern, runtime_error) is not None
+def libtpu_log_folder(settings: Settings) -> str:
+    """Where libtpu writes its log; empty if it writes none."""
+    folder = settings.text("TPU_LOG_DIR") or "/tmp/tpu_logs"
+    return "" if folder == "disabled" else folder
 
 
 def legacy_node(settings: Settings) -> Problem | None:

@@ -9,6 +9,7 @@ import abc
 import collections
 import contextlib
 import errno
+import math
 import selectors
 import signal
 import socket
@@ -73,8 +74,8 @@ class SocketLoop(abc.ABC):
     def closed(self, link: Link) -> None: ...
 
     @abc.abstractmethod
-    def after_events(self) -> float | None:
-        """Returns the time by which it must be called again, or None for the next event."""
+    def after_events(self) -> float:
+        """Returns the time by which it must be called again; infinity for the next event."""
 
     def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
         self.close(link)
@@ -178,10 +179,10 @@ class SocketLoop(abc.ABC):
                 self._close_sockets()
 
     def _serve(self) -> None:
-        due: float | None = 0
+        due = 0.0
         try:
             while self._is_running:
-                self._read_events(None if due is None else max(0, due - time.monotonic()))
+                self._read_events(None if due == math.inf else max(0, due - time.monotonic()))
                 due = self.after_events()
                 while self._awaited:
                     self._awaited.pop().set()

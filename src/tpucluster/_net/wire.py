@@ -6,6 +6,7 @@ cut to a length, which ``Annotated[..., length]`` sets.
 """
 
 import dataclasses
+import enum
 import functools
 import json
 import re
@@ -87,6 +88,11 @@ class Decoder:
     last: type | tuple[()] = ()  # What follows a message of this class is left for the next feed.
     _pending: bytes = b""
 
+    def switch_to(self, classes: dict[str, type]) -> None:
+        """Read whatever follows as messages of another protocol."""
+        self.classes = classes
+        self.last = ()
+
     def feed(self, data: bytes) -> list[Any]:
         data = self._pending = self._pending + data
         if data.startswith(_HTTP2_PREFACE) or (data[:1] == b"\0" and data[3:9] == _HTTP2_SETTINGS):
@@ -140,6 +146,8 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
         return lambda value: None if value is None else read_some(value)
     if kind is str:
         return lambda value: printable(_checked(value, str), length)
+    if isinstance(kind, enum.EnumMeta):
+        return lambda value: kind(_checked(value, str))
     if kind in (int, bool):
         return lambda value: _checked(value, kind)
     if origin is tuple and parts[-1] is ...:

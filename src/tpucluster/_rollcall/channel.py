@@ -176,6 +176,23 @@ def take_port(plan: Plan, deadline: Deadline) -> list[socket.socket] | Conflict:
     return listeners
 
 
+def take_port_as_guest(
+    plan: Plan, deadline: Deadline, each_turn: Callable[[], None]
+) -> list[socket.socket]:
+    """The listeners. A guest waits for the port only while another job's like meeting has it."""
+    while not (listeners := listen(plan.bind, deadline, plan.advice)):
+        is_other_job = plan.hello.job and _ask_holder(plan, deadline) == Busy(is_other_job=True)
+        if deadline.expired() or not is_other_job:
+            # That meeting may have ended just before it could answer.
+            listeners = listen(plan.bind, deadline, plan.advice)
+            break
+        each_turn()
+        deadline.sleep(_POLL)
+    if not listeners:
+        raise port_in_use_error(plan.bind.port or 0)
+    return listeners
+
+
 def check_port(plan: Plan) -> None:
     """For a job of one: raise unless JAX can have the port to itself."""
     listeners = take_port(plan, Deadline(plan.seconds))
@@ -249,7 +266,7 @@ def port_in_use_error(port: int, suspect_pid: int = 0) -> PortInUseError:
 
 
 class RollCallLoop(SocketLoop):
-    """Other threads post to the roster, and learn of its work by the future and the two events.
+    """Other threads post to the roster, and learn of its work by the future and the event.
 
     A client that speaks HTTP/2 is JAX without tpucluster. Hanging up on it would double its gRPC
     backoff. So its handshake is finished, and it is asked to dial again once JAX's service listens.
@@ -261,7 +278,7 @@ class RollCallLoop(SocketLoop):
         super().__init__("coordinator", listeners)
         self.roster = roster
         self.decision: Future[tuple[Verdict, dict[int, Hello]]] = Future()  # And who checked in.
-        self.port_is_free, self.peers_have_gone = threading.Event(), threading.Event()
+        self.port_is_free = threading.Event()
         self._service_is_up = service_is_up
         self._grpc_clients: list[Link] = []
 
@@ -295,7 +312,7 @@ class RollCallLoop(SocketLoop):
             self.send(link, wire.encode(Busy()))  # It sees our version, and goes on with JAX alone.
         self.close(link)
 
-    def after_events(self) -> float | None:
+    def after_events(self) -> float:
         roster, now = self.roster, time.monotonic()
         roster.advance(now)
         has_handed_over = roster.phase is RosterPhase.HANDING_OVER and self.port_is_free.is_set()
@@ -322,7 +339,6 @@ class RollCallLoop(SocketLoop):
             self.roster.met_jax()  # JAX may still bring this pod up.
         self._post_decision()
         self.port_is_free.set()
-        self.peers_have_gone.set()
         for link in self._grpc_clients:
             if link in self.links:
                 self.send(link, _DIAL_AGAIN)

@@ -50,7 +50,7 @@ class Meeting:
         self.peer = Peer(plan.hello, plan.made_at, plan.seconds)
         self.server: channel.RollCallLoop | None = None
         self.make_server: Callable[..., channel.RollCallLoop] = channel.RollCallLoop
-        self.on_news: Callable[[Status | None], None] = lambda _: None
+        self.last_heard: Status | None = None
         self._kept: list[channel.Kept] = []
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
@@ -109,8 +109,7 @@ class Meeting:
         return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
 
     def take_port(self) -> list[socket.socket] | Conflict:
-        if not (listeners := channel.listen(self.plan.bind, self.next_stage(), self.plan.advice)):
-            raise channel.port_in_use_error(self.plan.bind.port or 0)
+        listeners = channel.take_port_as_guest(self.plan, self.next_stage(), self.each_turn)
         for listener in listeners:
             # Set after binding, it shares the port only with a later comer, which is JAX.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -118,7 +117,8 @@ class Meeting:
 
     def each_turn(self) -> None:
         peer, verdict = self.peer, self.decision[0]
-        self.on_news(status := peer.status)
+        status = peer.status
+        self.last_heard = status
         for note in peer.notes:
             if note not in self._logged:
                 self._logged.add(note)
@@ -177,7 +177,7 @@ class JobMeeting(Meeting):
         self._refuse_another_job(outcome)
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
         if peer.welcome is not None:
-            libtpus.setdefault(0, peer.welcome.libtpu)
+            libtpus.setdefault(0, peer.welcome.process_0.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
             warn(problem)
 

@@ -49,6 +49,8 @@ class Hello(Record):
     watch: bool = False  # It would keep this connection for the watch.
     rank_source: str = ""  # The argument, variable or key that gave its rank.
     ends_stalls: bool = False  # It has TPUCLUSTER_STALL_EXIT.
+    libtpu_logs: Annotated[str, 200] = ""  # The folder, on a TPU host.
+    job: str = ""  # Tells apart jobs that share both their hosts and the coordinator's port.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:
@@ -90,8 +92,7 @@ class Absent(Record):
 class Welcome(Record):
     """The claim is heard."""
 
-    libtpu: str = ""
-    pid: int = 0
+    process_0: Hello
 
 
 class Ping(Record):
@@ -150,6 +151,8 @@ class Conflict(Record):
 
 class Busy(Record):
     """This roll call is not the caller's. A job dials again; the doctor stands down."""
+
+    is_other_job: bool = False  # It is a like meeting, after which the caller's own may follow.
 
 
 Verdict = Release | TimedOut | Conflict | Busy

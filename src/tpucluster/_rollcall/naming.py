@@ -11,14 +11,24 @@ _MOST_PARTS = 16
 
 
 class RankNames:
-    def __init__(self, cluster: Cluster, coordinator: str) -> None:
-        self._cluster, self._coordinator = cluster, coordinator
-        self.hellos: Mapping[int, Hello] = {}  # Process 0 has them, and so knows every host.
+    """Names each rank by its worker number and its host, as far as this process knows them."""
+
+    def __init__(
+        self, cluster: Cluster, coordinator: str, hellos: Mapping[int, Hello] | None = None
+    ) -> None:
+        self.count = cluster.num_processes
+        self._cluster = cluster
+        self._coordinator = coordinator
+        self._hellos = hellos or {}
         # With an overridden id or count, ranks need not follow the host list.
         size, slices = len(cluster.hosts), cluster.num_slices or 0
         self.follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
         self._size = size if self.follows_list else 0
         self._is_multislice = slices > 1
+
+    def with_hellos(self, hellos: Mapping[int, Hello]) -> "RankNames":
+        """The names as process 0 knows them, which has heard from every host."""
+        return RankNames(self._cluster, self._coordinator, hellos)
 
     def ranks(self, absent: Absent) -> tuple[int, ...]:
         return tuple(rank for first, last in self._clamp(absent) for rank in range(first, last + 1))
@@ -26,7 +36,7 @@ class RankNames:
     def host(self, rank: int) -> str:
         if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
-        if rank != 0 and (hello := self.hellos.get(rank)):
+        if rank != 0 and (hello := self._hellos.get(rank)):
             return hello.listed or hello.address or hello.host
         return self._coordinator if rank == 0 else ""
 

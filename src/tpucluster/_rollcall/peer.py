@@ -92,7 +92,7 @@ class Peer:
 
     def received(self, message: messages.Message, now: float) -> None:
         own = self._hello
-        if isinstance(message, messages.Busy) and not self._is_guest:
+        if isinstance(message, messages.Busy) and (message.is_other_job or not self._is_guest):
             self.disconnected(now)  # That roll call is somebody else's, and ours may follow it.
         elif isinstance(message, messages.Conflict) and message.first.run != own.run:
             self.disconnected(now, "other-launch", message.first.run)  # Ours is the newer.

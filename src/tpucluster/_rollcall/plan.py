@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import socket
 import time
 from dataclasses import dataclass, field
@@ -11,12 +12,15 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import OVERRIDES, Resolver
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._machine.processes import own_age
+from tpucluster._machine.tpu import libtpu_log_folder
 from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Advice, Settings, run_alone
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.text import fitted
+
+_SHARE_OF_HOST = ("TPU_PROCESS_PORT", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
         run=run_id(resolver.settings),
         listed="" if place is None else cluster.hosts[place],
         ends_stalls=bool(resolver.settings.ending_variables("TPUCLUSTER_STALL_EXIT")),
+        libtpu_logs=fitted(libtpu_log_folder(resolver.settings), 200) if resolver.on_tpu else "",
         **details,
     )
     bind, arguments = coordinator, resolver.explicit.all_arguments
@@ -78,9 +83,28 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     return Plan(cluster, hello, coordinator, bind, seconds, resolver.advice, alone)
 
 
+def job_key(resolver: Resolver) -> str:
+    """A digest that is the same on all of a job's hosts, and differs for a job that shares them.
+
+    Such jobs must give libtpu different ports, and each takes chips of its own.
+    """
+    settings = resolver.settings
+    hosts, source, _ = resolver.slice_list
+    if resolver.num_slices.value > 1:  # Each slice has a list of its own.
+        names = ["MEGASCALE_COORDINATOR_ADDRESS", "MEGASCALE_PORT"]
+        found = map(resolver.megascale, names)
+        return digest(repr([each and each.value.partition(":")[2] for each in found]))
+    parts = [settings.text("TPU_MESH_CONTROLLER_PORT")]
+    if source.startswith("TPU_PROCESS_ADDRESSES"):
+        parts += re.findall(r":(\d+)\s*(?:,|$)", resolver.search.listed_text, re.MULTILINE)
+    if len(set(hosts)) == len(hosts) and len(parts) == 1:  # Else these differ within the job.
+        parts += map(settings.text, _SHARE_OF_HOST)
+    return digest(repr(parts))
+
+
 def run_id(settings: Settings) -> str:
     """TPUCLUSTER_RUN_ID, in a form that the wire neither cuts nor changes."""
-    text = settings.text("TPUCLUSTER_RUN_ID")
+    text = settings.run_id
     return text if fitted(text, 100) == text else f"{fitted(text, 80)} {digest(text)}"
 
 

@@ -135,6 +135,7 @@ class Roster:
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
         self._leaving: dict[int, None] = {}
         self._troubles: dict[int | str, messages.Trouble] = {}  # Those that were passed on.
+        self._welcome = messages.Welcome(own)
         self._pings = 0
         self._next_heartbeat = now + timing.heartbeat(own.count)
         self._linger_until = 0.0
@@ -255,6 +256,8 @@ class Roster:
             self.met_jax()
         if hello.purpose != own.purpose:
             self._dismiss(newcomer, messages.Busy())
+        elif hello.job != own.job:
+            self._dismiss(newcomer, messages.Busy(is_other_job=True))
         elif hello.run != own.run:
             self._turn_other_launch_away(newcomer, own.aged(waited), now)
         elif self.verdict is not None:
@@ -279,13 +282,14 @@ class Roster:
             self.table.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
 
     def _claim(self, newcomer: Member, now: float) -> None:
-        own, hello, table = self._own, newcomer.hello, self.table
+        hello = newcomer.hello
+        table = self.table
         holder = table.holders.get(hello.rank)
         if hello.rank in table.challengers:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, messages.Welcome(own.libtpu, own.pid)))
+        self.outbox.append((newcomer.link, self._welcome))
         if holder is None:
             table.take(newcomer)
         else:

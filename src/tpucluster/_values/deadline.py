@@ -53,13 +53,13 @@ class Progress:
         self._start = time.monotonic()
         self._next = first
 
-    def is_due(self) -> bool:
-        """Whether it is time for a warning, which then counts as given."""
+    def take_turn(self) -> bool:
+        """If it is time for a warning, count it as given and return True."""
         waited = time.monotonic() - self._start
         if is_due := waited >= self._next:
             self._next = waited + min(2 * waited, 60.0)
         return is_due
 
     def report(self, describe: Callable[[], str]) -> None:
-        if self.is_due():
+        if self.take_turn():
             warn(f"after {time.monotonic() - self._start:.0f} s, {describe()}")

@@ -39,6 +39,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else plural}"
 
 
+def duration(seconds: float) -> str:
+    """Roughly, in seconds or minutes, and never as no time at all."""
+    return f"{max(1, seconds):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
 def fitted(text: str, size: int) -> str:
     """Printable, and at most ``size`` bytes as JSON, where one character can take twelve."""
     limit = size

@@ -1,5 +1,6 @@
 """The roll call's connections, kept open so that a job's first failure is named on every host.
 
-``coordinator`` (process 0) and ``process`` (every process) are state machines without I/O, and
-``loops`` gives each a thread and its sockets. docs/architecture.md has the picture.
+``process`` is every process's side, and ``coordinator`` is process 0's. Each has a state machine
+without I/O, and a loop that gives it a thread and sockets. ``words`` has all that they say.
+docs/architecture.md has the picture.
 """

@@ -1,7 +1,6 @@
-"""The watch's messages, in the roll call's wire format. Fields only ever get added."""
+"""The watch's messages, in the roll call's wire format."""
 
 import enum
-from dataclasses import dataclass
 from typing import Annotated, get_args
 
 from tpucluster._net.wire import Record, by_type
@@ -17,98 +16,103 @@ MOST_THREADS = 8
 MOST_DEAD_THREADS = 3
 MAX_LINE = 32 * 1024  # From a peer.
 
-COMPILING = "compiling"
-
-# The kinds of Failure.
-RAISED = "raised"  # An exception is ending the process. It may be a SystemExit.
-BACKEND = "backend"
-CONNECT = "connect"
-LOST = "lost"
-STALLED = "stalled"  # This and the next come only in messages that earlier releases ignore.
-LEFT_EARLY = "left-early"
-
-# A process's states. They appear in `tpucluster status --json`, and so are public.
-WAITING = "waiting"
-MISSING = "missing"
-UNKNOWN = "unknown"
-RUNNING = "running"
-STARTING_BACKEND = "starting-backend"
-FINISHED = "finished"
-FAILED = "failed"
-NO_ANSWER = "no-answer"
-NOT_WATCHING = "not-watching"
+Details = Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS]
+Ranks = Annotated[tuple[int, ...], MOST_RANKS]
 
 
-class Activity(enum.Enum):
+class State(str, enum.Enum):
+    """What a process is doing. The values appear in `tpucluster status --json`, and are public."""
+
+    WAITING = "waiting"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+    RUNNING = "running"
+    STARTING_BACKEND = "starting-backend"
+    FINISHED = "finished"
+    FAILED = "failed"
+    LOST = "lost"
+    NO_ANSWER = "no-answer"
+    NOT_WATCHING = "not-watching"
+
+
+class Activity(str, enum.Enum):
     """What makes a process count as moving."""
 
-    COMPUTING = "it computes"
-    COMPILING = "it compiles"
-    IN_MAY_TAKE = "it is inside may_take()"
-    BUSY = "it keeps a core busy"
-    TRANSFERRING = "it reads or writes"
-    UNMEASURED = "it does not look for stalls"
+    COMPUTING = "computing"
+    COMPILING = "compiling"
+    IN_MAY_TAKE = "in-may-take"
+    BUSY = "busy"
+    TRANSFERRING = "transferring"
+    UNMEASURED = "unmeasured"  # It does not look for stalls.
 
 
-@dataclass(frozen=True)
-class Movement:
-    """A process's last known movement, and since when all its counters have been read."""
+class Kind(str, enum.Enum):
+    """The kinds of failure."""
 
-    activity: Activity
-    at: float
-    measured_since: float
+    # A process tells of these itself.
+    RAISED = "raised"
+    EXITED_WITH_STATUS = "exited-with-status"
+    EXITED_WITH_TEXT = "exited-with-text"
+    BACKEND = "backend"
+    CONNECT = "connect"
+    # Its connection shows these.
+    CLOSED = "closed"
+    SILENT = "silent"
+    # These count only once the job has died of them.
+    RAISED_BEFORE_SHUTDOWN = "raised-before-shutdown"
+    FINISHED_EARLY = "finished-early"
+    # TPUCLUSTER_STALL_EXIT has passed.
+    JOB_STALLED = "job-stalled"
+    PROCESS_STALLED = "process-stalled"
+
+
+PROGRAM_ENDINGS = (Kind.RAISED, Kind.EXITED_WITH_STATUS, Kind.EXITED_WITH_TEXT)
+OWN_FAILURES = (*PROGRAM_ENDINGS, Kind.BACKEND, Kind.CONNECT)
+LOSSES = (Kind.CLOSED, Kind.SILENT)
+STALLS = (Kind.JOB_STALLED, Kind.PROCESS_STALLED)
 
 
 class Failure(Record):
-    kind: str
-    rank: int
+    """Something that has ended a process or its backend's start, or a stall that ends the job."""
+
+    kind: Kind
+    rank: int | None  # None for a stall in which no process stands out.
     host: HostName = ""
     pid: int = 0
-    error: str = ""  # The exception's type.
+    error: str = ""  # The name of the exception's class.
     message: Text = ""
     location: str = ""
     fix: Text = ""
     retryable: bool = False
-    after: Annotated[tuple[int, ...], 1] = ()  # A rank that had finished before it, if any had.
+    is_runtime_error: bool = False
     status: int | None = None  # With which the process exits.
-    lasted: int = 0  # Seconds; 0 if it was sudden.
-    is_ordered: bool = True  # Unless it cannot be told from another which came first.
+    lasted: int = 0  # The seconds of a silence, a wait or a stall.
+    finished_earlier: int | None = None  # The rank of a process that had finished by then.
+    is_ordered: bool = True  # False if it cannot be told from another which came first.
 
     @property
-    def was_held(self) -> bool:
-        """It is an exception that shutdown() has held for the whole grace."""
-        return self.kind == RAISED and self.lasted > 0
+    def may_be_consequence(self) -> bool:
+        """Whether another process's failure is known to cause this kind."""
+        return self.is_runtime_error or self.kind in (*LOSSES, *STALLS)
 
-
-class Overdue(Record):
-    """This process's failure has not come back yet, so process 0 is reading it late."""
-
-
-class Held(Record):
-    """JAX's barrier is holding this process, which has an exception in hand."""
-
-    failure: Failure
-
-
-class Finished(Record):
-    """This process's program is over. Without a barrier, process 0 tells its peers so too."""
-
-
-class Idle(Record):
-    """Its non-daemon threads have ended too, so ending it would lose nothing."""
-
-
-class Stuck(Record):
-    """This process's TPU backend is taking long to start. It is answered with a Remark."""
+    @property
+    def identity(self) -> tuple[int | None, Kind | None]:
+        """Equal for two reports of one event. A process ends only once, however that is seen."""
+        is_an_end = self.kind not in (Kind.BACKEND, *STALLS)
+        return self.rank, None if is_an_end else self.kind
 
 
 class Frame(Record):
+    """One call in a stack."""
+
     file: str
     line: int
     function: str
 
 
 class Stack(Record):
+    """Where one thread is."""
+
     thread: str
     frames: Annotated[tuple[Frame, ...], MOST_FRAMES]  # Outermost first.
     doing: str = ""  # "waiting in JAX", "compiling", or "in" and a library.
@@ -116,109 +120,167 @@ class Stack(Record):
 
 
 class DeadThread(Record):
+    """A thread that an exception has ended."""
+
     thread: str
     error: Annotated[str, 300]
     location: str
 
 
 class Snapshot(Record):
-    """Where a process's threads are. The first is its main one."""
+    """Where a process's threads are. The first stack is the main thread's."""
 
+    location: str = ""
     stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
     dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
     has_unfinished_computation: bool = False
+
+    @property
+    def runs_own_code(self) -> bool:
+        return any(stack.is_own and stack.frames for stack in self.stacks[:1])
+
+
+class Row(Record):
+    """One process in the answer to `tpucluster status`."""
+
+    rank: int
+    name: str  # Such as "worker 17".
+    state: State
+    host: HostName = ""
+    pid: int = 0
     location: str = ""
+    snapshot: int = 0  # The number of a SharedSnapshot, or 0.
+    more: int = 0  # In a brief answer, how many rows like it are left out.
 
 
-class Where(Record):
-    number: int  # 0 asks only whether the process is there.
-    wants_snapshot: bool = False  # An earlier release's coordinator has no room for one.
-    spares_the_busy: bool = False  # A process that computes need not read its frames.
+class Picture(Record):
+    """Where everyone is, in a job in which some processes stand still."""
+
+    still: int  # How many do.
+    count: int
+    seconds: int
+    lines: Details = ()
+    ranks: Ranks = ()  # The processes that stand out.
+
+
+# From a process to the coordinator.
+
+
+class Finished(Record):
+    """This process's program is over, or it has called shutdown()."""
+
+
+class Idle(Record):
+    """Its non-daemon threads have ended too, so ending it would lose nothing."""
+
+
+class InShutdown(Record):
+    """This process has waited a while in shutdown(), with an exception in hand."""
+
+    failure: Failure
+
+
+class BackendIsSlow(Record):
+    """This process's TPU backend is taking long to start. It is answered with a Remark."""
+
+
+class NotMoving(Record):
+    """This process has not moved for that long. It is answered with Heard."""
+
+    milliseconds: int
+
+
+class Moving(Record):
+    """This process moves again."""
 
 
 class Here(Record):
+    """The answer to Where."""
+
     number: int
-    state: str
-    location: str
+    state: State
     has_reached_backend: bool = False
     snapshot: Snapshot | None = None
-    still: int | None = None  # The milliseconds since it last moved.
-    mover: Annotated[str, 300] = ""  # What made it count as moving then.
-    is_excused: bool = False  # By a compile or may_take(), so that a wait for it is no stall.
-    is_computing: bool = False
+    milliseconds_still: int = 0
+    activity: Activity | None = None  # None if it stands still.
 
 
-class Survey(Record):
-    """Where is everyone? It is answered with Shared snapshots, and then Rows."""
+class StatusRequest(Record):
+    """Where is everyone? It is answered with SharedSnapshots, and then Rows."""
 
     is_brief: bool = False  # Of rows that are alike, a few will do.
 
 
-class Shared(Record):
+# From the coordinator to a process.
+
+
+class Probe(Record):
+    """Are you there? It is answered with Heard."""
+
+
+class Where(Record):
+    """Where are you? A process that moves by one of ``spared`` answers without a snapshot."""
+
+    number: int
+    spared: tuple[Activity, ...] = ()
+
+
+class SharedSnapshot(Record):
     """A snapshot that rows refer to by its number."""
 
     number: int
     snapshot: Snapshot
 
 
-class Row(Record):
-    rank: int
-    name: str  # Such as "worker 17".
-    state: str
-    host: HostName = ""
-    pid: int = 0
-    location: str = ""
-    snapshot: int = 0  # The number of a Shared, or 0.
-    more: int = 0  # In a brief answer, how many rows like it are left out.
-
-
 class Rows(Record):
+    """A part of the answer to StatusRequest."""
+
     rows: Annotated[tuple[Row, ...], ROWS_PER_MESSAGE]
     is_last: bool
     is_brief: bool = False
 
 
 class Remark(Record):
-    """A line for every host's log."""
+    """A line for every host's log. Apart from its text, the fields are public as json_fields."""
 
+    kind: str
     text: Annotated[str, LONGEST_REMARK]
-    is_about_backend: bool = False
-    details: Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS] = ()
-    kind: str = "remark"  # These three are public, as json_fields.
-    ranks: Annotated[tuple[int, ...], MOST_RANKS] = ()  # The processes to look at.
+    ranks: Ranks = ()  # The processes to look at.
     seconds: int | None = None
+    picture: Details = ()
 
 
 class EndJob(Record):
-    """A process has raised. With ``is_over``, there is no reason to wait out the grace."""
+    """A process has ended, so TPUCLUSTER_EXIT_AFTER starts."""
 
-    is_over: bool = False
-
-
-class Still(Record):
-    """This process has not moved for that long. It is answered with Noted."""
-
-    milliseconds: int
+    is_all_idle: bool = False  # There is then no reason to wait.
 
 
-class Noted(Record):
-    pass
+class KeepPicture(Record):
+    """A picture to be logged only if the job dies. None withdraws it."""
+
+    picture: Picture | None = None
 
 
-class Moved(Record):
-    pass
+class Suspect(Record):
+    """If the job dies ``seconds`` from now or later, this is why. None withdraws that."""
+
+    rank: int
+    failure: Failure | None = None
+    seconds: int = 0
 
 
-class Stalled(Record):
-    """No process has moved for TPUCLUSTER_STALL_EXIT, so the job ends."""
-
-    failure: Failure
+# In both directions.
 
 
-class Picture(Record):
-    """A remark on a stall, to be logged only if the job dies. None withdraws it."""
+class Heard(Record):
+    """The sender is there."""
 
-    remark: Remark | None = None
+
+class BackendStarted(Record):
+    """That process has started its backend after all, so its failure is withdrawn."""
+
+    rank: int
 
 
 class Sigterm(Record):
@@ -227,19 +289,13 @@ class Sigterm(Record):
     time: str
 
 
-class Suspect(Record):
-    """From ``seconds`` on, JAX may abort the job because of this process. None withdraws that."""
-
-    rank: int
-    failure: Failure | None = None
-    seconds: int = 0
-
-
 class Bye(Record):
-    """The close that follows is no failure."""
+    """The close that follows is no failure. The coordinator gives process 0's state."""
+
+    state: State = State.RUNNING
 
 
-FromProcess = Overdue | Held | Finished | Idle | Stuck | Here | Survey | Still | Moved
-ToProcess = Where | Shared | Rows | Remark | EndJob | Noted | Stalled | Picture | Sigterm | Suspect
-Message = FromProcess | ToProcess | Failure | Bye
+FromProcess = Finished | Idle | InShutdown | BackendIsSlow | NotMoving | Moving | Here
+ToProcess = Probe | Where | SharedSnapshot | Rows | Remark | EndJob | KeepPicture | Suspect
+Message = FromProcess | ToProcess | StatusRequest | Failure | Heard | BackendStarted | Sigterm | Bye
 TYPES = by_type(get_args(Message))

@@ -17,44 +17,56 @@ from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
-from tpucluster._watch.messages import NO_ANSWER, UNKNOWN, Row, Rows
-from tpucluster._watch.text import size
+from tpucluster._watch.messages import Row, Rows, State
+from tpucluster._watch.words.picture import size
 
 _PREFIX = "status/"
 _NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.
+_WITHOUT_ANSWER = (State.MISSING, State.NO_ANSWER, State.LOST)
+_GREETING_SECONDS = 0.2
 _MOST_ASKED = 3  # Of one job's processes.
 
 
 class Greeting(wire.Record):
     coordinator_address: Annotated[str, 300]
-    failures: Annotated[tuple[Report, ...], 1] = ()  # The first, if there is one.
+    first_failure: Report | None = None
     count: int = 0
     idle: int | None = None  # The seconds since this process last computed.
 
 
-_TYPES = wire.by_type([Greeting, messages.Shared, Rows])
+_TYPES = wire.by_type([Greeting, messages.SharedSnapshot, Rows])
 
 
 class Answer:
+    """What one process has said of its job so far."""
+
     def __init__(self, job: Greeting, rows: list[Row]) -> None:
-        self.job, self.rows, self.is_complete = job, rows, False
+        self.job = job
+        self.rows = rows
+        self.is_complete = False
         self.snapshots: dict[int, messages.Snapshot] = {}
         self.rows_so_far: list[Row] = []
         self.decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
 
     @property
     def fullness(self) -> tuple[bool, int]:
-        return self.is_complete, size(r for r in self.rows if r.state not in (UNKNOWN, NO_ANSWER))
+        """The greater, the better the answer."""
+        seen = (row for row in self.rows if row.state not in (State.UNKNOWN, State.NO_ANSWER))
+        return self.is_complete, size(seen)
 
     @property
     def is_final(self) -> bool:
-        """No other process could improve on it."""
-        return self.is_complete and all(row.state != UNKNOWN for row in self.rows)
+        """Whether no other process could improve on it."""
+        return self.is_complete and all(row.state is not State.UNKNOWN for row in self.rows)
+
+    @property
+    def does_everyone_answer(self) -> bool:
+        return not any(row.state in _WITHOUT_ANSWER for row in self.rows)
 
 
 def name_for(plan: Plan) -> str:
     own = f" {plan.hello.token}" if plan.hello.count == 1 else ""  # Those may share an address.
-    job = local_names.digest(f"{plan.coordinator} {plan.hello.run}{own}")
+    job = local_names.digest(f"{plan.coordinator} {plan.hello.run} {plan.hello.job}{own}")
     address = str(plan.coordinator).encode("ascii", "replace").decode().replace(" ", "?")
     return f"{_PREFIX}{job}/{plan.hello.rank}/{plan.hello.token[:8]}/{address[:50]}"
 
@@ -72,8 +84,10 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
             process = connection and local_names.other_end(stack.enter_context(connection))
             if connection and process and process.would_trust_us:
                 with contextlib.suppress(OSError):
-                    connection.send(wire.encode(messages.Survey(is_brief)))
-                silent = Row(int(parts[2]), f"process {parts[2]}", NO_ANSWER, host, process.pid)
+                    connection.send(wire.encode(messages.StatusRequest(is_brief)))
+                silent = Row(
+                    int(parts[2]), f"process {parts[2]}", State.NO_ANSWER, host, process.pid
+                )
                 answer = Answer(Greeting(printable(parts[3])), [silent])
                 answers.setdefault(parts[1], []).append(answer)
                 selector.register(connection, selectors.EVENT_READ, (connection, answer))
@@ -93,7 +107,7 @@ def seconds_idle(pid: int) -> int | None:
     for connection in filter(None, map(local_names.connect, local_names.in_use(_PREFIX).values())):
         with connection, contextlib.suppress(OSError):
             if local_names.other_end(connection).pid == pid:
-                connection.settimeout(timing.REQUEST)
+                connection.settimeout(_GREETING_SECONDS)
                 _read(connection, answer := Answer(Greeting(""), []))
                 return answer.job.idle
     return None
@@ -106,7 +120,7 @@ def _read(connection: socket.socket, answer: Answer) -> bool:
         for message in answer.decoder.feed(data):
             if isinstance(message, Greeting):
                 answer.job = message
-            elif isinstance(message, messages.Shared):
+            elif isinstance(message, messages.SharedSnapshot):
                 answer.snapshots[message.number] = message.snapshot
             else:
                 answer.rows_so_far += message.rows

@@ -1,12 +1,12 @@
 """The watch's intervals, in seconds."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 
 # The coordinator collects failures for this long before it decides which was first.
 SETTLE = 0.05
-# If process 0 has not passed a failure on by OVERDUE, it is told so. By ECHO, the process logs it.
-OVERDUE = 0.2
+# A finish counts as earlier than a failure if it was read this long before.
+CLEARLY_EARLIER = 1.0
+# If process 0 has not passed a process's own failure on by then, the process logs it.
 ECHO = 0.8
 # A failure waits this long for hosts that are still meeting in the background.
 MEETING = 2.0
@@ -14,23 +14,18 @@ MEETING = 2.0
 COUNT = 2.0
 RECOUNT = 60.0
 
-# An exception that JAX's barrier holds in shutdown() may yet be caught. It is remarked on after
-# HELD, and TPUCLUSTER_EXIT_AFTER takes it for a failure after its grace and HELD_FOR_GOOD.
-HELD = 5.0
-HELD_FOR_GOOD = 30.0
-
+# These waits are remarked on once they have lasted that long.
+EXCEPTION_IN_SHUTDOWN = 5.0
 EARLY_FINISH = 30.0
 SLOW_BACKEND = 30.0
+
 # Hosts that never called initialize() start to meet at SLOW_BACKEND, and name the rest after this.
 GATHERING = 5.0
 # Once the backend has started every host is there, so they try to meet for no longer than this.
 LAST_MEETING = 60.0
 
-# When the job is ended, process 0 waits at most this long for the others to print and go.
-LAST_TO_GO = 12.0
-
-# An earlier release's command says nothing of what it wants, and is answered after this.
-REQUEST = 0.2
+# When the job is ended, process 0 waits at most this long for the others to print, flush and go.
+LAST_TO_GO = 18.0
 
 
 def survey(count: int) -> float:
@@ -63,11 +58,16 @@ class Limits:
     heartbeat: float = 100.0  # After this much silence from a process, JAX aborts the rest.
     barrier: float = 300.0  # And after one has waited this long in shutdown().
     has_barrier: bool = True  # Without initialize(), JAX neither holds nor aborts a process.
-    on_tpu: bool = False
 
     @property
     def looks_for_stalls(self) -> bool:
         return self.stall_warn is not None or self.stall_exit is not None
+
+    @property
+    def stall_remark(self) -> float | None:
+        """When a stall is remarked on: well before TPUCLUSTER_STALL_EXIT would end it."""
+        half_of_exit = self.stall_exit and self.stall_exit / 2
+        return min(filter(None, [self.stall_warn, half_of_exit]), default=None)
 
     @property
     def host_gone(self) -> int:
@@ -90,8 +90,7 @@ class Limits:
     @property
     def still(self) -> float:
         """A process tells the coordinator once it has stood still for this long."""
-        halves = (each / 2 for each in (self.stall_warn, self.stall_exit) if each)
-        return min([self.probe, *halves])
+        return min(self.probe, self.stall_remark / 2) if self.stall_remark else self.probe
 
     @property
     def tick(self) -> float:
@@ -100,64 +99,10 @@ class Limits:
 
     @property
     def idle(self) -> float:
-        """Its threads are not looked at within this long of a computation."""
+        """Its CPU time and transfers are not read within this long of a computation."""
         return max(self.tick, self.still / 3)
 
     @property
     def rest(self) -> float:
         """How long the watch sleeps in a process that computes: 20 s by default."""
         return 2 * self.idle
-
-
-class Timer(Enum):
-    # The coordinator's, for failures and surveys.
-    SETTLE = auto()
-    COUNT = auto()
-    END = auto()
-    EARLY_FINISH = auto()
-    SURVEY = auto()
-    LAST_ANSWERS = auto()
-    STALE = auto()
-    # The coordinator's, for stalls.
-    PROBE = auto()
-    PROBE_ANSWERS = auto()
-    SILENCE = auto()
-    STALL_WARN = auto()
-    STALL_EXIT = auto()
-    HELD_OFF = auto()
-    PICTURE = auto()
-    # Every process's.
-    OVERDUE = auto()
-    ECHO = auto()
-    HELD = auto()
-    HELD_FOR_GOOD = auto()
-    SILENT_COORDINATOR = auto()
-    SLOW_BACKEND = auto()  # To the coordinator, it is the purpose of a survey.
-    BACKEND_ANSWER = auto()
-    STATUS_REQUEST = auto()
-    STATUS_ANSWER = auto()
-
-
-class Timers:
-    """Named moments, for a state machine that is told the time."""
-
-    def __init__(self) -> None:
-        self._due: dict[Timer, float] = {}
-
-    @property
-    def next_due(self) -> float | None:
-        return min(self._due.values(), default=None)
-
-    def start(self, name: Timer, due: float) -> None:
-        """One that is running already can only be brought forward."""
-        self._due[name] = min(due, self._due.get(name, due))
-
-    def is_running(self, name: Timer) -> bool:
-        return name in self._due
-
-    def cancel(self, name: Timer) -> None:
-        self._due.pop(name, None)
-
-    def is_due(self, name: Timer, now: float) -> bool:
-        """True once."""
-        return self._due.get(name, now + 1) <= now and self._due.pop(name) is not None

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from tpucluster._machine.usage import Usage, UsageReader
 from tpucluster._settings import is_interactive
 from tpucluster._watch import allowance, computations
-from tpucluster._watch.messages import Activity, Movement
+from tpucluster._watch.messages import Activity
+from tpucluster._watch.process.stillness import Movement
 from tpucluster._watch.timing import Limits
 
 _BUSY_SHARE = 0.1  # Of a core. Pollers and heartbeats take far less.

@@ -1,0 +1,82 @@
+"""This process's own long waits: for its backend to start, and in shutdown()."""
+
+from dataclasses import replace
+
+from tpucluster._rollcall.naming import RankNames
+from tpucluster._watch import messages, timing
+from tpucluster._watch.messages import Failure, Kind
+from tpucluster._watch.process.contact import Contact, ContactStage
+from tpucluster._watch.process.failures import Suspects
+from tpucluster._watch.process.lines import Lines
+from tpucluster._watch.timers import Timer
+from tpucluster._watch.words import remarks
+
+
+class BackendWait:
+    """If the backend's start takes long, the coordinator is asked who has not reached it."""
+
+    def __init__(self, contact: Contact, lines: Lines) -> None:
+        self.has_reached_backend = False
+        self._contact = contact
+        self._lines = lines
+        self._is_explained = False
+        self._slow = Timer()
+        self._explanation = Timer()
+
+    @property
+    def next_due(self) -> float:
+        return min(self._slow.due, self._explanation.due)
+
+    def began(self, now: float) -> None:
+        self.has_reached_backend = True
+        if self._contact.stage is not ContactStage.MEETING:
+            self._slow.start(now + timing.SLOW_BACKEND)
+
+    def is_slow(self, now: float) -> None:
+        self._slow.start(now)
+
+    def ended(self) -> None:
+        self.has_reached_backend = True
+        self._slow.cancel()
+        self._explanation.cancel()
+
+    def explained(self) -> None:
+        self._is_explained = True
+        self._explanation.cancel()
+
+    def advance(self, names: RankNames, now: float) -> None:
+        if self._slow.expire(now) and not self._is_explained and names.count > 1:
+            if self._contact.is_linked:
+                self._contact.tell(messages.BackendIsSlow())
+                self._explanation.start(now + timing.survey_result(names.count))
+            else:
+                self._lines.say(remarks.slow_backend("Without a watch, the others cannot be seen."))
+        if self._explanation.expire(now):
+            self._lines.say(remarks.slow_backend(f"{names.label(0)} does not answer."))
+
+
+class ShutdownWait:
+    """An exception in hand in shutdown() may yet be caught, so a long wait is only a remark."""
+
+    def __init__(self, contact: Contact, lines: Lines, suspects: Suspects) -> None:
+        self.timer = Timer()
+        self._contact = contact
+        self._lines = lines
+        self._suspects = suspects
+        self._in_hand: Failure | None = None
+
+    def began(self, in_hand: Failure, now: float) -> None:
+        seconds = timing.EXCEPTION_IN_SHUTDOWN
+        self._in_hand = replace(
+            in_hand, kind=Kind.RAISED_BEFORE_SHUTDOWN, lasted=int(seconds), status=None
+        )
+        self.timer.start(now + seconds)
+
+    def advance(self, names: RankNames, now: float) -> None:
+        if not self.timer.expire(now) or self._in_hand is None:
+            return
+        if self._contact.is_linked:
+            self._contact.tell(messages.InShutdown(self._in_hand))
+        else:
+            self._lines.say(remarks.exception_in_shutdown(self._in_hand, names))
+        self._suspects.add(self._in_hand, now, sure_in=0)
