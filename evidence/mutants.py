@@ -30,7 +30,8 @@ from tpucluster._rollcall.channel import RollCallLoop
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
-from tpucluster._settings import Settings, Sourced
+from tpucluster._settings import Settings
+from tpucluster._values.sourced import Sourced
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.messages import Activity, Bye

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from tpucluster import Cluster, TpuClusterError
+from tpucluster._advice import ON_VMS
 from tpucluster._detect.resolver import Resolver
 from tpucluster._net.dns import wait_for_name
 from tpucluster._net.sockets import make_room_for
@@ -16,7 +17,7 @@ from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.peer import Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import ON_VMS, Settings
+from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline
 

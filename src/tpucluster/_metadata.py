@@ -23,10 +23,12 @@ from requests.adapters import HTTPAdapter
 from tpucluster._errors import MetadataError
 from tpucluster._log import debug
 from tpucluster._net import sockets
-from tpucluster._settings import MAX_INPUT_BYTES, Settings, convert
+from tpucluster._progress import Progress
+from tpucluster._settings import MAX_INPUT_BYTES, Settings
 from tpucluster._threads import call_within
 from tpucluster._values.address import parse_address
-from tpucluster._values.deadline import Deadline, Progress, jittered
+from tpucluster._values.deadline import Deadline, jittered
+from tpucluster._values.sourced import convert
 from tpucluster._values.text import counted, printable, quoted, trim
 
 _MAX_CAUSES = 10

@@ -1,4 +1,4 @@
-"""Environment variables, read as one snapshot for each bring-up, and the launcher's advice."""
+"""Environment variables, read as one snapshot for each bring-up."""
 
 import contextlib
 import copy
@@ -6,127 +6,26 @@ import functools
 import math
 import os
 import re
-import shlex
-import shutil
-import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
 
-from tpucluster._errors import ConfigurationError
+from tpucluster._advice import (
+    IN_KUBERNETES,
+    ON_VMS,
+    UNDER_RAY,
+    UNDER_SLURM,
+    Advice,
+)
+from tpucluster._interactive import is_interactive
 from tpucluster._log import warn
 from tpucluster._values.deadline import LONGEST_WAIT
-from tpucluster._values.text import printable, quoted, trim, whole_number
+from tpucluster._values.sourced import Sourced, convert, in_range, malformed
+from tpucluster._values.text import quoted, trim
 
-WAIT_LONGER = "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
 MAX_INPUT_BYTES = 1 << 20
-T = TypeVar("T")
 
 _ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
-
-
-class Advice(NamedTuple):
-    run_everywhere: str
-    make_name_resolve: str
-    give_host_list: str
-    give_worker_id: str
-
-
-ON_VMS = Advice(
-    run_everywhere="Run the same command on every host (gcloud compute tpus tpu-vm ssh "
-    "--worker=all).",
-    make_name_resolve="Check that worker 0 exists, or set JAX_COORDINATOR_ADDRESS to its IP "
-    "address.",
-    give_host_list="Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID on every host, or unset any "
-    "TPU_SKIP_MDS_QUERY (importing JAX sets it when JAX sees no chips).",
-    give_worker_id="Give each process its own position in that list, counting from 0.",
-)
-IN_KUBERNETES = Advice(
-    run_everywhere="Check that all the job's pods are running (kubectl get pods).",
-    make_name_resolve="Check that pod 0 is running and that a headless Service matches the pods' "
-    "subdomain, with publishNotReadyAddresses: true; hostNetwork pods also need "
-    "dnsPolicy: ClusterFirstWithHostNet.",
-    give_host_list="GKE sets TPU_WORKER_HOSTNAMES and TPU_WORKER_ID only for an Indexed Job with "
-    "a subdomain and parallelism above 1. Use one, or set both yourself.",
-    give_worker_id=f"{ON_VMS.give_worker_id} GKE does so for an Indexed Job that has a subdomain.",
-)
-IN_AN_INSTANCE_GROUP = ON_VMS._replace(
-    run_everywhere="Run the same command on every instance of the group (gcloud compute "
-    "instance-groups managed list-instances, then gcloud compute ssh for each)."
-)
-UNDER_SLURM = ON_VMS._replace(
-    run_everywhere="Start the job with srun, and check that each of the step's tasks runs it."
-)
-UNDER_RAY = ON_VMS._replace(
-    run_everywhere="Check that Ray has started every worker (ray status), and that each calls "
-    "initialize()."
-)
-
-
-def own_command(name: str) -> str:
-    """As it can be typed here: after a user install, the script may not be on the path."""
-    program = ["tpucluster"] if shutil.which("tpucluster") else [sys.executable, "-m", "tpucluster"]
-    return shlex.join([*program, name])
-
-
-def stop_everywhere() -> str:
-    return f"`{own_command('stop')}` on every host"
-
-
-def run_alone(environ: Mapping[str, str], *, has_slices: bool = False) -> str:
-    """The variables with which neither tpucluster nor libtpu waits for another host."""
-    chips = environ.get("TPU_CHIPS_PER_HOST_BOUNDS", "").strip() or "2,2,1"
-    variables = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": chips}
-    if any(map(environ.get, ("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"))):
-        variables.update(TPU_WORKER_HOSTNAMES="localhost", TPU_WORKER_ID="0")
-    slices = ("MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE_ID", "MEGASCALE_COORDINATOR_ADDRESS")
-    others = ("TPU_PROCESS_ADDRESSES", "TPU_PROCESS_ADDRESSES_PATH", "JAX_COORDINATOR_ADDRESS")
-    for name in (*slices, *others, "CLOUD_TPU_TASK_ID"):
-        if environ.get(name) or (has_slices and name in slices):
-            variables[name] = ""
-    settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
-    return f"If you meant to use this host alone instead, set `{settings}`."
-
-
-@dataclass(frozen=True)
-class Sourced(Generic[T]):
-    """A value, and the argument, variable or metadata key that it came from."""
-
-    value: T
-    source: str
-
-
-def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[T]:
-    """Parse ``text``; a ValueError becomes an error that names source, value and fix."""
-    try:
-        return Sourced(parse(text.value), text.source)
-    except ValueError as error:
-        raise malformed(text, str(error), fix) from None
-
-
-def malformed(text: Sourced[str], reason: str, fix: str) -> ConfigurationError:
-    given = f"{text.source} is {quoted(text.value)}"
-    if (reference := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)) is None:
-        return ConfigurationError(f"{given}: {reason}.", fix=fix)
-    shown, name = printable(reference[0], 80), printable(reference[1].strip("(){}"), 80)
-    fix = f"Give the value itself, or have a shell that knows {name} expand it, in double quotes."
-    if shown.startswith("$("):
-        fix = f"Kubernetes expands it only if {name} comes earlier in the same env list."
-    return ConfigurationError(f"{given}, in which {shown} was not expanded.", fix=fix)
-
-
-def bad_argument(name: str, value: object, fix: str) -> ConfigurationError:
-    return ConfigurationError(f"{name} is {printable(repr(value))}.", fix=fix)
-
-
-def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
-    number = convert(text, whole_number, fix)
-    if not lowest <= number.value <= highest:
-        allowed = lowest if lowest == highest else f"from {lowest} to {highest}"
-        raise malformed(text, f"it must be {allowed}", fix)
-    return number
 
 
 class Settings:
@@ -264,11 +163,6 @@ class Settings:
         if self.text("SLURM_JOB_ID"):
             return UNDER_SLURM
         return IN_KUBERNETES if self.in_kubernetes else ON_VMS
-
-
-def is_interactive() -> bool:
-    """At a prompt or in a notebook, an exception ends nothing and standing still is normal."""
-    return hasattr(sys, "ps1") or bool(sys.flags.inspect)
 
 
 def parse_seconds(text: str, may_be_zero: bool = False) -> float:

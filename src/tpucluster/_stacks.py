@@ -15,13 +15,12 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
-from tpucluster._errors import TpuClusterError
-from tpucluster._old_pythons import BARE_RAISE_RESTORES_TRACEBACK, without_collector
+from tpucluster._old_pythons import without_collector
 from tpucluster._threads import hidden_threads
 from tpucluster._values.text import fitted
 
@@ -46,8 +45,6 @@ _CONSOLE_SCRIPT = re.compile(
 )
 
 _callers: set[str] = set()  # The packages through which the job was started.
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Origin(enum.Enum):
@@ -193,19 +190,3 @@ def _from_index(folder: str) -> set[str]:
             if not record.with_name("direct_url.json").exists():
                 names.update(re.findall(r"^\w+", record.read_text(), re.MULTILINE))
     return names
-
-
-def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
-    """The message of an error of ours says it all, so its traceback ends at the user's call."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return function(*args, **kwargs)
-        except TpuClusterError as error:
-            error.__traceback__ = None
-            if BARE_RAISE_RESTORES_TRACEBACK:
-                raise error
-            raise
-
-    return call

@@ -11,17 +11,19 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster import _errors, _metadata, _settings
+from tpucluster import _advice, _errors, _metadata
+from tpucluster._advice import Advice
 from tpucluster._detect import slice_list as lists
 from tpucluster._detect.cluster import Cluster
 from tpucluster._errors import ConfigurationError, MetadataError, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._machine.packages import default_port
 from tpucluster._machine.tpu import is_tpu_host, no_tpu
-from tpucluster._settings import Advice, Settings, Sourced, convert, in_range
-from tpucluster._stacks import without_our_frames
+from tpucluster._settings import Settings
+from tpucluster._tracebacks import without_our_frames
 from tpucluster._values.address import Address, GrpcTarget, parse_address, parse_port, parse_target
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import Sourced, convert, in_range
 from tpucluster._values.text import counted, quoted, trim, whole_number
 
 MAX_PROCESSES = 1 << 20
@@ -188,7 +190,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         if len(found.hosts) > 1:
             return lists.LIST_FIX
         everywhere = self.settings.advice.run_everywhere
-        return f"{lists.LIST_FIX}. {everywhere} {_settings.run_alone(self.settings.environ)}"
+        return f"{lists.LIST_FIX}. {everywhere} {_advice.run_alone(self.settings.environ)}"
 
     @cached_property
     def _metadata_list(self) -> lists.SliceList | None:
@@ -351,7 +353,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         """Compute Engine's tpu-env has keys of its own, by which an instance group shows."""
         is_group = "TPU_WORKER_ID" in vars(self).get("tpu_env", ())
         advice = self.settings.advice
-        return _settings.IN_AN_INSTANCE_GROUP if is_group and advice is _settings.ON_VMS else advice
+        return _advice.IN_AN_INSTANCE_GROUP if is_group and advice is _advice.ON_VMS else advice
 
     def require_tpu(self) -> None:
         if not self.applies:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from tpucluster._errors import ConfigurationError
 from tpucluster._log import warn
-from tpucluster._settings import MAX_INPUT_BYTES, Settings, Sourced, convert
+from tpucluster._settings import MAX_INPUT_BYTES, Settings
 from tpucluster._values.address import Address, is_ip, parse_address
+from tpucluster._values.sourced import Sourced, convert
 from tpucluster._values.text import counted, quoted, trim, whole_number
 
 _TRIPLE = re.compile(r"([\w.-]*):([\w.-]*):(.+)")

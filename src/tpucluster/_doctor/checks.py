@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tpucluster import _variables
+from tpucluster._advice import own_command
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._detect.resolver import Resolver
@@ -25,10 +26,11 @@ from tpucluster._metadata import has_made_requests, read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
 from tpucluster._rollcall.channel import port_in_use_error
-from tpucluster._settings import Settings, Sourced, own_command
+from tpucluster._settings import Settings
 from tpucluster._threads import call_within
 from tpucluster._values.address import GrpcTarget
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import Sourced
 from tpucluster._values.text import counted, quoted
 
 _MOST_HOLDERS_NAMED = 4

@@ -9,9 +9,10 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import ExplicitValues, Resolver
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.tpu import Chip, find_chips
-from tpucluster._settings import Settings, Sourced
+from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import Sourced
 
 Status = Literal["ok", "warn", "fail", "unknown", "skip"]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 
 from tpucluster._exit import sys_exit
+from tpucluster._interactive import is_interactive
 from tpucluster._log import never_failing
-from tpucluster._settings import is_interactive
 from tpucluster._stacks import caller_location
 
 _OUTERMOST = ("<module>", "_run_module_as_main")  # The frame of a script, and of python -m.

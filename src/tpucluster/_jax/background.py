@@ -19,6 +19,7 @@ from tpucluster._exit import report
 from tpucluster._exit.shell import this_process
 from tpucluster._jax import preflight
 from tpucluster._log import is_muted, never_failing, warn
+from tpucluster._progress import Progress
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import BACKEND, Busy, Release
 from tpucluster._rollcall.peer import Status
@@ -26,7 +27,7 @@ from tpucluster._rollcall.plan import Plan, job_key, make_plan
 from tpucluster._settings import Settings
 from tpucluster._stacks import note_callers
 from tpucluster._threads import HiddenThread, why_no_threads
-from tpucluster._values.deadline import Deadline, Progress
+from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime
 from tpucluster._watch.messages import Remark

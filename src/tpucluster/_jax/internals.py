@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tpucluster._machine.packages import TPU_CLUSTERS
-from tpucluster._stacks import without_our_frames
+from tpucluster._tracebacks import without_our_frames
 
 
 def private(module: str) -> Any:

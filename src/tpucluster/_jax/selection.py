@@ -16,9 +16,9 @@ from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._log import log, warn
 from tpucluster._machine.tpu import legacy_node
 from tpucluster._net import dns
-from tpucluster._settings import Sourced, convert
 from tpucluster._values.address import Address, GrpcTarget, parse_port
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import Sourced, convert
 
 _GETTERS = {
     "coordinator_address": "get_coordinator_address",

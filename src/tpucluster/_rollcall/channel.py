@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from tpucluster._advice import Advice
 from tpucluster._errors import ConfigurationError, PortInUseError
 from tpucluster._machine.processes import describe, holders_of, listening_sockets
 from tpucluster._net import dns, sockets, wire
@@ -23,7 +24,6 @@ from tpucluster._rollcall.messages import TYPES, Busy, Conflict, Hello, Verdict
 from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster, RosterPhase
-from tpucluster._settings import Advice
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
 

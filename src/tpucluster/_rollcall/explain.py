@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpucluster import _errors as errors
+from tpucluster._advice import WAIT_LONGER, stop_everywhere
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.processes import describe
 from tpucluster._rollcall import messages
@@ -12,7 +13,6 @@ from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release
 from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Unreachable
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import WAIT_LONGER, stop_everywhere
 from tpucluster._values.text import counted
 
 _SYMPTOMS = {

@@ -16,6 +16,7 @@ import re
 import socket
 from typing import NamedTuple
 
+from tpucluster._advice import own_command, stop_everywhere
 from tpucluster._errors import Problem
 from tpucluster._log import warn
 from tpucluster._machine import paths, processes
@@ -24,7 +25,6 @@ from tpucluster._net import local_names, sockets, wire
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.plan import Plan
-from tpucluster._settings import own_command, stop_everywhere
 from tpucluster._values.deadline import Deadline
 
 _MOST_CLAIMS = 16  # In one turn.

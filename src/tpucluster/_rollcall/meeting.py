@@ -23,16 +23,18 @@ from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._metadata import share_deadline
 from tpucluster._net import dns, sockets, wire
+from tpucluster._progress import Progress
 from tpucluster._rollcall import channel, explain, messages, timing
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verdict
 from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
 from tpucluster._rollcall.plan import Plan, run_id, token_of
 from tpucluster._rollcall.roster import Roster
-from tpucluster._settings import Settings, Sourced
+from tpucluster._settings import Settings
 from tpucluster._threads import HiddenThread
 from tpucluster._values.address import Address, GrpcTarget
-from tpucluster._values.deadline import Deadline, Progress
+from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import Sourced
 from tpucluster._values.text import fitted
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from tpucluster._advice import Advice, run_alone
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import OVERRIDES, Resolver
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
@@ -16,7 +17,7 @@ from tpucluster._machine.tpu import libtpu_log_folder
 from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
-from tpucluster._settings import Advice, Settings, run_alone
+from tpucluster._settings import Settings
 from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.text import fitted
 

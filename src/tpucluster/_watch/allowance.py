@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._settings import bad_argument
+from tpucluster._values.sourced import bad_argument
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from tpucluster._net.sockets import reserve_port
-from tpucluster._settings import bad_argument
+from tpucluster._values.sourced import bad_argument
 from tpucluster.testing._layout import LOOPBACK
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")

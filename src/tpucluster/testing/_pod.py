@@ -11,8 +11,9 @@ from typing import Any
 from tpucluster._errors import ConfigurationError
 from tpucluster._net.sockets import reserve_port
 from tpucluster._scripts import check_command
-from tpucluster._settings import Settings, bad_argument
+from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
+from tpucluster._values.sourced import bad_argument
 from tpucluster._values.text import printable
 from tpucluster.testing._host import Host, PodResult, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster

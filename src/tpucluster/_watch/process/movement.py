@@ -13,8 +13,8 @@ The last two cost more to read, so they are read only while JAX is idle.
 import math
 from dataclasses import dataclass
 
+from tpucluster._interactive import is_interactive
 from tpucluster._machine.usage import Usage, UsageReader
-from tpucluster._settings import is_interactive
 from tpucluster._watch import allowance, computations
 from tpucluster._watch.messages import Activity
 from tpucluster._watch.process.stillness import Movement

@@ -1,0 +1,27 @@
+"""Keeping tpucluster's frames out of the tracebacks of its errors."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from tpucluster._errors import TpuClusterError
+from tpucluster._old_pythons import BARE_RAISE_RESTORES_TRACEBACK
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
+    """The message of an error of ours says it all, so its traceback ends at the user's call."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except TpuClusterError as error:
+            error.__traceback__ = None
+            if BARE_RAISE_RESTORES_TRACEBACK:
+                raise error
+            raise
+
+    return call
