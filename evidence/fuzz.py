@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._net import wire
     from tpucluster._rollcall import explain
     from tpucluster._rollcall import messages as m
-    from tpucluster._rollcall.guard import parse_command
+    from tpucluster._rollcall.copies import parse_command
     from tpucluster._rollcall.plan import make_plan
     from tpucluster._rollcall.roster import Roster
     from tpucluster._settings import Settings

@@ -25,9 +25,9 @@ from tpucluster._exit.ending import Ending, Way
 from tpucluster._metadata import Connection, KeyRead
 from tpucluster._net import sockets
 from tpucluster._net.loop import SocketLoop
-from tpucluster._rollcall import channel, guard
-from tpucluster._rollcall.channel import RollCallLoop
+from tpucluster._rollcall import dialling, guard
 from tpucluster._rollcall.guard import RankGuard
+from tpucluster._rollcall.loop import RollCallLoop
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings
@@ -152,7 +152,9 @@ def a_thread_is_left_behind():
 
 @mutant("no-leak", meets(None))
 def a_socket_is_left_behind():
-    wrap(channel, "_converse", lambda original, *args: socket.socket().detach() and original(*args))
+    wrap(
+        dialling, "_converse", lambda original, *args: socket.socket().detach() and original(*args)
+    )
 
 
 @mutant("first-failure", forks_while_connected)

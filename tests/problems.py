@@ -12,11 +12,11 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._net.dns import wait_for_name
 from tpucluster._net.sockets import make_room_for
 from tpucluster._rollcall import explain
-from tpucluster._rollcall.channel import port_in_use_error
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
 from tpucluster._rollcall.peer import Unreachable
 from tpucluster._rollcall.plan import Plan
+from tpucluster._rollcall.ports import port_in_use_error
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline

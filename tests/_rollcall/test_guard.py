@@ -7,7 +7,7 @@ from problems import plan_for
 
 from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall import guard
-from tpucluster._rollcall.guard import parse_command
+from tpucluster._rollcall.copies import parse_command
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, num
 from tpucluster._metadata import has_made_requests, read_instance_status
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
-from tpucluster._rollcall.channel import port_in_use_error
+from tpucluster._rollcall.ports import port_in_use_error
 from tpucluster._settings import Settings
 from tpucluster._threads import call_within
 from tpucluster._values.address import GrpcTarget

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._machine.packages import installed_version
-from tpucluster._rollcall.meeting import Meeting, tell_of_early_failure
+from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.troubles import tell_of_early_failure
 from tpucluster._values.text import counted, printable
 
 _BUSY_CHECKS = ("lock", "chips")

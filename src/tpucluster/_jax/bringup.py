@@ -22,11 +22,12 @@ from tpucluster._jax.selection import Selection
 from tpucluster._log import log, warn
 from tpucluster._net import dns, sockets
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._rollcall.channel import check_port
-from tpucluster._rollcall.meeting import JobMeeting, Meeting, tell_of_early_failure, trouble_of
+from tpucluster._rollcall.meeting import JobMeeting, Meeting
 from tpucluster._rollcall.messages import JOB
 from tpucluster._rollcall.plan import Plan, make_plan
+from tpucluster._rollcall.ports import check_port
 from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.troubles import tell_of_early_failure, trouble_of
 from tpucluster._settings import Settings
 from tpucluster._stacks import caller_location, note_callers
 from tpucluster._threads import why_no_threads

@@ -8,40 +8,30 @@ The stages are the coordinator's name, finding process 0, and waiting for the re
 has the whole time-out, so a pod whose hosts start far apart still comes up.
 """
 
-import contextlib
-import os
 import queue
-import selectors
 import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import Problem, TpuClusterError
+from tpucluster._errors import TpuClusterError
 from tpucluster._log import warn
-from tpucluster._metadata import share_deadline
-from tpucluster._net import dns, sockets, wire
+from tpucluster._net import dns, sockets
 from tpucluster._progress import Progress
-from tpucluster._rollcall import channel, explain, messages, timing
+from tpucluster._rollcall import dialling, explain, loop, messages, ports, timing
 from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.messages import Conflict, Note, Release, Trouble, Verdict
+from tpucluster._rollcall.messages import Conflict, Note, Release, Verdict
 from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
-from tpucluster._rollcall.plan import Plan, run_id, token_of
+from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
+from tpucluster._rollcall.troubles import note_of
 from tpucluster._settings import Settings
 from tpucluster._threads import HiddenThread
-from tpucluster._values.address import Address, GrpcTarget
 from tpucluster._values.deadline import Deadline
-from tpucluster._values.sourced import Sourced
-from tpucluster._values.text import fitted
 
 _LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
-_TELL_SECONDS = 2.0
-_POLL = 0.1
-T = TypeVar("T")
 
 
 class Meeting:
@@ -50,10 +40,10 @@ class Meeting:
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         self.plan = plan
         self.peer = Peer(plan.hello, plan.made_at, plan.seconds)
-        self.server: channel.RollCallLoop | None = None
-        self.make_server: Callable[..., channel.RollCallLoop] = channel.RollCallLoop
+        self.server: loop.RollCallLoop | None = None
+        self.make_server: Callable[..., loop.RollCallLoop] = loop.RollCallLoop
         self.last_heard: Status | None = None
-        self._kept: list[channel.Kept] = []
+        self._kept: list[dialling.Kept] = []
         self._service_is_up = service_is_up
         is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
         self.progress = Progress(first=30.0) if is_quiet else Progress()
@@ -79,7 +69,7 @@ class Meeting:
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.deadline = self.next_stage().end
-        outcome = channel.attend(self.peer, name, self.each_turn, self._kept)
+        outcome = dialling.attend(self.peer, name, self.each_turn, self._kept)
         if self.server is not None:
             has_verdict = self.server.decision.done()
             if isinstance(outcome, Release) and not has_verdict:
@@ -97,7 +87,7 @@ class Meeting:
         if (server := self.server) is not None:
             server.post(lambda: event(server.roster))
 
-    def take_connection(self) -> channel.Kept | None:
+    def take_connection(self) -> dialling.Kept | None:
         """The connection to process 0, if it was kept for the watch. The taker closes it."""
         return self._kept.pop() if self._kept else None
 
@@ -111,7 +101,7 @@ class Meeting:
         return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
 
     def take_port(self) -> list[socket.socket] | Conflict:
-        listeners = channel.take_port_as_guest(self.plan, self.next_stage(), self.each_turn)
+        listeners = ports.take_port_as_guest(self.plan, self.next_stage(), self.each_turn)
         for listener in listeners:
             # Set after binding, it shares the port only with a later comer, which is JAX.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -186,8 +176,8 @@ class JobMeeting(Meeting):
     def _join_alone(self) -> None:
         """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
         if not self.guard.take(timing.RANK_GRACE):
-            raise channel.port_in_use_error(self.plan.bind.port or 0, self.guard.holder_pid)
-        channel.check_port(self.plan)
+            raise ports.port_in_use_error(self.plan.bind.port or 0, self.guard.holder_pid)
+        ports.check_port(self.plan)
 
     def close(self) -> None:
         super().close()
@@ -197,7 +187,7 @@ class JobMeeting(Meeting):
         return Deadline(self.plan.seconds)
 
     def take_port(self) -> list[socket.socket] | Conflict:
-        return channel.take_port(self.plan, self.next_stage())
+        return ports.take_port(self.plan, self.next_stage())
 
     def each_turn(self) -> None:
         self._give_way_to_a_newer_launch()
@@ -259,74 +249,3 @@ def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:
             return ((), "") if is_alone else (hosts, hosts[resolver.rank_in_slice.value])
         except TpuClusterError:
             return (), ""
-
-
-def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
-    return Note(
-        kind=kind,
-        ranks=() if rank is None else (rank,),
-        host=socket.gethostname(),
-        pid=os.getpid(),
-        text=fitted(problem.message, messages.LONGEST_TEXT),
-        fix=fitted(problem.fix, messages.LONGEST_TEXT),
-        retryable=problem.retryable,
-    )
-
-
-def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
-    problem = Problem.of(error)
-    problem.cause = f"{type(error).__name__}: {problem.cause}"
-    note = note_of(problem, messages.FAILED, rank)
-    return Trouble(note, token_of(note.pid), purpose, run_id(settings))
-
-
-def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
-    """A process that fails before it can check in tells process 0 why, and that passes it on.
-
-    Process 0 has nobody to dial, so it opens its port and tells whoever dials.
-    """
-    deadline = Deadline(_TELL_SECONDS)
-    share_deadline(resolver.metadata, Deadline(_TELL_SECONDS / 2))
-    with contextlib.suppress(OSError, TpuClusterError), contextlib.closing(resolver.metadata):
-        if (address := _if_known(lambda: resolver.coordinator)) is None:
-            # Right for one slice, and for slice 0. On any other, nobody listens there.
-            address = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
-        rank = _if_known(lambda: resolver.process_id)
-        if isinstance(address, GrpcTarget) or _if_known(lambda: resolver.num_processes) == 1:
-            return
-        line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
-        if rank != 0:
-            _tell_process_0(address, line, deadline)
-        elif not isinstance(bind := resolver.explicit.bind_address(address.port), GrpcTarget):
-            _tell_callers(channel.listen(bind, deadline, resolver.settings.advice), line, deadline)
-
-
-def _if_known(find: Callable[[], Sourced[T]]) -> T | None:
-    """None if it depends on what could not be had."""
-    with contextlib.suppress(TpuClusterError):
-        return find().value
-    return None
-
-
-def _tell_process_0(address: Address, line: bytes, deadline: Deadline) -> None:
-    dialler = channel.Dialler(dns.Name(address))
-    while not deadline.expired():
-        connection = dialler.dial(deadline)
-        if isinstance(connection, socket.socket):
-            with connection:
-                connection.sendall(line)
-            return
-        deadline.sleep(_POLL)
-
-
-def _tell_callers(listeners: list[socket.socket], line: bytes, deadline: Deadline) -> None:
-    with selectors.PollSelector() as selector, contextlib.ExitStack() as closing:
-        for listener in listeners:
-            closing.callback(sockets.stop_listening, listener)
-            selector.register(listener, selectors.EVENT_READ, listener)
-        while listeners and not deadline.expired():
-            for key, _ in selector.select(deadline.remaining()):
-                with contextlib.suppress(OSError), sockets.accept(key.data)[0] as connection:
-                    connection.settimeout(_POLL)
-                    connection.recv(wire.MAX_PEER_LINE)  # Left unread, it would cause a reset.
-                    connection.sendall(line)

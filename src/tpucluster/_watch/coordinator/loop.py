@@ -8,7 +8,7 @@ from typing import Any
 
 from tpucluster._net import sockets, wire
 from tpucluster._net.loop import Link
-from tpucluster._rollcall.channel import RollCallLoop
+from tpucluster._rollcall.loop import RollCallLoop
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.roster import Roster
 from tpucluster._threads import HiddenThread

@@ -13,7 +13,7 @@ from tpucluster._exit.report import Report
 from tpucluster._exit.shell import this_process
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.loop import Link, SocketLoop
-from tpucluster._rollcall.channel import Kept, ask
+from tpucluster._rollcall.dialling import Kept, ask
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import Hello, Inquiry, Ping
 from tpucluster._rollcall.peer import Status, Unreachable

@@ -1,0 +1,130 @@
+"""Dialling process 0. A ``Peer`` runs on the calling thread, so that Ctrl-C works."""
+
+import contextlib
+import socket
+import struct
+import time
+from collections.abc import Callable
+
+from tpucluster._net import dns, sockets, wire
+from tpucluster._rollcall import messages, timing
+from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase
+from tpucluster._values.address import Address
+from tpucluster._values.deadline import Deadline, jittered
+
+_POLL = 0.25
+_TURN_WHILE_DIALLING = 0.1
+_FIRST_CONNECT_SECONDS = 1.0
+_LONGEST_CONNECT_SECONDS = 4.0
+# A dial cut short by the deadline would mistake a live host for one that drops packets.
+_SHORTEST_WAIT = 0.25
+
+
+Kept = tuple[socket.socket, wire.Decoder]
+
+
+def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list[Kept]) -> Outcome:
+    """Run ``peer`` to its end. ``each_turn`` is called after events, several times a second.
+
+    The connection is added to ``kept`` if both ends agree to watch.
+    """
+    dialler, next_turn = Dialler(name), 0.0
+    while peer.phase is not PeerPhase.DONE:
+        deadline = Deadline(peer.deadline - time.monotonic())
+        deadline.sleep(jittered(peer.pause))
+        connection = dialler.dial(deadline)
+        if isinstance(connection, str):
+            peer.disconnected(time.monotonic(), connection)
+        else:
+            with contextlib.ExitStack() as closing:
+                decoder = _converse(peer, closing.enter_context(connection), each_turn)
+                if peer.outcome == messages.Release(watch=True):
+                    closing.pop_all()
+                    kept.append((connection, decoder))
+        # The first redials are milliseconds apart, and must not take the CPU from process 0.
+        if peer.phase is PeerPhase.DIALLING and time.monotonic() >= next_turn:
+            next_turn = time.monotonic() + _TURN_WHILE_DIALLING
+            each_turn()
+    return peer.outcome
+
+
+def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> wire.Decoder:
+    connection.settimeout(_POLL)
+    sockets.keep_alive(connection, timing.HOST_GONE)
+    decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE, last=messages.Release)
+    peer.connected(time.monotonic())
+    while peer.is_connected:
+        # A verdict may have arrived ahead of a close, and the read below finds it.
+        with contextlib.suppress(OSError):
+            while peer.outbox:
+                connection.sendall(wire.encode(peer.outbox.pop(0)))
+        # Taken first, so that a stall in this process does not pass for silence in the other.
+        before_read = time.monotonic()
+        try:
+            if not (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
+                raise ConnectionResetError
+            for message in decoder.feed(data):
+                if peer.is_connected:
+                    peer.received(message, time.monotonic())
+        except TimeoutError:
+            pass
+        except wire.Http2Error:
+            peer.met_jax(time.monotonic())
+        except wire.OtherVersionError:
+            peer.met_jax(time.monotonic(), "other-release")
+        except (OSError, wire.ProtocolError):
+            peer.disconnected(time.monotonic())
+        peer.advance(before_read)
+        if peer.is_connected:
+            each_turn()
+    return decoder
+
+
+class Dialler:
+    def __init__(self, name: dns.Name) -> None:
+        self._name = name
+        self._dead: dict[dns.Endpoint, float] = {}  # When each last failed; those go last.
+        self._connect_seconds = _FIRST_CONNECT_SECONDS
+
+    def dial(self, deadline: Deadline) -> socket.socket | str:
+        """A connection, or why there is none: "refused" or "dropped"."""
+        self._name.refresh(deadline)
+        reason = "dropped"
+        for endpoint in sorted(self._name.endpoints, key=lambda each: self._dead.get(each, 0)):
+            try:
+                return _connect(endpoint, deadline.allow(self._connect_seconds, _SHORTEST_WAIT))
+            except ConnectionError:
+                reason = "refused"
+            except OSError:  # Time-outs, "no route" and "unreachable".
+                self._dead[endpoint] = time.monotonic()
+                if deadline.expired():
+                    break
+        if reason == "dropped":
+            self._connect_seconds = min(2 * self._connect_seconds, _LONGEST_CONNECT_SECONDS)
+        return reason
+
+
+def _connect(endpoint: dns.Endpoint, seconds: float) -> socket.socket:
+    with sockets.opening(endpoint.family) as connection:
+        connection.settimeout(seconds)
+        connection.connect(endpoint.sockaddr)
+        if connection.getsockname() == endpoint.sockaddr:
+            # TCP let the socket dial itself, and it now holds the port that process 0 needs.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            raise ConnectionRefusedError
+    return connection
+
+
+def ask(address: Address, question: messages.Message, deadline: Deadline) -> object:
+    """The first answer of the roll call there, on a connection of its own; or None."""
+    connection = Dialler(dns.Name(address)).dial(deadline)
+    if not isinstance(connection, socket.socket):
+        return None
+    decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE)
+    with connection, contextlib.suppress(OSError, wire.ProtocolError):
+        connection.settimeout(max(deadline.remaining(), _SHORTEST_WAIT))
+        connection.sendall(wire.encode(question))
+        while not deadline.expired() and (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
+            if answers := decoder.feed(data):
+                return answers[0]
+    return None
