@@ -41,7 +41,7 @@ __all__ = [
 # The rest loads on first use, so that importing tpucluster costs next to nothing.
 _HOMES = {
     "Cluster": "tpucluster._detect.cluster",
-    "detect": "tpucluster._detect.resolver",
+    "detect": "tpucluster._detection",
     "install": "tpucluster._jax.install",
     "is_installed": "tpucluster._jax.install",
     "may_take": "tpucluster._watch.allowance",
@@ -51,7 +51,7 @@ _HOMES = {
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
     from tpucluster._detect.cluster import Cluster
-    from tpucluster._detect.resolver import detect
+    from tpucluster._detection import detect
     from tpucluster._jax.install import install, is_installed, uninstall
     from tpucluster._watch.allowance import may_take
 else:

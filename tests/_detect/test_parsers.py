@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from tpucluster._detect.slice_list import parse_bounds, parse_host_list, parse_tpu_env
+from tpucluster._detect.parsers import parse_bounds, parse_host_list, parse_tpu_env
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from machines import Machine, checks_in
 from platforms import OMPI, SLURM, gce, gke
 
 from tpucluster._doctor import checks
-from tpucluster._doctor.finding import HostFacts
+from tpucluster._doctor.host import HostFacts
 from tpucluster._machine import paths, processes
 from tpucluster._net.sockets import reserve_port
 from tpucluster._settings import Settings

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Mapping
 
 from tpucluster._doctor.checks import examine
-from tpucluster._doctor.finding import Finding, HostFacts
+from tpucluster._doctor.finding import Finding
+from tpucluster._doctor.host import HostFacts
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable
 

@@ -5,7 +5,8 @@ It also knows which port libtpu takes.
 
 import re
 
-from tpucluster._detect.resolver import OVERRIDES, Resolver
+from tpucluster._detect.explicit import OVERRIDES
+from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._log import warn
 from tpucluster._settings import Settings

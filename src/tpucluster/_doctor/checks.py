@@ -16,9 +16,10 @@ from tpucluster import _variables
 from tpucluster._advice import own_command
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.libtpu_env import clash_with_libtpu
+from tpucluster._detect.parsers import parse_bounds, parse_host_list
 from tpucluster._detect.resolver import Resolver
-from tpucluster._detect.slice_list import parse_bounds, parse_host_list
-from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding, HostFacts
+from tpucluster._doctor.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding
+from tpucluster._doctor.host import HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._machine import paths, processes, runtime_errors, tpu
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release

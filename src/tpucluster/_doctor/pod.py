@@ -4,7 +4,8 @@ import collections
 import contextlib
 from collections.abc import Mapping
 
-from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding, HostFacts
+from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding
+from tpucluster._doctor.host import HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._machine.packages import installed_version
 from tpucluster._rollcall.meeting import Meeting

@@ -12,8 +12,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tpucluster import _variables
-from tpucluster._detect.resolver import OVERRIDES, Resolver
-from tpucluster._detect.slice_list import parse_bounds
+from tpucluster._detect.explicit import OVERRIDES
+from tpucluster._detect.parsers import parse_bounds
+from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.shell import this_process

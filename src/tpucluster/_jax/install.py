@@ -169,7 +169,8 @@ class Hooks:
         return JaxRuntime(self.patch)
 
     def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
-        from tpucluster._detect.resolver import OVERRIDES, Resolver
+        from tpucluster._detect.explicit import OVERRIDES
+        from tpucluster._detect.resolver import Resolver
         from tpucluster._jax.bringup import Call, bring_up
         from tpucluster._jax.selection import Selection
 

@@ -10,7 +10,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tpucluster._detect.resolver import OVERRIDES, Resolver, is_service_link, outside_a_bring_up
+from tpucluster._detect.explicit import OVERRIDES, is_service_link
+from tpucluster._detect.resolver import Resolver
+from tpucluster._detection import outside_a_bring_up
 from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._jax.preflight import DEFAULT_TIMEOUT
 from tpucluster._log import log, warn

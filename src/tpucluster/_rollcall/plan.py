@@ -10,7 +10,8 @@ from typing import Any
 
 from tpucluster._advice import Advice, run_alone
 from tpucluster._detect.cluster import Cluster
-from tpucluster._detect.resolver import OVERRIDES, Resolver
+from tpucluster._detect.explicit import OVERRIDES
+from tpucluster._detect.resolver import Resolver
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._machine.processes import own_age
 from tpucluster._machine.tpu import libtpu_log_folder

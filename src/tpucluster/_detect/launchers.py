@@ -1,0 +1,35 @@
+"""What JAX will take from Open MPI or Slurm, for code that cannot import JAX to ask it."""
+
+import re
+
+from tpucluster._detect.explicit import ExplicitValues
+from tpucluster._settings import Settings
+from tpucluster._values.address import Address
+from tpucluster._values.sourced import Sourced
+
+_SLURM = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+_OMPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
+_OMPI_URI = "OMPI_MCA_orte_hnp_uri"
+_JOB_PORTS = range(61440, 65536)  # JAX picks one of these by the job's number.
+
+
+def launcher_values(settings: Settings, explicit: ExplicitValues) -> dict[str, Sourced[str]]:
+    """What JAX will take from Open MPI or Slurm. The doctor cannot import JAX to ask it."""
+    if explicit.opts_in:
+        return {}
+    if all(map(settings.text, _OMPI)):
+        count, rank, source = _OMPI[0], _OMPI[1], _OMPI_URI
+        uri = re.match(r"(\d+).*?tcp6?://\[?(.+?)(?:[,\]]|:\d+$)", settings.text(source))
+        host, job = (uri[2], int(uri[1]) // len(_JOB_PORTS)) if uri else ("", 0)
+    elif all(map(settings.text, _SLURM)) and settings.text("SLURM_JOB_ID").isdecimal():
+        count, rank, source = "SLURM_NTASKS", "SLURM_PROCID", "SLURM_STEP_NODELIST"
+        nodes = re.match(r"([^,\[]*)\[?(\d*)", settings.text(source))
+        host, job = "".join(nodes.groups() if nodes else ()), int(settings.text("SLURM_JOB_ID"))
+    else:
+        return {}
+    variables = {"num_processes": count, "process_id": rank}
+    values = {name: Sourced(settings.text(each), each) for name, each in variables.items()}
+    if host:
+        port = "" if explicit.port_variable else f":{_JOB_PORTS[job % len(_JOB_PORTS)]}"
+        values["coordinator_address"] = Sourced(f"{Address(host)}{port}", source)
+    return {name: value for name, value in values.items() if not explicit.has(name)}

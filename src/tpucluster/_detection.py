@@ -1,0 +1,36 @@
+"""``detect()``, and any other detection outside a bring-up."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.resolver import (
+    Resolver,
+)
+from tpucluster._errors import TpuClusterError
+from tpucluster._settings import Settings
+from tpucluster._tracebacks import without_our_frames
+
+
+@without_our_frames
+def detect() -> Cluster:
+    """Work out this process's place in its job, without importing JAX or waiting for a peer.
+
+    Raises NotOnTpuError off a TPU host, and another TpuClusterError rather than guess.
+    """
+    with outside_a_bring_up() as resolver:
+        resolver.require_tpu()
+        return resolver.cluster()
+
+
+@contextlib.contextmanager
+def outside_a_bring_up() -> Iterator[Resolver]:
+    """A script that ends on an error of this resolver's has ended on a failed bring-up."""
+    try:
+        with Resolver(Settings()) as resolver:
+            yield resolver
+    except TpuClusterError:
+        from tpucluster._exit.shell import this_process  # A healthy host has no need of it.
+
+        this_process.expect_failure()
+        raise
