@@ -2,7 +2,7 @@
 
 from children import wait_until
 
-from tpucluster._machine.processes import listening_sockets
+from tpucluster._machine.tcp import listening_sockets
 
 FALLBACK = "going on without the roll call"
 

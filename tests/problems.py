@@ -10,7 +10,7 @@ from tpucluster import Cluster, TpuClusterError
 from tpucluster._advice import ON_VMS
 from tpucluster._detect.resolver import Resolver
 from tpucluster._net.dns import wait_for_name
-from tpucluster._net.sockets import make_room_for
+from tpucluster._net.file_limit import make_room_for
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut

@@ -13,8 +13,9 @@ import time
 from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.bringup import Membership
-from tpucluster._net import sockets, wire
-from tpucluster._net.sockets import make_room_for, reserve_port
+from tpucluster._net import file_limit, wire
+from tpucluster._net.file_limit import make_room_for
+from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall import messages
 from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.plan import make_plan
@@ -47,7 +48,7 @@ def process_0(port, count):
         print(json.dumps([cpu, peak / 1024, cpu - own]), flush=True)
 
     # There is no JAX here, so one file for each peer is room enough for the watch.
-    sockets.make_room_for = lambda count: make_room_for(count) or True
+    file_limit.make_room_for = lambda count: make_room_for(count) or True
     values = {"coordinator_address": f"127.0.0.1:{port}", "num_processes": count, "process_id": 0}
     plan = make_plan(
         Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evidence import namespaces
 from evidence.launchers import recipe
-from tpucluster._machine.processes import listening_sockets
+from tpucluster._machine.tcp import listening_sockets
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 

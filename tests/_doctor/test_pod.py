@@ -4,7 +4,7 @@ import pytest
 from children import background, wait_until
 from machines import Machine, checks_in
 
-from tpucluster._machine.processes import listening_sockets
+from tpucluster._machine.tcp import listening_sockets
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns

@@ -15,7 +15,8 @@ from hosts import (
     wait_for_roll_call,
 )
 
-from tpucluster._machine.processes import listening_sockets, open_files
+from tpucluster._machine.processes import open_files
+from tpucluster._machine.tcp import listening_sockets
 from tpucluster._net import local_names
 from tpucluster.testing import Pod
 

@@ -11,7 +11,7 @@ from children import wait_until
 from problems import plan_for
 
 import tpucluster
-from tpucluster._machine.processes import listening_sockets
+from tpucluster._machine.tcp import listening_sockets
 from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall.meeting import JobMeeting
 from tpucluster._rollcall.roster import Roster

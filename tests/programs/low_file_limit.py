@@ -5,7 +5,7 @@ import resource
 import pytest
 
 import tpucluster
-from tpucluster._net.sockets import make_room_for
+from tpucluster._net.file_limit import make_room_for
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1000))
 assert make_room_for(400)

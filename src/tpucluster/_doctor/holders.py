@@ -4,7 +4,8 @@ import collections
 from typing import NamedTuple
 
 from tpucluster._machine import processes
-from tpucluster._machine.tpu import device_nodes, find_chips, lock_holder
+from tpucluster._machine.libtpu_lock import lock_holder
+from tpucluster._machine.tpu import device_nodes, find_chips
 from tpucluster._net import local_names
 
 CHIPS, LOCK = "the chips", "libtpu's lock"

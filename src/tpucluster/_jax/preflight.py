@@ -11,8 +11,8 @@ from typing import Any
 from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._interactive import is_interactive
+from tpucluster._machine.libtpu_lock import tpu_in_use
 from tpucluster._machine.packages import source_of
-from tpucluster._machine.tpu import tpu_in_use
 from tpucluster._rollcall.plan import Plan
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import LONGEST_WAIT

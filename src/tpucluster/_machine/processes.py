@@ -1,4 +1,4 @@
-"""Other processes on this machine, and their files and ports, as far as /proc shows them."""
+"""Other processes on this machine and their open files, as far as /proc shows them."""
 
 import contextlib
 import glob
@@ -16,7 +16,6 @@ _SCAN_SECONDS = 2.0
 _MAX_ANCESTORS = 64
 _HOSTS_OWN_NAMESPACE = "pid:[4026531836]"  # Linux gives the first one this number.
 _FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
-_LOCAL, _REMOTE = 1, 2  # Columns of /proc/net/tcp.
 
 
 class Process(NamedTuple):
@@ -142,23 +141,3 @@ def read(pid: int, name: str) -> str:
 
 def pids() -> list[int]:
     return sorted(int(name) for name in glob.glob("*", root_dir=paths.PROC) if name.isdigit())
-
-
-def listening_sockets(port: int) -> set[str]:
-    return _sockets("0A", _LOCAL, port)
-
-
-def connected_sockets(port: int) -> set[str]:
-    """Those that have dialled ``port``."""
-    return _sockets("01", _REMOTE, port)
-
-
-def _sockets(state: str, end: int, port: int) -> set[str]:
-    """Named as the links in /proc/PID/fd name them."""
-    found = set()
-    for table in ("tcp", "tcp6"):
-        for row in (paths.read(paths.PROC / "net" / table) or "").splitlines()[1:]:
-            fields = row.split()
-            if len(fields) > 9 and fields[3] == state and fields[end].endswith(f":{port:04X}"):
-                found.add(f"socket:[{fields[9]}]")
-    return found

@@ -1,21 +1,15 @@
-"""This machine's TPU: its chips, libtpu's lock, and what to tell someone who has no chips."""
+"""This machine's TPU: its chips, and what to tell someone who has none."""
 
-import os
-import re
-import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 from tpucluster._errors import Problem
 from tpucluster._machine import paths
 from tpucluster._machine.packages import sees_tpu
-from tpucluster._machine.processes import Process, describe, has_open
 from tpucluster._settings import Settings
 from tpucluster._values.text import quoted
 
 _GOOGLE = "0x1ae0"
-# A row of /proc/locks. A waiter's row has "->" after the number, and so does not match.
-_ROW = re.compile(r"^\d+: +\w+ +\w+ +\w+ +(-?\d+) +([0-9a-f]+):([0-9a-f]+):(\d+) ", re.MULTILINE)
 
 
 class Chip(NamedTuple):
@@ -106,46 +100,3 @@ def _may_have_chip(node: Path) -> bool:
 def _chip_at(device: Path) -> Chip | None:
     vendor, kind = ((paths.read(device / name) or "").strip() for name in ("vendor", "device"))
     return _CHIPS.get(kind) if vendor == _GOOGLE else None
-
-
-def lock_holder() -> Process | None:
-    """It never opens libtpu's lock file: closing it again would drop this process's own lock."""
-    try:
-        file, path = os.stat(paths.LIBTPU_LOCK), os.path.realpath(paths.LIBTPU_LOCK)
-    except OSError:
-        return None
-    for pid, major, minor, inode in _ROW.findall(paths.read(paths.PROC / "locks") or ""):
-        # On overlayfs and btrfs, stat() and /proc/locks give one file different devices.
-        same_device = os.makedev(int(major, 16), int(minor, 16)) == file.st_dev
-        if int(inode) == file.st_ino and (same_device or has_open(int(pid), {path})):
-            return describe(max(int(pid), 0))
-    return None
-
-
-def tpu_in_use(settings: Settings) -> Problem | None:
-    """Another process holds the lock that this one's libtpu will need."""
-    holder = lock_holder() if libtpu_takes_lock(settings) else None
-    return held_lock(holder) if holder and holder.pid != os.getpid() else None
-
-
-def held_lock(holder: Process) -> Problem:
-    path = shlex.quote(str(paths.LIBTPU_LOCK))
-    return Problem(
-        f"the TPU is already in use: {holder if holder.pid else 'a hidden process'} holds {path}",
-        fix=holder.kill_command() if holder.pid else f"sudo lsof {path}",
-    )
-
-
-def libtpu_takes_lock(settings: Settings) -> bool:
-    allowed = settings.text("ALLOW_MULTIPLE_LIBTPU_LOAD").lower() not in ("", "0", "false")
-    bounds = settings.first("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS")
-    return not allowed and (bounds is None or bounds.value == "2,2,1")
-
-
-def may_reopen_lock(file: os.stat_result) -> bool:
-    """fs.protected_regular keeps even root from reopening another user's file in /tmp."""
-    folder = os.stat(paths.LIBTPU_LOCK.parent)
-    setting = (paths.read(paths.PROC / "sys/fs/protected_regular") or "0").strip()
-    is_protected = setting != "0" and folder.st_mode & 0o1002 == 0o1002
-    is_foreign = file.st_uid not in (os.geteuid(), folder.st_uid)
-    return os.access(paths.LIBTPU_LOCK, os.R_OK | os.W_OK) and not (is_protected and is_foreign)

@@ -6,7 +6,6 @@ socket is made and tracked under ``no_fork``, which a fork on another thread wai
 """
 
 import contextlib
-import glob
 import os
 import socket
 import threading
@@ -14,17 +13,12 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from tpucluster._errors import ConfigurationError
-from tpucluster._machine import paths
-
 T = TypeVar("T")
 
 _LONGEST_SILENCE = 1_000_000  # The option is milliseconds in a C int.
 
 no_fork = threading.RLock()
 _tracked: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_SPARE_FILES = 16
-_ROOM_FOR_OTHER_CLIENTS = 2048
 
 
 def track(closable: T) -> T:
@@ -106,31 +100,3 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_close_in_child
     )
-
-
-def make_room_for(count: int) -> bool:
-    """Raise the open-file limit, and leave it raised: JAX too needs a socket for each process.
-
-    Returns whether there is room to keep ours open beside JAX's.
-    """
-    import resource  # Not on Windows, where install() must still be harmless.
-
-    in_use = len(glob.glob("*", root_dir=paths.PROC / "self/fd"))
-    needed = in_use + count + _SPARE_FILES
-    wanted = needed + count + _ROOM_FOR_OTHER_CLIENTS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return True
-    target = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    if soft < target:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
-            soft = target
-    if soft < needed:
-        raise ConfigurationError(
-            f"Process 0 needs {needed} open files for {count} processes, but its limit "
-            f"(RLIMIT_NOFILE) is {soft}.",
-            fix=f"Raise it before the job starts: ulimit -n {wanted}, or in Docker "
-            f"--ulimit nofile={wanted}.",
-        )
-    return soft >= needed + count

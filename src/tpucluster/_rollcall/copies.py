@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from tpucluster._machine import paths, processes
+from tpucluster._machine import paths, processes, tcp
 from tpucluster._machine.processes import has_open, lineage
 from tpucluster._net import local_names
 
@@ -49,7 +49,7 @@ def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[in
         ranks = set(local_names.in_use("rank/"))
         is_of_a_job = any(each == me or has_open(each, ranks) for each in lineage(pid))
         # One without the roll call holds no rank, but has dialled. Its launcher may have too.
-        if not is_of_a_job and not has_open(pid, processes.connected_sockets(port)):
+        if not is_of_a_job and not has_open(pid, tcp.connected_sockets(port)):
             # Any other is more likely an idle worker, or another use of the script.
             return pid, own.arguments == other.arguments and stat.started > wait_began
     return None

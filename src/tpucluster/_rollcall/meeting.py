@@ -17,7 +17,7 @@ from dataclasses import replace
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
 from tpucluster._log import warn
-from tpucluster._net import dns, sockets
+from tpucluster._net import dns, file_limit
 from tpucluster._progress import Progress
 from tpucluster._rollcall import dialling, explain, loop, messages, ports, timing
 from tpucluster._rollcall.guard import RankGuard
@@ -60,7 +60,7 @@ class Meeting:
         plan = self.plan
         name = dns.wait_for_name(plan.coordinator, self.next_stage(), plan.advice, self.each_turn)
         if plan.hello.rank == 0:
-            may_watch = sockets.make_room_for(plan.hello.count) and plan.hello.watch
+            may_watch = file_limit.make_room_for(plan.hello.count) and plan.hello.watch
             listeners = self.take_port()
             if isinstance(listeners, Conflict):
                 return listeners

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from tpucluster._advice import Advice
 from tpucluster._errors import ConfigurationError, PortInUseError
-from tpucluster._machine.processes import describe, holders_of, listening_sockets
+from tpucluster._machine.processes import describe, holders_of
+from tpucluster._machine.tcp import listening_sockets
 from tpucluster._net import dns, sockets
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.dialling import ask
