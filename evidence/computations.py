@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tpucluster._jax import internals
+from tpucluster._jax import internals, patch
 from tpucluster._jax.runtime import JaxRuntime
 from tpucluster._watch import computations
 
@@ -60,7 +60,7 @@ def finds_nans():
 def hidden():
     """What does not work. Run it in a process of its own, since it patches JAX."""
     jax.config.update("jax_platforms", "cpu")
-    runtime = JaxRuntime(internals.Patch(internals.registry(), [object]))
+    runtime = JaxRuntime(patch.Patch(internals.registry(), [object]))
     found = [] if runtime.start() else ["the hook"]
     jax.config.update("jax_debug_nans", True)
     found += [] if finds_nans() and is_seen(ways()["jit"]) else ["jax_debug_nans"]

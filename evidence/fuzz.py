@@ -11,7 +11,6 @@ import atheris
 with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster import TpuClusterError
     from tpucluster._detect import parsers
-    from tpucluster._detect import slice_list as parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
     from tpucluster._net import wire

@@ -12,7 +12,7 @@ import time
 
 from evidence import ROOT
 from tpucluster._detect.resolver import Resolver
-from tpucluster._jax.bringup import Membership
+from tpucluster._jax.membership import Membership
 from tpucluster._net import file_limit, wire
 from tpucluster._net.file_limit import make_room_for
 from tpucluster._net.sockets import reserve_port

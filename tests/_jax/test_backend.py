@@ -12,7 +12,7 @@ from machines import Machine
 from platforms import gce
 
 from tpucluster._jax import internals
-from tpucluster._jax.install import Hooks
+from tpucluster._jax.wrappers import Wrappers
 from tpucluster._threads import hidden_threads
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime
@@ -24,7 +24,7 @@ BACKEND = mock.Mock(devices=lambda: [mock.Mock(process_index=0)], process_index=
 def start_tpu(monkeypatch):
     monkeypatch.setattr(internals, "find", lambda *_: None)
     monkeypatch.setattr(internals, "asks_for_tpu", lambda: False)
-    hooks = Hooks(None)
+    hooks = Wrappers(None)
     hooks.runtime = Runtime()
     yield lambda function: hooks.init_backend(lambda _: function() or BACKEND, "tpu")
     hooks.leave_all()

@@ -1,39 +1,25 @@
-"""Putting tpucluster into JAX, what runs there, and taking it out again.
+"""Putting tpucluster into JAX, and taking it out again."""
 
-Every hooked process loads this, a loader's workers included, so each hook imports what it needs.
-"""
-
-import functools
 import importlib
 import inspect
-import os
-import sys
 import threading
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from tpucluster import _errors
-from tpucluster._exit import sys_exit
-from tpucluster._jax import internals
-from tpucluster._log import never_failing, warn
+from tpucluster._jax import internals, patch
+from tpucluster._jax.wrappers import Wrappers
+from tpucluster._log import warn
 from tpucluster._machine.packages import installed_version
 from tpucluster._settings import Settings
 from tpucluster._values.text import printable
 
-if TYPE_CHECKING:
-    from tpucluster._jax.background import BackgroundWatch
-    from tpucluster._jax.bringup import Membership
-    from tpucluster._watch.computations import Runtime
-
-Original = Callable[..., Any]
-
-_UNCONNECTED = "without initialize()"
 _REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
 _GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
 _REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
 
 _lock = threading.Lock()
-_installed: "Hooks | None" = None
+_installed: "Wrappers | None" = None
 
 
 def install(
@@ -85,7 +71,7 @@ def hook_jax(
                     "install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."
                 )
-            _installed = Hooks(internals.Patch(registry, OUR_CLASSES))
+            _installed = Wrappers(patch.Patch(registry, OUR_CLASSES))
             _installed.attach(state_class if can_wrap else None)
         for cls in classes:
             if cls not in _installed.patch.classes:
@@ -132,155 +118,3 @@ def _checked(clusters: Iterable[type]) -> list[type]:
                 fix="Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
             )
     return classes
-
-
-class Hooks:
-    """Each method turns a call of one of JAX's functions into one of ours."""
-
-    def __init__(self, patch: internals.Patch) -> None:
-        self.patch = patch
-        self.export_libtpu_env = self._has_connected = False
-        self._last_error = ""  # Of a bring-up, which the script may have swallowed.
-        self._backend_started = "before tpucluster was installed"
-        self._by_pid: dict[int, dict[Any, Membership | BackgroundWatch]] = {}
-
-    @property
-    def _memberships(self) -> "dict[Any, Membership | BackgroundWatch]":
-        """By JAX's State, or under _UNCONNECTED. A forked child has none of its parent's."""
-        return self._by_pid.setdefault(os.getpid(), {})
-
-    def attach(self, state_class: Any) -> None:
-        """Wrap whichever of its functions this JAX has. Without one, only its feature is lost."""
-        for owner, name, hook in (
-            (state_class, "initialize", self.initialize),
-            (state_class, "shutdown", self.shutdown),
-            (internals.find("", "xla_bridge"), "_init_backend", self.init_backend),
-            (internals.find("", "distributed"), "initialize", self.public_initialize),
-            (sys.modules.get("jax.distributed"), "initialize", self.public_initialize),
-        ):
-            if callable(getattr(owner, name, None)):
-                self.patch.wrap(owner, name, hook)
-        sys_exit.wrap_if_needed()
-
-    @functools.cached_property
-    def runtime(self) -> "Runtime":
-        from tpucluster._jax.runtime import JaxRuntime
-
-        return JaxRuntime(self.patch)
-
-    def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
-        from tpucluster._detect.explicit import OVERRIDES
-        from tpucluster._detect.resolver import Resolver
-        from tpucluster._jax.bringup import Call, bring_up
-        from tpucluster._jax.selection import Selection
-
-        # By name: the parameters' order differs between JAX releases.
-        bound = inspect.signature(original).bind(state, *args, **kw)
-        bound.apply_defaults()
-
-        def connect(**changes: Any) -> None:
-            bound.arguments.update(changes)
-            original(*bound.args, **bound.kwargs)
-
-        if bound.arguments.get("cluster_detection_method") == "deactivate":
-            connect()
-            Settings().without_ending('under cluster_detection_method="deactivate"')
-        elif internals.is_connected(state):
-            # With the first call's values nothing is detected, and JAX raises at once.
-            values = {name: getattr(state, name, None) for name in OVERRIDES}
-            with Selection(Resolver(Settings(), values)):
-                connect(**values)
-        else:
-            call = Call(
-                arguments=dict(bound.arguments),
-                connect=connect,
-                service_is_up=lambda: getattr(state, "service", True) is not None,
-                versions=internals.loaded_versions(),
-                registry=internals.registry() or [],
-                our_classes=self.patch.classes,
-                runtime=self.runtime,
-                uses_mtls=internals.uses_mtls(bound.arguments),
-                is_recoverable=internals.is_recoverable(),
-                is_repeat=self._has_connected,
-                export_libtpu_env=self.export_libtpu_env,
-            )
-            self.leave(state, _UNCONNECTED)
-            try:
-                self._memberships[state] = bring_up(call)
-            except _errors.TpuClusterError as error:
-                if not isinstance(error, _errors.ClusterNotFoundError):  # JAX alone goes on too.
-                    self._last_error = f"{type(error).__name__}: {_errors.Problem.of(error)}"
-                raise
-            self._has_connected, self._last_error = True, ""
-
-    def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
-        try:
-            return original(*args, **kw)
-        except RuntimeError as error:
-            if "must be called before" in str(error):
-                advice = f"a backend was started {self._backend_started}; connect first."
-                _errors.add_to_message(error, f"tpucluster: {advice}")
-            raise
-
-    def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
-        from tpucluster._machine.tpu import is_tpu_host
-        from tpucluster._stacks import caller_location
-
-        where = caller_location()
-        if self._last_error:
-            error, self._last_error = self._last_error, ""
-            warn(
-                f"a backend is starting at {where}, although initialize() has failed, so it "
-                f"may wait for the other hosts. Let that error end the script. It was {error}"
-            )
-        start: Original = functools.partial(original, platform, *args, **kw)
-        is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
-        with never_failing():
-            has_tpu = platform == "tpu" and is_tpu_host(Settings())
-            # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
-            if has_tpu or (platform == "tpu" and internals.asks_for_tpu()):
-                start = self._watched(start, where, needs_meeting=has_tpu and is_unconnected)
-        started, self._backend_started = start(), f"at {where}"
-        is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
-        if is_unwatched and platform not in ("cpu", "tpu"):
-            Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
-        return started
-
-    def _watched(self, start: Original, where: str, *, needs_meeting: bool) -> Original:
-        from tpucluster._jax.backend import start_tpu
-        from tpucluster._jax.background import background_watch
-
-        if needs_meeting:  # The script has cleared its backends, or has left its job.
-            self.leave(*self._memberships)
-        jobs = [each for each in self._memberships.values() if each.is_in_job]
-        watch = next(filter(None, (each.watch for each in jobs)), None)
-        if background := background_watch(self.runtime) if needs_meeting else None:
-            self._memberships[_UNCONNECTED] = background
-        return functools.partial(start_tpu, start, where, watch, background)
-
-    def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
-        membership = self._memberships.get(state)
-        if membership is None or not membership.is_in_job:
-            background = self._memberships.get(_UNCONNECTED)
-            if background and not threading.main_thread().is_alive():
-                background.leave_job()  # This is the last of JAX's exit handlers.
-            return original(state, *args, **kw)
-        from tpucluster._exit.shell import this_process
-
-        try:
-            with this_process.shutting_down():
-                return original(state, *args, **kw)
-        finally:
-            membership.leave_job()
-
-    def leave(self, *keys: Any) -> None:
-        for key in keys:
-            if membership := self._memberships.pop(key, None):
-                membership.close()
-
-    def leave_all(self) -> None:
-        from tpucluster._exit.shell import this_process
-
-        self.leave(*self._memberships)
-        this_process.stop()
-        sys_exit.unwrap()

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
-from tpucluster._jax import internals
+from tpucluster._jax import internals, patch
 from tpucluster._old_pythons import without_collector
 from tpucluster._watch import computations
 from tpucluster._watch.computations import Runtime, note_computation
@@ -29,7 +29,7 @@ _NEWEST_ARRAYS = 1000  # Each takes some microseconds to ask, with the GIL held.
 class JaxRuntime(Runtime):
     """The real JAX. Its hooks are undone with ``patch``."""
 
-    def __init__(self, patch: internals.Patch) -> None:
+    def __init__(self, patch: patch.Patch) -> None:
         self._patch = patch
         self._is_hooked = False
 
