@@ -45,7 +45,8 @@ class TpuClusterError(Exception):
         self, *lines: str, fix: str = "", retryable: bool | None = None, **facts: object
     ) -> None:
         super().__init__("\n  ".join(line for line in (*lines, fix) if line))
-        self._lines, self._fix = lines, fix
+        self._lines = lines
+        self._fix = fix
         # Never on the class: Ray re-raises an error as a subclass that asks the original only for
         # the attributes that it cannot find itself.
         vars(self).update(self._defaults, **facts)

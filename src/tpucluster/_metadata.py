@@ -229,7 +229,9 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
         self._settings = settings or Settings()
         self._limit = limit  # Set while reads share a deadline, which it also caps.
         self._deadline: Deadline | None = None
-        self._budget = self._attempt_seconds = 0.0  # Set with each deadline.
+        # Set with each deadline.
+        self._budget = 0.0
+        self._attempt_seconds = 0.0
         self._connection: Connection | None = None
         self._disconnect: Callable[[], object] = lambda: None  # Also run when this is collected.
         self._progress = Progress()
@@ -287,7 +289,8 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
         if self._limit is None or self._deadline is None:
             self._budget, self._attempt_seconds = time_limits(self._settings)
             seconds = self._limit.allow(self._budget) if self._limit else self._budget
-            self._deadline, self._progress = Deadline(seconds), Progress()
+            self._deadline = Deadline(seconds)
+            self._progress = Progress()
         deadline = self._deadline
         waits = (min(_FIRST_WAIT * 2 ** min(n, 16), _LONGEST_WAIT) for n in itertools.count())
 
@@ -359,7 +362,8 @@ def time_limits(settings: Settings) -> tuple[float, float]:
 
 def share_deadline(client: MetadataClient, limit: Deadline | None) -> None:
     """Give the reads from now on one deadline, within ``limit``; or with None, one each."""
-    client._limit, client._deadline = limit, None
+    client._limit = limit
+    client._deadline = None
 
 
 def is_forbidden(error: MetadataError) -> bool:

@@ -36,12 +36,14 @@ def run_like_python(command: Sequence[str]) -> None:
     """Run a checked ``command`` as ``__main__``. Whatever ends it passes through."""
     first, *rest = command
     # Not runpy.run_path(), which takes __main__ away again before threads and atexit hooks end.
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main = types.ModuleType("__main__")
+    sys.modules["__main__"] = main
     vars(main)["__builtins__"] = builtins
     # What python -m itself calls; the public run_module() does not use the real __main__.
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
     if first.startswith("-"):
-        option, value = first[:2], first[2:] or rest.pop(0)
+        option = first[:2]
+        value = first[2:] or rest.pop(0)
         sys.argv = [option, *rest]
         _set_first_path(os.getcwd() if option == "-m" else "")
         if option == "-m":

@@ -35,7 +35,8 @@ def detect(options: argparse.Namespace) -> int:
 def _fail(error: TpuClusterError, form: str | None) -> int:
     """Both commands are part of a launch, so they fail as a bring-up does."""
     print(f"tpucluster: {error}", file=sys.stderr)
-    settings, status = Settings(), 1
+    settings = Settings()
+    status = 1
     try:
         status = settings.failure_status(retryable=error.retryable)
     except ConfigurationError as malformed:
@@ -51,7 +52,8 @@ def _print_cluster(fields: dict[str, Any], form: str | None) -> None:
     if form == "json":
         print(json.dumps(fields))
         return
-    sources, hosts = fields.pop("sources"), fields["hosts"]
+    sources = fields.pop("sources")
+    hosts = fields["hosts"]
     if len(hosts) > _MOST_HOSTS_SHOWN:
         hosts = [hosts[0], f"... {len(hosts) - 2} more", hosts[-1]]
     fields["hosts"] = ", ".join(hosts) or None

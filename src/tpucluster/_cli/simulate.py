@@ -82,7 +82,8 @@ def simulate(options: argparse.Namespace) -> int:
 
 def _trouble(options: argparse.Namespace, host: int, size: int) -> tuple[dict[str, Any], str]:
     """Pod's arguments for the chosen fault, and its description."""
-    kind, seconds = options.fault, options.fault_seconds
+    kind = options.fault
+    seconds = options.fault_seconds
     if kind == "none":
         return {}, "none"
     if kind == "port-taken":
@@ -101,7 +102,9 @@ def _trouble(options: argparse.Namespace, host: int, size: int) -> tuple[dict[st
     if kind == "duplicate":
         other = host - 1 if host else 1
         return {"duplicate": {host: other}}, f"host {host} is given host {other}'s id"
-    count, rate, key = options.fault_count, options.fault_rate, options.fault_key
+    count = options.fault_count
+    rate = options.fault_rate
+    key = options.fault_key
     if seconds is None and count is None and rate is None:
         seconds = 1
     try:
@@ -186,5 +189,6 @@ def _status(pod: Pod) -> str:
 def _wait_for_news(others: Sequence[Host], patience: Deadline) -> str:
     if patience.wait_until(lambda: all(map(_said, others))):
         return f"Every other host had named the fault {patience.elapsed():.2f} s after it came."
-    waited, running = patience.elapsed(), sum(not has_ended(host) for host in others)
+    waited = patience.elapsed()
+    running = sum(not has_ended(host) for host in others)
     return f"After {waited:.0f} s, {running} of {len(others)} other hosts still wait in silence."

@@ -18,13 +18,18 @@ def launcher_values(settings: Settings, explicit: ExplicitValues) -> dict[str, S
     if explicit.opts_in:
         return {}
     if all(map(settings.text, _OMPI)):
-        count, rank, source = _OMPI[0], _OMPI[1], _OMPI_URI
+        count = _OMPI[0]
+        rank = _OMPI[1]
+        source = _OMPI_URI
         uri = re.match(r"(\d+).*?tcp6?://\[?(.+?)(?:[,\]]|:\d+$)", settings.text(source))
         host, job = (uri[2], int(uri[1]) // len(_JOB_PORTS)) if uri else ("", 0)
     elif all(map(settings.text, _SLURM)) and settings.text("SLURM_JOB_ID").isdecimal():
-        count, rank, source = "SLURM_NTASKS", "SLURM_PROCID", "SLURM_STEP_NODELIST"
+        count = "SLURM_NTASKS"
+        rank = "SLURM_PROCID"
+        source = "SLURM_STEP_NODELIST"
         nodes = re.match(r"([^,\[]*)\[?(\d*)", settings.text(source))
-        host, job = "".join(nodes.groups() if nodes else ()), int(settings.text("SLURM_JOB_ID"))
+        host = "".join(nodes.groups() if nodes else ())
+        job = int(settings.text("SLURM_JOB_ID"))
     else:
         return {}
     variables = {"num_processes": count, "process_id": rank}

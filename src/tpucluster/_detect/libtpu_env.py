@@ -37,7 +37,8 @@ _MEGASCALE = re.compile(r"MEGASCALE_[A-Z0-9_]+")
 
 
 def libtpu_variables(resolver: Resolver) -> dict[str, str]:
-    settings, tpu_env = resolver.settings, resolver.tpu_env
+    settings = resolver.settings
+    tpu_env = resolver.tpu_env
     variables = {"TPU_SKIP_MDS_QUERY": "1", **_membership(resolver)}
     for name, keys in _FROM_TPU_ENV.items():
         if value := settings.text(name) or next(filter(None, map(tpu_env.get, keys)), ""):

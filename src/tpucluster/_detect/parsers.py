@@ -20,7 +20,8 @@ def parse_host_list(text: str, *, prose_is_empty: bool = False) -> tuple[str, ..
         raise ValueError("it is larger than 1 MiB")
     lines = (line.removesuffix(",") for line in map(trim, trim(text).splitlines()) if line)
     entries = (trim(entry) for line in lines for entry in line.split(","))
-    hosts, bad = [], []
+    hosts = []
+    bad = []
     known: dict[str, str] = {}
     for position, entry in enumerate(entries, start=1):
         try:

@@ -60,7 +60,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @cached_property
     def slice_list(self) -> lists.SliceList:
-        found, alone = self.search.found, self.search.alone_by_bounds
+        found = self.search.found
+        alone = self.search.alone_by_bounds
         if found is None and alone is not None:
             found = self._pod_despite_bounds() or alone
         if found is None:
@@ -110,13 +111,16 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @cached_property
     def rank_in_slice(self) -> Sourced[int]:
-        hosts, source, variables = found = self.slice_list
+        found = self.slice_list
+        hosts, source, variables = found
         text = self.settings.first(*variables or ())
         if variables is None or (variables and self._is_the_pods_own_list(text)):
-            wanted, text = f"metadata {_WORKER_NUMBER}", self._metadata_rank or text
+            wanted = f"metadata {_WORKER_NUMBER}"
+            text = self._metadata_rank or text
             fix = "Set TPU_WORKER_HOSTNAMES and TPU_WORKER_ID yourself, or recreate the TPU."
         else:
-            wanted, fix = " or ".join(variables) or "list", self.settings.advice.give_worker_id
+            wanted = " or ".join(variables) or "list"
+            fix = self.settings.advice.give_worker_id
         size = f"{source} lists {counted(len(hosts), 'process')}"
         if text is not None:
             try:
@@ -269,7 +273,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         )
 
     def check_rank(self) -> None:
-        rank, count = self.process_id, self.num_processes
+        rank = self.process_id
+        count = self.num_processes
         if not 0 <= rank.value < count.value:
             raise ConfigurationError(
                 f"The process id is {rank.value} ({rank.source}), but the number of processes is "

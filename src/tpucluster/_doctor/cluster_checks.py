@@ -61,7 +61,8 @@ def check_coordinator(host: HostFacts) -> Finding:
     if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
         return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
     named = f"{host.coordinator} ({host.cluster.sources['coordinator_address']})"
-    name, fix = dns.Name(host.coordinator), host.settings.advice.make_name_resolve
+    name = dns.Name(host.coordinator)
+    fix = host.settings.advice.make_name_resolve
     if not name.look_up(_DNS_SECONDS):
         message = f"DNS did not answer for {named} within {_DNS_SECONDS:g} s"
         return Finding("unknown", message, fix)
@@ -91,7 +92,8 @@ def check_port(host: HostFacts) -> Finding:
 def check_proxy(host: HostFacts) -> Finding:
     if host.cluster is None or isinstance(host.coordinator, GrpcTarget):
         return ONLY_FOR_GRPC if host.cluster else NO_CLUSTER
-    environ, name = host.settings.environ, host.coordinator.host
+    environ = host.settings.environ
+    name = host.coordinator.host
     reads_ranges = numbers(installed_version("jaxlib")) >= _FIRST_WITH_RANGES
     variable = proxy_in_the_way(environ, name, reads_ranges=reads_ranges)
     if variable is None:

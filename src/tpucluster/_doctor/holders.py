@@ -8,7 +8,8 @@ from tpucluster._machine.libtpu_lock import lock_holder
 from tpucluster._machine.tpu import device_nodes, find_chips
 from tpucluster._net import local_names
 
-CHIPS, LOCK = "the chips", "libtpu's lock"
+CHIPS = "the chips"
+LOCK = "libtpu's lock"
 
 
 class Holder(NamedTuple):

@@ -27,7 +27,8 @@ def check_jax(host: HostFacts) -> Finding:
 
 
 def check_jaxlib(host: HostFacts) -> Finding:
-    jax, version = installed_version("jax"), installed_version("jaxlib")
+    jax = installed_version("jax")
+    version = installed_version("jaxlib")
     if not jax:
         return Finding("skip", "jax is not installed")
     if not version:

@@ -45,7 +45,8 @@ def check_lock(host: HostFacts) -> Finding:
         file = None
     if file is None or paths.read(paths.PROC / "locks") is None:
         return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
-    holder, matters = libtpu_lock.lock_holder(), libtpu_lock.libtpu_takes_lock(host.settings)
+    holder = libtpu_lock.lock_holder()
+    matters = libtpu_lock.libtpu_takes_lock(host.settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
     if holder is not None and holder.pid == os.getpid():
         return Finding("ok", f"this process holds {path}")
@@ -77,7 +78,8 @@ def check_chip_holders(host: HostFacts) -> Finding:
             own_command("stop") if rest else "; ".join(map(processes.Process.kill_command, named)),
             retryable=True,
         )
-    lsof, hidden = shlex.join(["sudo", "lsof", *nodes]), counted(holders.hidden, "process")
+    lsof = shlex.join(["sudo", "lsof", *nodes])
+    hidden = counted(holders.hidden, "process")
     if holders.hidden:
         return Finding("unknown", f"no visible holder, but not allowed to look at {hidden}", lsof)
     if reason := processes.why_some_are_unlisted():

@@ -26,10 +26,12 @@ def check_variables(host: HostFacts) -> Finding:
         return Finding("warn", message, "Correct the name, or unset the variable.")
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
         return Finding("warn", "TPUCLUSTER_DISABLE turns tpucluster off", _ENABLE)
-    cluster, resolver = host.cluster, host.resolver
+    cluster = host.cluster
+    resolver = host.resolver
     if cluster is None:
         return NO_CLUSTER
-    problems, port = [], resolver.explicit.port_variable
+    problems = []
+    port = resolver.explicit.port_variable
     if port and port.value != str(host.coordinator.port):
         given = f"{port.source} is {quoted(port.value)}"
         problems.append(f"{given}, but JAX_COORDINATOR_ADDRESS has another")

@@ -98,6 +98,7 @@ class _Loader:
 
     def exec_module(self, module: "Any") -> None:
         # A loader wrapped by an earlier hook unwraps itself in turn, so callbacks run in order.
-        module.__loader__ = module.__spec__.loader = self._loader
+        module.__loader__ = self._loader
+        module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._finish()

@@ -55,7 +55,8 @@ class Call:
 
 def bring_up(call: Call) -> "Membership":
     """Connect, or raise with nothing left open. Close the result at shutdown()."""
-    settings, arguments = Settings(), call.arguments
+    settings = Settings()
+    arguments = call.arguments
     membership = Membership(settings, call.runtime)
     with Selection(Resolver(settings, arguments)) as selection:
         try:
@@ -99,7 +100,8 @@ def bring_up(call: Call) -> "Membership":
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
                 meeting = JobMeeting(plan, call.service_is_up)
-                meeting.is_repeat, meeting.may_rejoin = call.is_repeat, call.is_recoverable
+                meeting.is_repeat = call.is_repeat
+                meeting.may_rejoin = call.is_recoverable
                 membership.join(meeting, settings, preflight.limits_of(settings, arguments))
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:

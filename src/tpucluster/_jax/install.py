@@ -55,7 +55,8 @@ def hook_jax(
     importlib.import_module("jax")
     from tpucluster._jax.classes import OUR_CLASSES
 
-    registry, state_class = internals.registry(), internals.find("distributed", "State")
+    registry = internals.registry()
+    state_class = internals.find("distributed", "State")
     with _lock:
         if registry is None or not (_installed or any(map(internals.is_stock_tpu_class, registry))):
             _cannot_hook("its TPU cluster classes", "JAX's own detection stays", strict)

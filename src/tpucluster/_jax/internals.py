@@ -35,7 +35,8 @@ def is_connected(state: object) -> bool:
 
 
 def loaded_versions() -> dict[str, str]:
-    jax, jaxlib = importlib.import_module("jax"), importlib.import_module("jaxlib.version")
+    jax = importlib.import_module("jax")
+    jaxlib = importlib.import_module("jaxlib.version")
     return {"jax": jax.__version__, "jaxlib": jaxlib.__version__}
 
 

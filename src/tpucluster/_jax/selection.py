@@ -34,7 +34,8 @@ class Selection:
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self.chosen: Any = None
-        self.names_coordinator = self._is_left_to_jax = False
+        self.names_coordinator = False
+        self._is_left_to_jax = False
 
     def __enter__(self) -> "Selection":
         self._token = current.set(self)

@@ -31,7 +31,8 @@ class Wrappers:
 
     def __init__(self, patch: patch.Patch) -> None:
         self.patch = patch
-        self.export_libtpu_env = self._has_connected = False
+        self.export_libtpu_env = False
+        self._has_connected = False
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
         self._by_pid: dict[int, dict[Any, Membership | BackgroundWatch]] = {}
@@ -103,7 +104,8 @@ class Wrappers:
                 if not isinstance(error, _errors.ClusterNotFoundError):  # JAX alone goes on too.
                     self._last_error = f"{type(error).__name__}: {_errors.Problem.of(error)}"
                 raise
-            self._has_connected, self._last_error = True, ""
+            self._has_connected = True
+            self._last_error = ""
 
     def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
         try:
@@ -120,7 +122,8 @@ class Wrappers:
 
         where = caller_location()
         if self._last_error:
-            error, self._last_error = self._last_error, ""
+            error = self._last_error
+            self._last_error = ""
             warn(
                 f"a backend is starting at {where}, although initialize() has failed, so it "
                 f"may wait for the other hosts. Let that error end the script. It was {error}"
@@ -132,7 +135,8 @@ class Wrappers:
             # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
             if has_tpu or (platform == "tpu" and internals.asks_for_tpu()):
                 start = self._watched(start, where, needs_meeting=has_tpu and is_unconnected)
-        started, self._backend_started = start(), f"at {where}"
+        started = start()
+        self._backend_started = f"at {where}"
         is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
         if is_unwatched and platform not in ("cpu", "tpu"):
             Settings().without_ending(f"with JAX's {platform} backend, without initialize()")

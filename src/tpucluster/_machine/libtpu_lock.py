@@ -16,7 +16,8 @@ _ROW = re.compile(r"^\d+: +\w+ +\w+ +\w+ +(-?\d+) +([0-9a-f]+):([0-9a-f]+):(\d+)
 def lock_holder() -> Process | None:
     """It never opens libtpu's lock file: closing it again would drop this process's own lock."""
     try:
-        file, path = os.stat(paths.LIBTPU_LOCK), os.path.realpath(paths.LIBTPU_LOCK)
+        file = os.stat(paths.LIBTPU_LOCK)
+        path = os.path.realpath(paths.LIBTPU_LOCK)
     except OSError:
         return None
     for pid, major, minor, inode in _ROW.findall(paths.read(paths.PROC / "locks") or ""):

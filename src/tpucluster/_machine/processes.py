@@ -57,7 +57,8 @@ def user_name(uid: int) -> str:
 
 def holders_of(targets: Collection[str]) -> Holders:
     """The processes with a descriptor that links to one of ``targets``."""
-    visible, hidden = [], 0
+    visible = []
+    hidden = 0
     deadline = Deadline(_SCAN_SECONDS)
     for pid in pids():
         try:
@@ -112,7 +113,8 @@ def stat(pid: int) -> Stat | None:
         return None
     started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
     has_exited = fields[0] in "ZX" and int(fields[17]) <= 1
-    is_mere_fork, ticks = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), sum(map(int, fields[11:15]))
+    is_mere_fork = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    ticks = sum(map(int, fields[11:15]))
     return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks)
 
 

@@ -70,7 +70,8 @@ def wait_for_name(
     each_turn: Callable[[], None] = lambda: None,
 ) -> Name:
     """Wait until the coordinator's name resolves: a pod has no record at first."""
-    name, progress = Name(address), Progress()
+    name = Name(address)
+    progress = Progress()
     while True:  # Until the deadline.
         has_answered = name.look_up(_SHORTEST_WAIT)
         if name.endpoints:

@@ -128,7 +128,9 @@ class SocketLoop(abc.ABC):
 
     def carry_out(self, outbox: Iterable[tuple[Hashable, Any]]) -> None:
         """Send each (link, message), and one link's together. None closes the link."""
-        last, data, touched = None, b"", dict[Link, bool]()
+        last = None
+        data = b""
+        touched = dict[Link, bool]()
         for key, message in outbox:
             if (link := self.links.get(key)) is None or touched.get(link):
                 continue
@@ -137,7 +139,8 @@ class SocketLoop(abc.ABC):
                 link.pieces += message.pieces
             elif message is not None:
                 if message is not last:  # One often goes to thousands.
-                    last, data = message, wire.encode(message)
+                    last = message
+                    data = wire.encode(message)
                 link.unsent += data
         for link, is_closing in touched.items():
             self.send(link)
@@ -153,7 +156,9 @@ class SocketLoop(abc.ABC):
             pass
         except OSError as error:
             link.timed_out |= not isinstance(error, ConnectionError)
-            link.unsent, link.pieces = b"", []  # The next read finds its last words, and the end.
+            # The next read finds its last words, and the end.
+            link.unsent = b""
+            link.pieces = []
         if len(link.unsent) > _MAX_UNSENT or len(link.pieces) > _MAX_PIECES:
             self.close(link)
         elif (is_backed_up := bool(link.unsent or link.pieces)) != link.is_backed_up:

@@ -94,7 +94,8 @@ class Decoder:
         self.last = ()
 
     def feed(self, data: bytes) -> list[Any]:
-        data = self._pending = self._pending + data
+        self._pending += data
+        data = self._pending
         if data.startswith(_HTTP2_PREFACE) or (data[:1] == b"\0" and data[3:9] == _HTTP2_SETTINGS):
             raise Http2Error
         if _HTTP2_PREFACE.startswith(data) or (data[:1] == b"\0" and len(data) < 9):
@@ -136,7 +137,8 @@ def _fields_of(cls: Any) -> list[tuple[str, Any]]:
 @functools.cache
 def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
     """A function from a JSON value to a ``kind``, which raises ValueError for any other."""
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if origin is typing.Annotated:
         return _reader(*parts)
     if type(None) in parts:
@@ -173,9 +175,11 @@ def _remembering_the_last(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def read_unless_same(value: Any) -> Any:
         nonlocal last
-        if (known := last)[0] != value:
-            known = last = (value, read(value))
-        return known[1]
+        last_value, result = last
+        if last_value != value:
+            result = read(value)
+            last = (value, result)
+        return result
 
     return read_unless_same
 

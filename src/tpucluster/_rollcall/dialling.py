@@ -28,7 +28,8 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list
 
     The connection is added to ``kept`` if both ends agree to watch.
     """
-    dialler, next_turn = Dialler(name), 0.0
+    dialler = Dialler(name)
+    next_turn = 0.0
     while peer.phase is not PeerPhase.DONE:
         deadline = Deadline(peer.deadline - time.monotonic())
         deadline.sleep(jittered(peer.pause))

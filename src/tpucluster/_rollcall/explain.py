@@ -195,7 +195,8 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     who = "Process 0 could not reach itself" if plan.hello.rank == 0 else "Process 0 was not found"
     detail = ""
     if outcome.failure is not None:
-        detail, fix = describe_note(plan, outcome.failure), "Read its log, and start again."
+        detail = describe_note(plan, outcome.failure)
+        fix = "Read its log, and start again."
     elif outcome.reason in ("jax", "other-launch"):
         if outcome.reason == "other-launch":
             detail = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
@@ -237,7 +238,8 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
 
 
 def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
-    first, second = sides = (conflict.first, conflict.second)
+    first, second = (conflict.first, conflict.second)
+    sides = (conflict.first, conflict.second)
     if conflict.reason == "earlier-run":
         *lines, fix = [
             f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting on "

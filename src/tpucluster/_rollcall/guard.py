@@ -40,9 +40,12 @@ class Claim(wire.Record):
 class RankGuard:
     def __init__(self, plan: Plan) -> None:
         self.holder_pid = 0  # Of whoever else holds the rank, if it can be seen.
-        self._plan, self._hello, self._port = plan, plan.hello, plan.coordinator.port or 0
+        self._plan = plan
+        self._hello = plan.hello
+        self._port = plan.coordinator.port or 0
         job = local_names.digest(str(plan.coordinator))
-        self._rank_name, self._job_name = f"rank/{job}/{plan.hello.rank}", f"complete/{job}"
+        self._rank_name = f"rank/{job}/{plan.hello.rank}"
+        self._job_name = f"complete/{job}"
         self._names: dict[str, socket.socket | None] = {}
         self._started = since_boot() - plan.hello.age / 1000
         # One that started just after this wait began can seem to have started just before.
@@ -139,7 +142,8 @@ class RankGuard:
         if self._has_claimed or (connection := local_names.connect(self._rank_name)) is None:
             return False
         with connection, contextlib.suppress(OSError):
-            self.holder_pid, self._has_claimed = local_names.other_end(connection).pid, True
+            self.holder_pid = local_names.other_end(connection).pid
+            self._has_claimed = True
             started = max(0, int(self._started * 1000))
             connection.send(wire.encode(Claim(self._plan.hello_now(), started, role(os.getpid()))))
         return False

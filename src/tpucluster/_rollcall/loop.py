@@ -69,7 +69,8 @@ class RollCallLoop(SocketLoop):
         self.close(link)
 
     def after_events(self) -> float:
-        roster, now = self.roster, time.monotonic()
+        roster = self.roster
+        now = time.monotonic()
         roster.advance(now)
         has_handed_over = roster.phase is RosterPhase.HANDING_OVER and self.port_is_free.is_set()
         if has_handed_over and self._service_is_up():
@@ -79,7 +80,8 @@ class RollCallLoop(SocketLoop):
         if not roster.is_listening:
             self.stop_listening()
             self.port_is_free.set()
-        outbox, roster.outbox = roster.outbox, []
+        outbox = roster.outbox
+        roster.outbox = []
         self.carry_out(outbox)
         if roster.phase is RosterPhase.CLOSED:
             self.roll_call_ended()

@@ -108,7 +108,8 @@ class Meeting:
         return listeners
 
     def each_turn(self) -> None:
-        peer, verdict = self.peer, self.decision[0]
+        peer = self.peer
+        verdict = self.decision[0]
         status = peer.status
         self.last_heard = status
         for note in peer.notes:
@@ -126,8 +127,10 @@ class Meeting:
 
     def describe_wait(self, status: Status) -> str:
         """The first time, with what to do about it."""
-        text, fix = explain.describe_wait(self.plan, status), explain.ways_out(self.plan, status)
-        is_first, self._has_described = not self._has_described, True
+        text = explain.describe_wait(self.plan, status)
+        fix = explain.ways_out(self.plan, status)
+        is_first = not self._has_described
+        self._has_described = True
         return f"{text}. {fix}" if fix and is_first else text
 
 
@@ -150,7 +153,8 @@ class JobMeeting(Meeting):
 
     def join(self) -> None:
         """Return when JAX may start, or raise."""
-        plan, peer = self.plan, self.peer
+        plan = self.plan
+        peer = self.peer
         if (pid := self.guard.ancestor_with_rank()) is not None:
             raise explain.child_of_holder(plan, pid)
         if plan.hello.count == 1:
@@ -192,7 +196,8 @@ class JobMeeting(Meeting):
     def each_turn(self) -> None:
         self._give_way_to_a_newer_launch()
         self._place_this_host()
-        status, guard = self.peer.status, self.guard
+        status = self.peer.status
+        guard = self.guard
         if not guard.take() and isinstance(status, Unreachable) and status.reason == "jax":
             # That is a running job, which will not give way.
             raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
@@ -220,7 +225,8 @@ class JobMeeting(Meeting):
 
     def _refuse_another_job(self, release: Release) -> None:
         """The last check before JAX, which would let a stray process abort a running job."""
-        plan, guard = self.plan, self.guard
+        plan = self.plan
+        guard = self.guard
         if not guard.take():
             raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
         if release.abandoned and (pid := guard.complete_job_pid()) is not None:
@@ -230,7 +236,8 @@ class JobMeeting(Meeting):
 
     def _place_this_host(self) -> None:
         if self._list_due is not None and self._list_due.expired():
-            self._list_due, settings = None, Settings()
+            self._list_due = None
+            settings = Settings()
             HiddenThread("list", lambda: self._slices.put(_own_slice(settings))).start()
         if not self._slices.empty() and self.peer.welcome is not None:
             hosts, own = self._slices.get()

@@ -21,7 +21,8 @@ class RankNames:
         self._coordinator = coordinator
         self._hellos = hellos or {}
         # With an overridden id or count, ranks need not follow the host list.
-        size, slices = len(cluster.hosts), cluster.num_slices or 0
+        size = len(cluster.hosts)
+        slices = cluster.num_slices or 0
         self.follows_list = cluster.slice_id is not None and size * slices == cluster.num_processes
         self._size = size if self.follows_list else 0
         self._is_multislice = slices > 1

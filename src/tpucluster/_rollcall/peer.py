@@ -53,9 +53,12 @@ class Peer:
         # Until then, JAX on the port is this process's last service, still shutting down.
         self.old_service_until = 0.0
         self.may_join_jax = not hello.run  # JAX would not check the launch.
-        self._hello, self._start, self._seconds = hello, now, seconds
+        self._hello = hello
+        self._start = now
+        self._seconds = seconds
         self._is_guest = hello.purpose != messages.JOB
-        self._connected_at = self._answer_due = 0.0
+        self._connected_at = 0.0
+        self._answer_due = 0.0
         self._held_for: messages.Note | None = None
 
     @property
@@ -69,13 +72,16 @@ class Peer:
         return max(0.0, min(end, self.deadline) - now)
 
     def connected(self, now: float) -> None:
-        self.phase, self._held_for = PeerPhase.GREETING, None
+        self.phase = PeerPhase.GREETING
+        self._held_for = None
         self.outbox = [self._hello.aged(now - self._start)]
-        self._connected_at, self._answer_due = now, now + timing.greeting(self._hello.count)
+        self._connected_at = now
+        self._answer_due = now + timing.greeting(self._hello.count)
 
     def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
         """The dial failed for ``reason``, or the connection has ended."""
-        self.phase, self.status = PeerPhase.DIALLING, self._unreachable(reason, other_run)
+        self.phase = PeerPhase.DIALLING
+        self.status = self._unreachable(reason, other_run)
         self.final_ping = None
         self.pause = timing.redial(self._hello.count, now - self._start, reason)
         if now >= self.deadline:
@@ -110,12 +116,14 @@ class Peer:
     def confirm(self) -> None:
         if self.final_ping is not None:
             self.outbox.append(messages.Pong(self.final_ping.number))
-        self.final_ping = self._held_for = None
+        self.final_ping = None
+        self._held_for = None
 
     def hold(self, note: messages.Note) -> None:
         """Say why the last ping stays unanswered."""
         if note != self._held_for:
-            self._held_for, own = note, self._hello
+            self._held_for = note
+            own = self._hello
             self._hear(note)
             self.outbox.append(messages.Trouble(note, own.token, own.purpose, own.run))
 
@@ -127,7 +135,8 @@ class Peer:
     def advance(self, now: float) -> None:
         if self.is_connected and self.phase is not PeerPhase.LEAVING and now >= self.deadline:
             # Leaving in silence could let the others start JAX with this rank gone.
-            self.phase, self._answer_due = PeerPhase.LEAVING, now + timing.LEAVE_GRACE
+            self.phase = PeerPhase.LEAVING
+            self._answer_due = now + timing.LEAVE_GRACE
             self.outbox.append(messages.Leave())
         elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= self._answer_due:
             self.disconnected(now)
@@ -135,12 +144,15 @@ class Peer:
             self.status = self._unreachable("unresponsive")
 
     def finish(self, outcome: Outcome) -> None:
-        self.phase, self.outcome = PeerPhase.DONE, outcome
+        self.phase = PeerPhase.DONE
+        self.outcome = outcome
 
     def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
         if self.welcome is None and not self._is_guest:
-            self.deadline, self.welcomed_at = now + self._seconds, now
-        self.welcome, self.status = welcome, None
+            self.deadline = now + self._seconds
+            self.welcomed_at = now
+        self.welcome = welcome
+        self.status = None
         self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
         if self.phase is PeerPhase.GREETING:
             self.phase = PeerPhase.WAITING
@@ -148,7 +160,8 @@ class Peer:
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None
         is_final = ping.is_last and not self._is_guest
-        self.final_ping, self.final_ping_at = ping if is_final else None, now
+        self.final_ping = ping if is_final else None
+        self.final_ping_at = now
         if not is_final:
             self.outbox.append(messages.Pong(ping.number))
 

@@ -56,7 +56,8 @@ class Plan:
 
 def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     """``details`` go into the Hello."""
-    cluster, coordinator = resolver.cluster(), resolver.coordinator.value
+    cluster = resolver.cluster()
+    coordinator = resolver.coordinator.value
     libtpu = installed_version(*LIBTPU_PACKAGES)
     place = cluster.process_id_in_slice
     hello = Hello(
@@ -74,7 +75,8 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
         libtpu_logs=fitted(libtpu_log_folder(resolver.settings), 200) if resolver.on_tpu else "",
         **details,
     )
-    bind, arguments = coordinator, resolver.explicit.all_arguments
+    bind = coordinator
+    arguments = resolver.explicit.all_arguments
     # Before JAX had the argument, it listened at the coordinator's address.
     is_too_old = "process_id" in arguments and "coordinator_bind_address" not in arguments
     if hello.rank == 0 and not is_too_old:

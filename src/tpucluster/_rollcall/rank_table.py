@@ -46,7 +46,8 @@ class RankTable:
 
     def take(self, member: Member) -> None:
         rank = member.hello.rank
-        self.holders[rank], self.attendance[rank] = member, member.hello
+        self.holders[rank] = member
+        self.attendance[rank] = member.hello
         self._states[rank] = _PRESENT
         self.youngest_born = max(self.youngest_born, member.born)
         self.notes.pop(rank, None)

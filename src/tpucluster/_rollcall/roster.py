@@ -39,7 +39,9 @@ class Roster:
         self.table = RankTable(own)
         self.links: dict[Hashable, Member] = {}
         self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
-        self._own, self._start, self._deadline = own, now, deadline
+        self._own = own
+        self._start = now
+        self._deadline = deadline
         self._is_guest = own.purpose != messages.JOB  # It leaves as soon as a job turns up.
         self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
         self._leaving: dict[int, None] = {}
@@ -108,7 +110,8 @@ class Roster:
 
     def give_way(self, conflict: messages.Conflict, launch_end: float) -> None:
         """End for a newer launch. Ours is told why; whoever started after its end dials again."""
-        self.phase, self.verdict = RosterPhase.CLOSED, conflict
+        self.phase = RosterPhase.CLOSED
+        self.verdict = conflict
         ids_decide = self._own.run or conflict.second.run
         for member in list(self.links.values()):
             is_ours = ids_decide or member.born <= launch_end
@@ -145,7 +148,8 @@ class Roster:
         return self.table.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
 
     def conclude(self, verdict: messages.Verdict) -> None:
-        self.phase, self.verdict = RosterPhase.CLOSED, verdict
+        self.phase = RosterPhase.CLOSED
+        self.verdict = verdict
         for member in list(self.links.values()):
             self._dismiss(member, verdict)
 
@@ -160,7 +164,9 @@ class Roster:
         return "" if same_jax or self._is_guest else "version"
 
     def _greet(self, newcomer: Member, now: float) -> None:
-        own, hello, waited = self._own, newcomer.hello, now - self._start
+        own = self._own
+        hello = newcomer.hello
+        waited = now - self._start
         if self._is_guest and hello.purpose == messages.JOB:
             self.met_jax()
         if hello.purpose != own.purpose:
@@ -202,7 +208,8 @@ class Roster:
         if holder is None:
             table.take(newcomer)
         else:
-            self.phase, table.challengers[hello.rank] = RosterPhase.GATHERING, newcomer
+            self.phase = RosterPhase.GATHERING
+            table.challengers[hello.rank] = newcomer
             if holder.hello.token == hello.token:
                 self._dismiss(holder, None)
             else:
@@ -213,14 +220,17 @@ class Roster:
         self.outbox += [(newcomer.link, trouble) for trouble in current]
 
     def _answered(self, member: Member, now: float) -> None:
-        rank, member.awaited_pong = member.hello.rank, 0
+        rank = member.hello.rank
+        member.awaited_pong = 0
         del self._asked[rank]
         self.table.notes.pop(rank, None)
         if (challenger := self.table.challengers.get(rank)) and self.verdict is None:
             self._fail(messages.Conflict("rank", member.hello, challenger.hello), now)
 
     def _pass_on(self, trouble: messages.Trouble) -> None:
-        own, note, notes = self._own, trouble.note, self.table.notes
+        own = self._own
+        note = trouble.note
+        notes = self.table.notes
         key = note.ranks[0] if note.ranks and note.ranks[0] < own.count else trouble.token
         holder = self.table.holders.get(key) if isinstance(key, int) else None
         if (trouble.purpose, trouble.run) != (own.purpose, own.run) or len(notes) > own.count:
@@ -251,7 +261,8 @@ class Roster:
         self._pings += 1
         is_last = self.phase is RosterPhase.CONFIRMING
         youngest = max(0, int((now - self.table.youngest_born) * 1000))
-        absent, left = self.absent(now, _RANGES_IN_PING), max(0, int((self._deadline - now) * 1000))
+        absent = self.absent(now, _RANGES_IN_PING)
+        left = max(0, int((self._deadline - now) * 1000))
         ping = messages.Ping(self._pings, absent, is_last, youngest, left)
         for member in members:
             member.awaited_pong = ping.number
@@ -259,12 +270,14 @@ class Roster:
             self.outbox.append((member.link, ping))
 
     def _release(self, verdict: messages.Release) -> None:
-        self.phase, self.verdict = RosterPhase.HANDING_OVER, verdict
+        self.phase = RosterPhase.HANDING_OVER
+        self.verdict = verdict
         for rank in {0, *self._leaving} & self.table.holders.keys():
             self._dismiss(self.table.holders[rank], verdict)
 
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
-        self.phase, self.verdict = RosterPhase.LINGERING, conflict
+        self.phase = RosterPhase.LINGERING
+        self.verdict = conflict
         self._linger_until = min(now + timing.LINGER, self._deadline)
         for member in list(self.links.values()):
             self._tell(member, conflict)

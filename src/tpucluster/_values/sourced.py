@@ -31,7 +31,8 @@ def malformed(text: Sourced[str], reason: str, fix: str) -> ConfigurationError:
     given = f"{text.source} is {quoted(text.value)}"
     if (reference := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)) is None:
         return ConfigurationError(f"{given}: {reason}.", fix=fix)
-    shown, name = printable(reference[0], 80), printable(reference[1].strip("(){}"), 80)
+    shown = printable(reference[0], 80)
+    name = printable(reference[1].strip("(){}"), 80)
     fix = f"Give the value itself, or have a shell that knows {name} expand it, in double quotes."
     if shown.startswith("$("):
         fix = f"Kubernetes expands it only if {name} comes earlier in the same env list."

@@ -73,7 +73,8 @@ def name_for(plan: Plan) -> str:
 
 def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
     """One answer for each job that has a process of this user's here; for root, of anyone's."""
-    began, host = time.monotonic(), socket.gethostname()
+    began = time.monotonic()
+    host = socket.gethostname()
     answers: dict[str, list[Answer]] = {}
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
         for name in sorted(set(local_names.in_use(_PREFIX).values())):
@@ -125,7 +126,8 @@ def _read(connection: socket.socket, answer: Answer) -> bool:
             else:
                 answer.rows_so_far += message.rows
                 if message.is_last and answer.rows_so_far:
-                    answer.rows, answer.is_complete = answer.rows_so_far, True
+                    answer.rows = answer.rows_so_far
+                    answer.is_complete = True
     except (OSError, wire.ProtocolError):
         return False
     return bool(data) and not answer.is_complete

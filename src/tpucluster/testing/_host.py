@@ -117,7 +117,8 @@ class Host:
         on_release: Callable[[], None],
         hold: bool,
     ) -> None:
-        self._host, self._address = host, address
+        self._host = host
+        self._address = address
         self._lifetime = Deadline(job["lifetime"])
         self._on_release = on_release
         self._hold = hold

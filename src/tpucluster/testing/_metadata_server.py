@@ -145,7 +145,8 @@ class MetadataServer:
         """Replace the fault, and start its clock and its counts afresh."""
         with self._lock:
             self._fault = fault
-            self._seen = self._hits = 0
+            self._seen = 0
+            self._hits = 0
             self._began: float | None = None
             self._random = random.Random(fault.seed if fault else 0)
             self._begin_if_due()

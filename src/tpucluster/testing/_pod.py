@@ -63,14 +63,17 @@ class Pod:
     ) -> None:
         self._layout = _checked_layout(hosts, slices, environment)
         self.size = self._layout.hosts * self._layout.slices
-        self._missing, self._late = set(missing), dict(late or {})
+        self._missing = set(missing)
+        self._late = dict(late or {})
         self._duplicate = dict(duplicate or {})
         for host in (*self._missing, *self._late, *self._duplicate, *self._duplicate.values()):
             self._check_host(host)
         for seconds in self._late.values():
             check_number("A late host's delay", seconds, 0, 1e6)
         check_number("The time-out", timeout, 1, 1e6)
-        self._fault, self._port_taken, self._stock = fault, port_taken, stock
+        self._fault = fault
+        self._port_taken = port_taken
+        self._stock = stock
         self._timeout = math.ceil(timeout)
         self._env = dict(env or {})
         if devices_per_host is not None:

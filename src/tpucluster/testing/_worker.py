@@ -60,7 +60,8 @@ class _RetryCounter(logging.Filter):
 
 
 def main() -> None:
-    parent, job = _Parent(int(sys.argv[1])), json.loads(sys.argv[2])
+    parent = _Parent(int(sys.argv[1]))
+    job = json.loads(sys.argv[2])
     # A test runner in the background hands down an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
