@@ -133,7 +133,8 @@ class Connection:
             if isinstance(error, OSError) and error.strerror:
                 was_found = isinstance(error, ConnectionError)
                 return TransientError(error.strerror, server_found=was_found)
-            if (inner := error.__cause__ or error.__context__) is None:
+            inner = error.__cause__ or error.__context__
+            if inner is None:
                 break
             error = inner
         return TransientError(f"no valid HTTP reply ({printable(str(error), 80)})")

@@ -45,7 +45,10 @@ class Settings:
 
     def first(self, *names: str) -> Sourced[str] | None:
         """The first of these variables that is set."""
-        return next((Sourced(text, name) for name in names if (text := self.text(name))), None)
+        for name in names:
+            if text := self.text(name):
+                return Sourced(text, name)
+        return None
 
     def flag(self, name: str, *, default: bool, strict: bool = True) -> bool:
         """Unless ``strict``, a malformed value is the default: for when an error is under way."""
@@ -132,7 +135,8 @@ class Settings:
         return self._seconds_or_off("TPUCLUSTER_STALL_EXIT", None)
 
     def _seconds_or_off(self, name: str, default: float | None) -> float | None:
-        if (text := self.first(name)) is None:
+        text = self.first(name)
+        if text is None:
             return default
         if text.value.lower() in _FALSE:
             return None

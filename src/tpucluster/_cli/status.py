@@ -26,7 +26,8 @@ def status(options: argparse.Namespace) -> int:
 
 
 def _why_none() -> str:
-    if not (holders := find_holdings().holders):
+    holders = find_holdings().holders
+    if not holders:
         return (
             "no job is running on this host, or none that you may ask. A job answers its own user "
             "and root, in its own network namespace, unless TPUCLUSTER_WATCH is off."

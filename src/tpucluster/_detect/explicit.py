@@ -27,8 +27,8 @@ class ExplicitValues:
         self.all_arguments = arguments
         self.arguments: dict[str, Sourced[Any]] = {
             name: value if isinstance(value, Sourced) else Sourced(value, f"argument {name}")
-            for name in OVERRIDES
-            if (value := arguments.get(name)) not in (None, "")
+            for name, value in arguments.items()
+            if name in OVERRIDES and value not in (None, "")
         }
 
     def has(self, name: str) -> bool:
@@ -79,7 +79,8 @@ class ExplicitValues:
     @cached_property
     def port(self) -> Sourced[int]:
         """For a coordinator address that has none."""
-        if (text := self.port_variable) is None:
+        text = self.port_variable
+        if text is None:
             return Sourced(default_port(), "JAX's default")
         return convert(text, parse_port, "Set it to the same free port on every host, or unset it.")
 

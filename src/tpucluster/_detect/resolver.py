@@ -67,7 +67,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         if found is None:
             if not self.on_tpu:
                 raise self._not_on_tpu()
-            if (found := self._metadata_list) is None:
+            found = self._metadata_list
+            if found is None:
                 raise self._not_found()
         self.search.refuse_alone_while_file_is_empty(found)
         if shortfall := self.search.bounds_beyond(found):
@@ -101,7 +102,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         slices = self.megascale("MEGASCALE_NUM_SLICES")
         if explicit.has("process_id") or (slices is not None and slices.value != "1"):
             return self._metadata_list
-        if explicit.coordinator is None or (pod := self._metadata_list) is None:
+        pod = self._metadata_list if explicit.coordinator else None
+        if explicit.coordinator is None or pod is None:
             return None
         # Any worker but the first that names itself as the coordinator means to be alone.
         named = explicit.coordinator.value.host
@@ -126,7 +128,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             try:
                 return in_range(text, 0, len(hosts) - 1, f"{size}. {fix}")
             except ConfigurationError:
-                if text.value.isdecimal() and (shortfall := self.search.bounds_beyond(found)):
+                shortfall = self.search.bounds_beyond(found)
+                if shortfall and text.value.isdecimal():
                     place = f"process {quoted(text.value)} ({text.source})"
                     cause = f"{shortfall}, and this is {place}."
                     raise ConfigurationError(cause, fix=self._fix_for_short_list(found)) from None

@@ -49,7 +49,8 @@ class EnvironmentSearch:
 
     def _first_list(self) -> SliceList | None:
         for name, rank_variables in _RANK_VARIABLES.items():
-            if (text := self._text(name)) is None:
+            text = self._text(name)
+            if text is None:
                 continue
             hosts = convert(text, partial(parse_host_list, prose_is_empty=True), LIST_FIX).value
             if len(hosts) == 1 and hosts[0].lower() == "local":

@@ -33,7 +33,8 @@ class Holdings(NamedTuple):
 
 def find_holdings() -> Holdings:
     # Read first: a pid that is reused after this then has another start time.
-    started = {pid: found.started for pid in processes.pids() if (found := processes.stat(pid))}
+    stats = {pid: processes.stat(pid) for pid in processes.pids()}
+    started = {pid: stat.started for pid, stat in stats.items() if stat}
     held: dict[int, list[str]] = collections.defaultdict(list)  # Under 0 if the pid is not seen.
     blind_spot = ""
     if find_chips():  # Elsewhere, /dev/vfio has other devices.
@@ -45,7 +46,8 @@ def find_holdings() -> Holdings:
     if holder := lock_holder():
         held[holder.pid].append(LOCK)
     for link, name in sorted(local_names.in_use("rank/").items()):
-        if (rank := name.rpartition("/")[2]).isdecimal():
+        rank = name.rpartition("/")[2]
+        if rank.isdecimal():
             for pid in _holders_of_name(link, name):
                 held[pid].append(f"rank {rank}")
     unseen = list(dict.fromkeys(held.pop(0, [])))
@@ -59,7 +61,8 @@ def find_holdings() -> Holdings:
 def _holders_of_name(link: str, name: str) -> list[int]:
     if visible := processes.holders_of([link]).visible:
         return [process.pid for process in visible]
-    if (caller := local_names.holder_of(name)) is None:
+    caller = local_names.holder_of(name)
+    if caller is None:
         return []
     # The kernel remembers who began to listen. If we may look at that pid, it is another by now.
     return [0 if caller.would_trust_us else caller.pid]

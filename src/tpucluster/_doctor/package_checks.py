@@ -45,7 +45,8 @@ def check_libtpu(host: HostFacts) -> Finding:
     jax = installed_version("jax")
     pin = _pin_of(*LIBTPU_PACKAGES) if jax else None
     version = installed_version(*([pin.name] if pin else []), *LIBTPU_PACKAGES)
-    if not version and (custom := host.settings.text("TPU_LIBRARY_PATH")):
+    custom = host.settings.text("TPU_LIBRARY_PATH")
+    if custom and not version:
         message = f"no libtpu package, and TPU_LIBRARY_PATH ({custom}) has no version to check"
         return Finding("unknown", message, _reinstall(jax))
     if not version and not host.chips:

@@ -53,7 +53,8 @@ def check_lock(host: HostFacts) -> Finding:
     if holder is not None:
         held = libtpu_lock.held_lock(holder)
         return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
-    if (may_reopen := libtpu_lock.may_reopen_lock(file)) and file.st_uid == os.geteuid():
+    may_reopen = libtpu_lock.may_reopen_lock(file)
+    if may_reopen and file.st_uid == os.geteuid():
         return Finding("ok", f"{path} is stale but yours, which is harmless")
     stale = f"{path} is stale, and belongs to user {processes.user_name(file.st_uid)}"
     if matters and not may_reopen:

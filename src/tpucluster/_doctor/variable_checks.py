@@ -89,12 +89,14 @@ def _size_problems(cluster: Cluster, resolver: Resolver) -> Iterator[str]:
     own_bounds = resolver.settings.first("TPU_PROCESS_BOUNDS")
     if bounds := own_bounds or _platform_value(resolver, "HOST_BOUNDS"):
         try:
-            if (product := parse_bounds(bounds.value)) not in sizes:
+            product = parse_bounds(bounds.value)
+            if product not in sizes:
                 yield f"{listed}, but {bounds.source} {quoted(bounds.value)} makes {product}"
         except ValueError as error:
             yield f"{bounds.source} is {quoted(bounds.value)}: {error}"
     kind = None if own_bounds else _platform_value(resolver, "ACCELERATOR_TYPE")
-    if kind and (expected := _hosts_of(kind.value)) and sizes.isdisjoint(expected):
+    expected = _hosts_of(kind.value) if kind else set()
+    if kind and expected and sizes.isdisjoint(expected):
         has = counted(max(expected), "host")
         yield f"{listed}, but a {quoted(kind.value)} ({kind.source}) has {has}"
 

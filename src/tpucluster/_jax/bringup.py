@@ -86,7 +86,8 @@ def bring_up(call: Call) -> "Membership":
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 plan = membership.on_free_port(plan)
             holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
-            if holds_roll_call and (reason := why_no_threads()):
+            reason = why_no_threads() if holds_roll_call else ""
+            if reason:
                 holds_roll_call = False
                 warn(f"there is no roll call and no watch, because {reason}.")
             if not holds_roll_call:

@@ -122,8 +122,10 @@ def lineage(pid: int) -> Iterator[int]:
     """The process and its ancestors."""
     for _ in range(_MAX_ANCESTORS):
         yield pid
-        if (found := stat(pid)) is None or not (pid := found.parent):
+        found = stat(pid)
+        if found is None or not found.parent:
             return
+        pid = found.parent
 
 
 def why_some_are_unlisted() -> str:

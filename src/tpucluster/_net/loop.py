@@ -132,7 +132,8 @@ class SocketLoop(abc.ABC):
         data = b""
         touched = dict[Link, bool]()
         for key, message in outbox:
-            if (link := self.links.get(key)) is None or touched.get(link):
+            link = self.links.get(key)
+            if link is None or touched.get(link):
                 continue
             touched[link] = message is None
             if isinstance(message, wire.Batch):
@@ -159,9 +160,10 @@ class SocketLoop(abc.ABC):
             # The next read finds its last words, and the end.
             link.unsent = b""
             link.pieces = []
+        is_backed_up = bool(link.unsent or link.pieces)
         if len(link.unsent) > _MAX_UNSENT or len(link.pieces) > _MAX_PIECES:
             self.close(link)
-        elif (is_backed_up := bool(link.unsent or link.pieces)) != link.is_backed_up:
+        elif is_backed_up != link.is_backed_up:
             link.is_backed_up = is_backed_up
             events = selectors.EVENT_READ | (selectors.EVENT_WRITE if is_backed_up else 0)
             self._selector.modify(link.socket, events, link)
@@ -225,7 +227,8 @@ class SocketLoop(abc.ABC):
                 if error.errno in (errno.EMFILE, errno.ENFILE):
                     self._make_room()
                 return
-            if (link := self.accepted(connection, address)) is None:
+            link = self.accepted(connection, address)
+            if link is None:
                 connection.close()
                 continue
             self.add(link)
@@ -242,7 +245,8 @@ class SocketLoop(abc.ABC):
 
     def _read(self, link: Link) -> None:
         try:
-            if not (data := link.socket.recv(wire.MAX_COORDINATOR_LINE)):
+            data = link.socket.recv(wire.MAX_COORDINATOR_LINE)
+            if not data:
                 raise ConnectionResetError
             messages = link.decoder.feed(data) if link.decoder else []
         except BlockingIOError:

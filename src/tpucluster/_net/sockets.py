@@ -30,8 +30,10 @@ def track(closable: T) -> T:
 def fill_standard_descriptors() -> None:
     """If one is closed a socket would take its place, and whatever is printed would go there."""
     with contextlib.suppress(OSError):
-        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        descriptor = os.open(os.devnull, os.O_RDWR)
+        while descriptor <= 2:
             os.set_inheritable(descriptor, True)
+            descriptor = os.open(os.devnull, os.O_RDWR)
         os.close(descriptor)
 
 

@@ -37,7 +37,8 @@ def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[in
     fork is no copy, and neither is anything that one of the job's processes started.
     """
     me = os.getpid()
-    if (own := _program(me)) is None:
+    own = _program(me)
+    if own is None:
         return None
     for pid in filter(_runs_python, processes.pids()):
         stat = processes.stat(pid)

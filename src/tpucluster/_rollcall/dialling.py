@@ -62,7 +62,8 @@ def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], Non
         # Taken first, so that a stall in this process does not pass for silence in the other.
         before_read = time.monotonic()
         try:
-            if not (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
+            data = connection.recv(wire.MAX_COORDINATOR_LINE)
+            if not data:
                 raise ConnectionResetError
             for message in decoder.feed(data):
                 if peer.is_connected:
@@ -125,7 +126,10 @@ def ask(address: Address, question: messages.Message, deadline: Deadline) -> obj
     with connection, contextlib.suppress(OSError, wire.ProtocolError):
         connection.settimeout(max(deadline.remaining(), _SHORTEST_WAIT))
         connection.sendall(wire.encode(question))
-        while not deadline.expired() and (data := connection.recv(wire.MAX_COORDINATOR_LINE)):
+        while not deadline.expired():
+            data = connection.recv(wire.MAX_COORDINATOR_LINE)
+            if not data:
+                break
             if answers := decoder.feed(data):
                 return answers[0]
     return None

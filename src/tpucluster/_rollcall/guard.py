@@ -75,7 +75,8 @@ class RankGuard:
 
     def successor(self) -> Hello | None:
         """A newer launch's process that has claimed this rank."""
-        if (listener := self._names.get(self._rank_name)) is None:
+        listener = self._names.get(self._rank_name)
+        if listener is None:
             return None
         for _ in range(_MOST_CLAIMS):
             try:
@@ -92,7 +93,8 @@ class RankGuard:
             return self.rank_is_held()
         if self._hello.run or youngest_age >= self.launch_age:
             return None
-        if (copy := younger_copy(self._launch_end, self._began, self._port)) is None:
+        copy = younger_copy(self._launch_end, self._began, self._port)
+        if copy is None:
             return None
         pid, is_relaunch = copy
         seconds = timing.hold_for_copy(seconds_left, is_relaunch=is_relaunch)
@@ -139,7 +141,8 @@ class RankGuard:
     def _take_or_claim(self) -> bool:
         if self._bind(self._rank_name):
             return True
-        if self._has_claimed or (connection := local_names.connect(self._rank_name)) is None:
+        connection = None if self._has_claimed else local_names.connect(self._rank_name)
+        if connection is None:
             return False
         with connection, contextlib.suppress(OSError):
             self.holder_pid = local_names.other_end(connection).pid

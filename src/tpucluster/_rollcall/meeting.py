@@ -84,7 +84,8 @@ class Meeting:
         return explain.failure(self.plan, outcome, waited)
 
     def tell_roster(self, event: Callable[[Roster], None]) -> None:
-        if (server := self.server) is not None:
+        server = self.server
+        if server is not None:
             server.post(lambda: event(server.roster))
 
     def take_connection(self) -> dialling.Kept | None:
@@ -155,7 +156,8 @@ class JobMeeting(Meeting):
         """Return when JAX may start, or raise."""
         plan = self.plan
         peer = self.peer
-        if (pid := self.guard.ancestor_with_rank()) is not None:
+        pid = self.guard.ancestor_with_rank()
+        if pid is not None:
             raise explain.child_of_holder(plan, pid)
         if plan.hello.count == 1:
             self._join_alone()
@@ -229,7 +231,8 @@ class JobMeeting(Meeting):
         guard = self.guard
         if not guard.take():
             raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
-        if release.abandoned and (pid := guard.complete_job_pid()) is not None:
+        pid = guard.complete_job_pid() if release.abandoned else None
+        if pid is not None:
             raise explain.job_is_running(plan, pid)
         if not release.abandoned and plan.hello.rank == 0:
             guard.mark_job_complete()

@@ -37,7 +37,8 @@ class RankNames:
     def host(self, rank: int) -> str:
         if self._size and rank // self._size == self._cluster.slice_id:
             return self._cluster.hosts[rank % self._size]
-        if rank != 0 and (hello := self._hellos.get(rank)):
+        hello = self._hellos.get(rank)
+        if rank != 0 and hello is not None:
             return hello.listed or hello.address or hello.host
         return self._coordinator if rank == 0 else ""
 

@@ -31,17 +31,20 @@ def take_port(plan: Plan, deadline: Deadline) -> list[socket.socket] | Conflict:
     grace = Deadline(deadline.allow(_GRACE))
     longest = Deadline(deadline.allow(timing.LINGER + _GRACE))
     should_ask = plan.hello.count > 1  # A job of one has no peers to lose to that roll call.
-    while not (listeners := listen(plan.bind, deadline, plan.advice)):
+    listeners = listen(plan.bind, deadline, plan.advice)
+    while not listeners:
         if should_ask:
             # At once: an earlier run that is still waiting must not go ahead with our peers.
             answer = _ask_holder(plan, deadline)
             if isinstance(answer, Conflict):
                 return answer
-            if should_ask := isinstance(answer, Busy):  # A roll call that is on its way out.
+            should_ask = isinstance(answer, Busy)  # A roll call that is on its way out.
+            if should_ask:
                 grace = Deadline(longest.allow(_GRACE))
         if grace.expired():
             raise port_in_use_error(plan.bind.port or 0)
         grace.sleep(_RETRY)
+        listeners = listen(plan.bind, deadline, plan.advice)
     return listeners
 
 
@@ -49,14 +52,14 @@ def take_port_as_guest(
     plan: Plan, deadline: Deadline, each_turn: Callable[[], None]
 ) -> list[socket.socket]:
     """The listeners. A guest waits for the port only while another job's like meeting has it."""
-    while not (listeners := listen(plan.bind, deadline, plan.advice)):
-        is_other_job = plan.hello.job and _ask_holder(plan, deadline) == Busy(is_other_job=True)
-        if deadline.expired() or not is_other_job:
-            # That meeting may have ended just before it could answer.
-            listeners = listen(plan.bind, deadline, plan.advice)
-            break
+    listeners = listen(plan.bind, deadline, plan.advice)
+    may_wait = bool(plan.hello.job)
+    while not listeners and may_wait and not deadline.expired():
+        # If it does not answer, it may just have ended, and so there is one more try.
+        may_wait = _ask_holder(plan, deadline) == Busy(is_other_job=True)
         each_turn()
-        deadline.sleep(_OTHER_JOB_POLL)
+        deadline.sleep(_OTHER_JOB_POLL if may_wait else 0)
+        listeners = listen(plan.bind, deadline, plan.advice)
     if not listeners:
         raise port_in_use_error(plan.bind.port or 0)
     return listeners
@@ -124,7 +127,8 @@ def _listen(endpoint: dns.Endpoint, *, share: bool = False) -> socket.socket:
 
 
 def port_in_use_error(port: int, suspect_pid: int = 0) -> PortInUseError:
-    holders = holders_of(listeners).visible if (listeners := listening_sockets(port)) else []
+    listeners = listening_sockets(port)
+    holders = holders_of(listeners).visible if listeners else []
     holder = holders[0] if holders else describe(suspect_pid)
     cause = f"The coordinator's port {port} is already in use by {holder}."
     stop = f"Find it on the host (`sudo ss -tanp 'sport = :{port}'`) and stop it"

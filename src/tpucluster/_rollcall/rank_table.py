@@ -91,7 +91,8 @@ class RankTable:
         left = dict.fromkeys(self.host_list)
         for hello in (hello for rank, hello in self.attendance.items() if states[rank] != absent):
             found = entries.get(hello.address) or entries.get(_first_label(hello.host))
-            if not (host := hello.listed or found):
+            host = hello.listed or found
+            if not host:
                 return ()
             left.pop(host, None)
         return tuple(left)[: messages.MAX_HOSTS] if len(left) <= states.count(absent) else ()

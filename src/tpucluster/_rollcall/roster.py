@@ -224,7 +224,8 @@ class Roster:
         member.awaited_pong = 0
         del self._asked[rank]
         self.table.notes.pop(rank, None)
-        if (challenger := self.table.challengers.get(rank)) and self.verdict is None:
+        challenger = self.table.challengers.get(rank)
+        if challenger and self.verdict is None:
             self._fail(messages.Conflict("rank", member.hello, challenger.hello), now)
 
     def _pass_on(self, trouble: messages.Trouble) -> None:

@@ -52,7 +52,8 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
     deadline = Deadline(_TELL_SECONDS)
     share_deadline(resolver.metadata, Deadline(_TELL_SECONDS / 2))
     with contextlib.suppress(OSError, TpuClusterError), contextlib.closing(resolver.metadata):
-        if (address := _if_known(lambda: resolver.coordinator)) is None:
+        address = _if_known(lambda: resolver.coordinator)
+        if address is None:
             # Right for one slice, and for slice 0. On any other, nobody listens there.
             address = Address(resolver.slice_list.hosts[0], resolver.explicit.port.value)
         rank = _if_known(lambda: resolver.process_id)
@@ -61,7 +62,9 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
         line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
         if rank != 0:
             _tell_process_0(address, line, deadline)
-        elif not isinstance(bind := resolver.explicit.bind_address(address.port), GrpcTarget):
+            return
+        bind = resolver.explicit.bind_address(address.port)
+        if not isinstance(bind, GrpcTarget):
             _tell_callers(ports.listen(bind, deadline, resolver.settings.advice), line, deadline)
 
 

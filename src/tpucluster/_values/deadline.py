@@ -34,9 +34,11 @@ class Deadline:
 
     def wait_until(self, condition: Callable[[], object]) -> bool:
         """Whether it came true in time."""
-        while not (is_met := bool(condition())) and not self.expired():
+        while not condition():
+            if self.expired():
+                return False
             self.sleep(_POLL)
-        return is_met
+        return True
 
 
 def jittered(seconds: float) -> float:

@@ -29,7 +29,8 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
 
 def malformed(text: Sourced[str], reason: str, fix: str) -> ConfigurationError:
     given = f"{text.source} is {quoted(text.value)}"
-    if (reference := re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)) is None:
+    reference = re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)
+    if reference is None:
         return ConfigurationError(f"{given}: {reason}.", fix=fix)
     shown = printable(reference[0], 80)
     name = printable(reference[1].strip("(){}"), 80)

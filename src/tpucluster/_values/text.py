@@ -47,8 +47,10 @@ def duration(seconds: float) -> str:
 def fitted(text: str, size: int) -> str:
     """Printable, and at most ``size`` bytes as JSON, where one character can take twelve."""
     limit = size
-    while len(json.dumps(short := printable(text, limit))) > size + 2:
+    short = printable(text, limit)
+    while len(json.dumps(short)) > size + 2:
         limit = limit * 3 // 4
+        short = printable(text, limit)
     return short
 
 

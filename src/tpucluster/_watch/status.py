@@ -95,7 +95,8 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
         groups = answers.values()
         while selector.get_map() and not all(any(a.is_final for a in group) for group in groups):
             largest = max(each.job.count for group in groups for each in group)
-            if (seconds := began + timing.status(largest) - time.monotonic()) <= 0:
+            seconds = began + timing.status(largest) - time.monotonic()
+            if seconds <= 0:
                 break
             for key, _ in selector.select(seconds):
                 if not _read(*key.data):
@@ -109,7 +110,8 @@ def seconds_idle(pid: int) -> int | None:
         with connection, contextlib.suppress(OSError):
             if local_names.other_end(connection).pid == pid:
                 connection.settimeout(_GREETING_SECONDS)
-                _read(connection, answer := Answer(Greeting(""), []))
+                answer = Answer(Greeting(""), [])
+                _read(connection, answer)
                 return answer.job.idle
     return None
 

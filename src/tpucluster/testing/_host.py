@@ -67,7 +67,8 @@ class PodResult:
         __tracebackhide__ = True  # pytest then shows the caller.
         if self.ok:
             return
-        if (host := first_to_fail(self.hosts)) is None:
+        host = first_to_fail(self.hosts)
+        if host is None:
             places = [(each.process_id, each.num_processes) for each in self.hosts]
             cause = f"The hosts did not form the whole pod. Their ranks and counts: {places}"
             raise AssertionError(cause)

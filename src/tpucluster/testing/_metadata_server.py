@@ -55,7 +55,8 @@ class Fault:
             fix = f"Give one of {', '.join(KINDS)}, or an HTTP status such as 503."
             raise bad_argument("The fault's kind", self.kind, fix)
         for name in ("seconds", "count", "rate", "after", "delay"):
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 check_number(f"The fault's {name}", value, 0, 1 if name == "rate" else 1e6)
 
 
@@ -207,7 +208,10 @@ class MetadataServer:
     def _handle(self, connection: socket.socket, number: int) -> None:
         ended = contextlib.suppress(OSError, http.client.HTTPException)
         with connection, connection.makefile("rb") as stream, ended:
-            while len(words := stream.readline(1 << 16).decode("latin-1").split()) == 3:
+            for line in iter(lambda: stream.readline(1 << 16), b""):
+                words = line.decode("latin-1").split()
+                if len(words) != 3:
+                    return
                 headers = http.client.parse_headers(stream)
                 path = urllib.parse.unquote(words[1]).removeprefix(_INSTANCE)
                 key = path.removeprefix("attributes/")

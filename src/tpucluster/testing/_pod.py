@@ -189,7 +189,8 @@ class Pod:
 
     def _grace(self) -> float:
         with contextlib.suppress(ConfigurationError):  # The hosts raise that themselves.
-            if (exit_after := Settings(self.environ(0)).exit_after) is not None:
+            exit_after = Settings(self.environ(0)).exit_after
+            if exit_after is not None:
                 return 2 * _SECONDS_AFTER_FAILURE + exit_after
         return _SECONDS_AFTER_FAILURE
 

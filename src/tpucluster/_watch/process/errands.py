@@ -62,6 +62,6 @@ class Errands:
         self.add(self.is_first_failure_out.set if report else self.is_first_failure_out.clear)
 
     def _run(self) -> None:
-        while (errand := self._queue.get()) is not None:
+        while errand := self._queue.get():
             with never_failing():
                 errand()
