@@ -132,7 +132,7 @@ def command_line(data):
 
 TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
-NOTE = m.Note("failed", (1,), "a", 1, "{x}", "y")
+NOTE = m.Note(m.NoteKind.FAILED, (1,), "a", 1, "{x}", "y")
 FAILURE = w.Failure(
     w.Kind.EXITED_WITH_STATUS, 1, error="SystemExit", message="3", finished_earlier=2
 )
@@ -158,7 +158,8 @@ SEEDS = [
         + wire.encode(m.Leave())
         + b"|"
         + wire.encode(OWN),
-        wire.encode(m.Ping(1, m.Absent(((1, 2),), 2))) + wire.encode(m.Conflict("rank", OWN, PEER)),
+        wire.encode(m.Ping(1, m.Absent(((1, 2),), 2)))
+        + wire.encode(m.Conflict(m.ConflictKind.RANK, OWN, PEER)),
         wire.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + wire.encode(m.Release()),
         b"PRI * HTTP/2.0",
         wire.encode(m.Trouble(NOTE, "t")) + b"|" + wire.encode(PEER) + wire.encode(m.Listing("a")),

@@ -28,6 +28,7 @@ from tpucluster._net.loop import SocketLoop
 from tpucluster._rollcall import dialling, guard
 from tpucluster._rollcall.guard import RankGuard
 from tpucluster._rollcall.loop import RollCallLoop
+from tpucluster._rollcall.messages import ConflictKind
 from tpucluster._rollcall.peer import Peer, Unreachable
 from tpucluster._rollcall.roster import Roster
 from tpucluster._settings import Settings
@@ -130,7 +131,10 @@ def peers_are_released_too_early():
 
 @mutant("raises", lambda pod: pod.blocker == "version")
 def versions_are_not_compared():
-    wrap(Roster, "disagreement", lambda original, *args: original(*args).replace("version", ""))
+    def disagreement(original, *args):
+        return None if original(*args) is ConflictKind.VERSION else original(*args)
+
+    wrap(Roster, "disagreement", disagreement)
 
 
 @mutant("connects", lambda pod: not pod.blocker and pod.restarts.get(0, 0) > pod.starts[0] + 0.2)

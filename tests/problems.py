@@ -13,8 +13,18 @@ from tpucluster._net.dns import wait_for_name
 from tpucluster._net.file_limit import make_room_for
 from tpucluster._rollcall import explain
 from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
-from tpucluster._rollcall.peer import Unreachable
+from tpucluster._rollcall.messages import (
+    Absent,
+    Conflict,
+    ConflictKind,
+    Destination,
+    Hello,
+    Note,
+    NoteKind,
+    Release,
+    TimedOut,
+)
+from tpucluster._rollcall.peer import Symptom, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.ports import port_in_use_error
 from tpucluster._settings import Settings
@@ -33,20 +43,20 @@ def plan_for(rank, count=2, seconds=1, host="127.0.0.1", port=1, bind="::", **de
 
 def one_of_each():
     plan = plan_for(1)
-    for reason in ("refused", "dropped", "unresponsive", "jax", "other-launch"):
+    for reason in Symptom:
         yield explain.failure(plan, Unreachable(reason), 1)
-    yield explain.failure(plan_for(0), Unreachable("refused"), 1)
-    for reason in ("rank", "count", "version", "earlier-run", "launch"):
+    yield explain.failure(plan_for(0), Unreachable(Symptom.REFUSED), 1)
+    for reason in ConflictKind:
         yield explain.failure(plan, Conflict(reason, replace(plan.hello, rank=0), plan.hello), 1)
     yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1)), 1)
-    notes = tuple(Note(kind, (0,)) for kind in ("failed", "closed", "silent", "other-launch"))
-    yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1, notes=notes, noted=4)), 1)
+    notes = tuple(Note(kind, (0,)) for kind in NoteKind)
+    yield explain.failure(plan, TimedOut(Absent(((0, 0),), 1, notes=notes, noted=len(notes))), 1)
     yield explain.job_is_running(plan, 1)
     yield RankGuard(plan).rank_is_held()
     with pytest.raises(TpuClusterError) as unresolved:
         wait_for_name(Address("absent.svc", 1), Deadline(0), ON_VMS)
     yield unresolved.value
-    yield from explain.warnings_after(plan, Release(abandoned=True), {})
+    yield from explain.warnings_after(plan, Release(Destination.JAX_ALONE), {})
     yield port_in_use_error(1)
     down = {"GCE_METADATA_IP": "127.0.0.1:1", "TPUCLUSTER_METADATA_DEADLINE": "0.01"}
     for environ in (down, {"TPU_SKIP_MDS_QUERY": "1"}):

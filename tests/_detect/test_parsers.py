@@ -110,7 +110,7 @@ def test_bounds():
 
 def test_a_flood_of_bad_entries_is_refused_without_reading_it_all(monkeypatch):
     parse = mock.Mock(side_effect=ValueError)
-    monkeypatch.setattr("tpucluster._detect.slice_list._parse_entry", parse)
+    monkeypatch.setattr("tpucluster._detect.parsers._parse_entry", parse)
     with pytest.raises(ValueError, match="entry 1"):
         parse_host_list("," * 2**20)
     assert parse.call_count < 1000

@@ -17,11 +17,11 @@ ALL = [
     m.Ping(3, ABSENT),
     m.Pong(3),
     m.Leave(),
-    m.Release(abandoned=True),
+    m.Release(m.Destination.JAX_ALONE),
     m.TimedOut(ABSENT),
-    m.Conflict("rank", HELLO, HELLO),
+    m.Conflict(m.ConflictKind.RANK, HELLO, HELLO),
     m.Busy(),
-    m.Trouble(m.Note(m.FAILED, (1,), text="why"), "token"),
+    m.Trouble(m.Note(m.NoteKind.FAILED, (1,), text="why"), "token"),
     m.Listing("vm"),
 ]
 
@@ -103,7 +103,7 @@ def test_http2_is_recognised_byte_by_byte(data):
 def test_the_largest_messages_fit():
     ranges = tuple((n, n + 1) for n in range(10**6, 10**6 + 3 * m.MAX_RANGES, 3))
     text = fitted("\U0001f600" * 1000, m.LONGEST_TEXT)
-    note = m.Note(m.FAILED, (1,), "h" * 255, 1, text, text)
+    note = m.Note(m.NoteKind.FAILED, (1,), "h" * 255, 1, text, text)
     absent = m.Absent(ranges, notes=(note,) * m.MAX_NOTES, hosts=("h" * 255,) * m.MAX_HOSTS)
     assert decode(wire.encode(m.TimedOut(absent)), wire.MAX_COORDINATOR_LINE)
     assert decode(wire.encode(m.Trouble(note, "t", run="r" * 100)))

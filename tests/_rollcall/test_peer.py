@@ -2,10 +2,10 @@
 
 from tpucluster._rollcall import timing
 from tpucluster._rollcall.messages import Absent, Busy, Hello, Leave, Ping, Pong, Release, Welcome
-from tpucluster._rollcall.peer import Peer, PeerPhase, Unreachable
+from tpucluster._rollcall.peer import Peer, PeerPhase, Symptom, Unreachable
 
 HELLO = Hello(1, 3, "token", age=1000)
-DOCTORS = Hello(1, 3, "token", purpose="doctor")
+DOCTORS = Hello(1, 3, "token", occasion="doctor")
 WAITING_FOR_2 = Absent(((2, 2),), 1)
 
 
@@ -29,8 +29,11 @@ def test_a_lost_connection_is_final_only_at_the_deadline():
     peer = welcomed()
     peer.disconnected(50)
     assert peer.phase is PeerPhase.DIALLING
-    peer.disconnected(200, "refused")
-    assert (peer.phase, peer.outcome) == (PeerPhase.DONE, Unreachable("refused", seen_before=True))
+    peer.disconnected(200, Symptom.REFUSED)
+    assert (peer.phase, peer.outcome) == (
+        PeerPhase.DONE,
+        Unreachable(Symptom.REFUSED, seen_before=True),
+    )
 
 
 def test_it_asks_before_it_leaves():
@@ -38,7 +41,7 @@ def test_it_asks_before_it_leaves():
     peer.advance(200)
     assert (peer.phase, peer.outbox[-1]) == (PeerPhase.LEAVING, Leave())
     peer.advance(200 + timing.LEAVE_GRACE)
-    assert peer.outcome == Unreachable("unresponsive", seen_before=True)
+    assert peer.outcome == Unreachable(Symptom.UNRESPONSIVE, seen_before=True)
 
 
 def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
@@ -46,7 +49,7 @@ def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
     peer.disconnected(50)
     peer.connected(60)
     peer.received(Welcome(Hello(0, 2, "zero")), 60)
-    assert (peer.deadline, welcomed(DOCTORS).deadline) == (102, 100)
+    assert (peer.times.deadline, welcomed(DOCTORS).times.deadline) == (102, 100)
 
 
 def test_a_process_0_that_is_only_busy_is_not_dropped():
@@ -68,7 +71,7 @@ def test_with_a_run_id_it_never_goes_on_with_jax_alone():
     peer.met_jax(1)
     assert peer.phase is PeerPhase.DIALLING
     peer.met_jax(100)
-    assert peer.outcome == Unreachable("jax")
+    assert peer.outcome == Unreachable(Symptom.JAX)
 
 
 def test_a_job_outwaits_somebody_elses_roll_call_and_a_guest_leaves():

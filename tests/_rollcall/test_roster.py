@@ -7,13 +7,15 @@ from dataclasses import replace
 import pytest
 
 from tpucluster._rollcall.messages import (
-    DOCTOR,
     Absent,
     Busy,
     Conflict,
+    ConflictKind,
     Hello,
     Leave,
     Note,
+    NoteKind,
+    Occasion,
     Ping,
     Pong,
     Release,
@@ -211,7 +213,9 @@ def test_giving_way_spares_those_that_may_be_the_newer_launchs_peers(newer_id):
     bench.wait(10)
     bench.join("1", age=OLD + 10_000)
     bench.join("2", age=0)
-    conflict = Conflict("launch", bench.own, replace(bench.own, token="0b", run=newer_id))
+    conflict = Conflict(
+        ConflictKind.LAUNCH, bench.own, replace(bench.own, token="0b", run=newer_id)
+    )
     bench.roster.give_way(conflict, launch_end=bench.now - 10)
     bench.settle()
     assert (bench.last("1"), bench.last("2")) == (conflict, conflict if newer_id else Busy())
@@ -219,7 +223,7 @@ def test_giving_way_spares_those_that_may_be_the_newer_launchs_peers(newer_id):
 
 def test_a_failure_is_passed_on_and_forgotten_when_the_host_is_back():
     bench = Bench(4, deadline=1)
-    trouble = Trouble(Note("failed", (2,), text="why"), "2")
+    trouble = Trouble(Note(NoteKind.FAILED, (2,), text="why"), "2")
     bench.join("0")
     bench.open.update(["2-failed", "other"])
     bench.send("other", replace(trouble, run="another launch"))
@@ -251,12 +255,12 @@ def test_hosts_are_named_by_elimination_only_when_that_is_certain(peer, hosts):
 
 
 def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
-    job, doctor = Bench(2), Bench(2, purpose=DOCTOR)
+    job, doctor = Bench(2), Bench(2, occasion=Occasion.DOCTOR)
     job.join("0")
-    job.join("1", purpose=DOCTOR, count=9)
+    job.join("1", occasion=Occasion.DOCTOR, count=9)
     assert (job.last("1"), job.roster.verdict, job.roster.table.absent().total) == (Busy(), None, 1)
     doctor.join("0")
-    doctor.join("1", purpose="job")
+    doctor.join("1", occasion="job")
     assert doctor.last("0") == doctor.last("1") == Busy()
     assert doctor.roster.phase is RosterPhase.CLOSED
 

@@ -23,8 +23,8 @@ from tpucluster._exit.ending import Ending, Way
 from tpucluster._jax.preflight import warnings_before
 from tpucluster._machine.packages import installed_version, numbers
 from tpucluster._rollcall import explain
-from tpucluster._rollcall.messages import Absent, Note, TimedOut
-from tpucluster._rollcall.peer import Unreachable
+from tpucluster._rollcall.messages import Absent, Note, NoteKind, TimedOut
+from tpucluster._rollcall.peer import Symptom, Unreachable
 from tpucluster._settings import Settings
 from tpucluster._watch.messages import Frame, Kind, Row, Snapshot, Stack, State
 from tpucluster._watch.process import snapshots
@@ -195,7 +195,7 @@ def test_a_fix_that_travels_says_where_to_type_it():
     job.fail(1, Kind.BACKEND, Ending(Way.EXCEPTION, "OSError", "busy", fix="kill -9 18"))
     job.wait(1)
     assert job.lines(0)[0].endswith("Fix, on process 1 (vm1): kill -9 18")
-    note = Note("failed", (1,), "vm1", 5, "busy.", "kill -9 18")
+    note = Note(NoteKind.FAILED, (1,), "vm1", 5, "busy.", "kill -9 18")
     assert explain.describe_note(plan_for(0), note).endswith("on process 1 (vm1): kill -9 18")
 
 
@@ -216,7 +216,7 @@ def test_every_host_hears_of_a_clash_of_ports(rank):
     plan = plan_for(rank, port=8471)
     (clash,) = warnings_before(plan, Settings({}), True)
     assert "libtpu needs the coordinator's port" in clash.cause
-    outcome = Unreachable("refused") if rank else TimedOut(Absent(((1, 1),), 1))
+    outcome = Unreachable(Symptom.REFUSED) if rank else TimedOut(Absent(((1, 1),), 1))
     advice = "compare the coordinator's address: here it is 127.0.0.1:8471"
     assert advice in str(explain.failure(plan, outcome, 1))
 

@@ -9,7 +9,7 @@ from tpucluster._doctor.host import HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
 from tpucluster._machine.packages import installed_version
 from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.messages import DOCTOR, MAX_PROBLEMS, Busy, Hello, Release
+from tpucluster._rollcall.messages import MAX_PROBLEMS, Busy, Hello, Occasion, Release
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._rollcall.roster import Roster
@@ -24,14 +24,16 @@ _TRY_LATER = "Run this again when it has ended, or with another JAX_COORDINATOR_
 def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> dict[str, Finding]:
     if local["cluster"].status != "ok":
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
-            tell_of_early_failure(host.resolver, host.detection, DOCTOR)
+            tell_of_early_failure(host.resolver, host.detection, Occasion.DOCTOR)
         return {"pod": NO_CLUSTER}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
     # In ASCII, so that JSON's escapes cannot take the message over its size limit.
     problems = tuple(printable(ascii(text)[1:-1], 160) for text in failed[:MAX_PROBLEMS])
     details = {name: installed_version(name) for name in ("jax", "jaxlib")}
     try:
-        plan = make_plan(host.resolver, seconds, purpose=DOCTOR, problems=problems, **details)
+        plan = make_plan(
+            host.resolver, seconds, occasion=Occasion.DOCTOR, problems=problems, **details
+        )
         if not plan.is_direct:
             return {"pod": ONLY_FOR_GRPC}
         with contextlib.closing(Meeting(plan)) as meeting:

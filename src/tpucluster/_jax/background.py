@@ -22,7 +22,7 @@ from tpucluster._jax import preflight
 from tpucluster._log import is_muted, never_failing, warn
 from tpucluster._progress import Progress
 from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.messages import BACKEND, Busy, Release
+from tpucluster._rollcall.messages import Busy, Occasion, Release
 from tpucluster._rollcall.peer import Status
 from tpucluster._rollcall.plan import Plan, job_key, make_plan
 from tpucluster._settings import Settings
@@ -226,7 +226,9 @@ class _BackgroundMeeting(Meeting):
 
 
 def _plan_of(resolver: Resolver, seconds: float) -> Plan:
-    return make_plan(resolver, seconds, purpose=BACKEND, watch=True, job=job_key(resolver))
+    return make_plan(
+        resolver, seconds, occasion=Occasion.BACKEND, watch=True, job=job_key(resolver)
+    )
 
 
 def _say(remark: Remark) -> None:

@@ -9,7 +9,7 @@ from tpucluster._exit.describe import describe
 from tpucluster._exit.shell import this_process
 from tpucluster._net import sockets
 from tpucluster._rollcall.meeting import JobMeeting, Meeting
-from tpucluster._rollcall.messages import JOB
+from tpucluster._rollcall.messages import Occasion
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.troubles import tell_of_early_failure, trouble_of
@@ -67,7 +67,7 @@ class Membership:
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Tell whoever should know. Every failure of a bring-up of ours comes through here."""
         if self._meeting is not None:
-            trouble = trouble_of(error, 0, JOB, self._settings)
+            trouble = trouble_of(error, 0, Occasion.JOB, self._settings)
             self._meeting.tell_roster(lambda roster: roster.own_failure(trouble))
         if self.watch is not None:
             ending = describe(error, this_process.retry_on)
@@ -80,7 +80,7 @@ class Membership:
             this_process.bring_up_failed(failure, self._settings)
             # Once it has checked in, the roll call's own verdict is what the others hear.
             if may_tell and self._meeting is None:
-                tell_of_early_failure(resolver, error, JOB)
+                tell_of_early_failure(resolver, error, Occasion.JOB)
 
     def leave_job(self) -> None:
         """JAX has shut down. The watch may go on, to judge this process's own stall."""

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from tpucluster._net import dns, sockets, wire
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase
+from tpucluster._rollcall.messages import Destination
+from tpucluster._rollcall.peer import Outcome, Peer, PeerPhase, Symptom
 from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
 
@@ -31,15 +32,15 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list
     dialler = Dialler(name)
     next_turn = 0.0
     while peer.phase is not PeerPhase.DONE:
-        deadline = Deadline(peer.deadline - time.monotonic())
-        deadline.sleep(jittered(peer.pause))
+        deadline = Deadline(peer.times.deadline - time.monotonic())
+        deadline.sleep(jittered(peer.times.pause))
         connection = dialler.dial(deadline)
-        if isinstance(connection, str):
+        if isinstance(connection, Symptom):
             peer.disconnected(time.monotonic(), connection)
         else:
             with contextlib.ExitStack() as closing:
                 decoder = _converse(peer, closing.enter_context(connection), each_turn)
-                if peer.outcome == messages.Release(watch=True):
+                if peer.outcome == messages.Release(Destination.WATCH):
                     closing.pop_all()
                     kept.append((connection, decoder))
         # The first redials are milliseconds apart, and must not take the CPU from process 0.
@@ -73,7 +74,7 @@ def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], Non
         except wire.Http2Error:
             peer.met_jax(time.monotonic())
         except wire.OtherVersionError:
-            peer.met_jax(time.monotonic(), "other-release")
+            peer.met_jax(time.monotonic(), Symptom.OTHER_RELEASE)
         except (OSError, wire.ProtocolError):
             peer.disconnected(time.monotonic())
         peer.advance(before_read)
@@ -88,22 +89,22 @@ class Dialler:
         self._dead: dict[dns.Endpoint, float] = {}  # When each last failed; those go last.
         self._connect_seconds = _FIRST_CONNECT_SECONDS
 
-    def dial(self, deadline: Deadline) -> socket.socket | str:
-        """A connection, or why there is none: "refused" or "dropped"."""
+    def dial(self, deadline: Deadline) -> socket.socket | Symptom:
+        """A connection, or why there is none."""
         self._name.refresh(deadline)
-        reason = "dropped"
+        symptom = Symptom.DROPPED
         for endpoint in sorted(self._name.endpoints, key=lambda each: self._dead.get(each, 0)):
             try:
                 return _connect(endpoint, deadline.allow(self._connect_seconds, _SHORTEST_WAIT))
             except ConnectionError:
-                reason = "refused"
+                symptom = Symptom.REFUSED
             except OSError:  # Time-outs, "no route" and "unreachable".
                 self._dead[endpoint] = time.monotonic()
                 if deadline.expired():
                     break
-        if reason == "dropped":
+        if symptom is Symptom.DROPPED:
             self._connect_seconds = min(2 * self._connect_seconds, _LONGEST_CONNECT_SECONDS)
-        return reason
+        return symptom
 
 
 def _connect(endpoint: dns.Endpoint, seconds: float) -> socket.socket:

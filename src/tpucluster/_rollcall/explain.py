@@ -7,36 +7,46 @@ from tpucluster import _errors as errors
 from tpucluster._advice import WAIT_LONGER, stop_everywhere
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.processes import describe
-from tpucluster._rollcall import messages
 from tpucluster._rollcall.guard import how_to_stop
-from tpucluster._rollcall.messages import Absent, Conflict, Hello, Note, Release, TimedOut
+from tpucluster._rollcall.messages import (
+    Absent,
+    Conflict,
+    ConflictKind,
+    Destination,
+    Hello,
+    Note,
+    NoteKind,
+    Occasion,
+    Release,
+    TimedOut,
+)
 from tpucluster._rollcall.naming import as_absent
-from tpucluster._rollcall.peer import Status, Unreachable
+from tpucluster._rollcall.peer import Status, Symptom, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import counted
 
 _SYMPTOMS = {
-    "refused": "the connection is refused, so nothing listens there",
-    "dropped": "packets to it are dropped",
-    "unresponsive": "something accepts connections there but does not answer the roll call",
-    "jax": "JAX itself answers there, so it is another launch's or runs without the roll call",
-    "other-launch": "the process 0 there has another TPUCLUSTER_RUN_ID",
-    "other-release": "the process 0 there runs another release of tpucluster",
+    Symptom.REFUSED: "the connection is refused, so nothing listens there",
+    Symptom.DROPPED: "packets to it are dropped",
+    Symptom.UNRESPONSIVE: "something accepts connections there but does not answer the roll call",
+    Symptom.JAX: "JAX answers there, so it is another launch's or runs without the roll call",
+    Symptom.OTHER_LAUNCH: "the process 0 there has another TPUCLUSTER_RUN_ID",
+    Symptom.OTHER_RELEASE: "the process 0 there runs another release of tpucluster",
 }
 _SAME_RELEASE = "Install the same release on every host."
 _NOTES = {
-    messages.FAILED: "failed: {text}",
-    messages.HOLDING: "has checked in, but {text}",
-    messages.CLOSED: "checked in, then closed its connection: it ended or was cut off.",
-    messages.SILENT: "checked in, then stopped answering: it is frozen or cut off.",
-    messages.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
-    messages.OTHER_RELEASE: f"runs another release of tpucluster. {_SAME_RELEASE}",
+    NoteKind.FAILED: "failed: {text}",
+    NoteKind.UNCONFIRMED: "has checked in, but {text}",
+    NoteKind.CLOSED: "checked in, then closed its connection: it ended or was cut off.",
+    NoteKind.SILENT: "checked in, then stopped answering: it is frozen or cut off.",
+    NoteKind.OTHER_LAUNCH: "was turned away, because its TPUCLUSTER_RUN_ID is {text!r}.",
+    NoteKind.OTHER_RELEASE: f"runs another release of tpucluster. {_SAME_RELEASE}",
 }
 # A process that was not seen may be running, and not have got that far.
 _NOT_SEEN = {
-    messages.JOB: "did not reach initialize()",
-    messages.DOCTOR: "did not check in",
-    messages.BACKEND: "were not seen waiting there",
+    Occasion.JOB: "did not reach initialize()",
+    Occasion.DOCTOR: "did not check in",
+    Occasion.BACKEND: "were not seen waiting there",
 }
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
 _LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
@@ -45,21 +55,21 @@ _SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
 
 def describe_wait(plan: Plan, status: Status) -> str:
     if isinstance(status, Unreachable):
-        return f"still waiting for process 0 at {plan.coordinator}: {_SYMPTOMS[status.reason]}"
+        return f"still waiting for process 0 at {plan.coordinator}: {_SYMPTOMS[status.symptom]}"
     names = _names(plan, status)
     return f"still waiting for {status.total} of {plan.hello.count} processes: {names}"
 
 
 def ways_out(plan: Plan, status: Status) -> str:
     """For the first message of a process that may be the only one that was started."""
-    if not _seems_alone(plan, status) or plan.hello.purpose == messages.DOCTOR:
+    if not _seems_alone(plan, status) or plan.hello.occasion == Occasion.DOCTOR:
         return ""
     return f"{plan.advice.run_everywhere} {_compare(plan)} {_run_alone(plan, status)}".rstrip()
 
 
 def _run_alone(plan: Plan, status: Status) -> str:
     """Only process 0 can see that nobody else came. To a peer, its crash looks the same."""
-    is_job = plan.hello.purpose != messages.DOCTOR
+    is_job = plan.hello.occasion != Occasion.DOCTOR
     return plan.run_alone if is_job and plan.hello.rank == 0 and _seems_alone(plan, status) else ""
 
 
@@ -69,13 +79,15 @@ def _compare(plan: Plan) -> str:
 
 def _seems_alone(plan: Plan, status: Status) -> bool:
     if isinstance(status, Unreachable):
-        return status.reason == "refused" and not status.seen_before and status.failure is None
+        return (
+            status.symptom is Symptom.REFUSED and not status.seen_before and status.failure is None
+        )
     return status.total == plan.hello.count - 1 and not status.noted and not status.came
 
 
 def _start_the_rest(plan: Plan, status: Status) -> str:
     alone = _run_alone(plan, status)
-    logs = _LOGS_FIRST if plan.hello.purpose == messages.JOB else ""
+    logs = _LOGS_FIRST if plan.hello.occasion == Occasion.JOB else ""
     steps = [logs, plan.advice.run_everywhere, _compare(plan), alone, _wait_longer(plan)]
     return " ".join(filter(None, steps))
 
@@ -86,7 +98,7 @@ def describe_note(plan: Plan, note: Note) -> str:
     if note.ranks and note.ranks[0] < plan.hello.count:
         who = plan.names.label(note.ranks[0], note.host, note.pid)
         host = plan.names.label(note.ranks[0], note.host)
-    what = _NOTES.get(note.kind, "is not ready: {text}").format(text=note.text)
+    what = _NOTES[note.kind].format(text=note.text)
     return f"{who} {what} Fix, on {host}: {note.fix}" if note.fix else f"{who} {what}"
 
 
@@ -136,7 +148,7 @@ def _on_this_host(plan: Plan, rank: int, pid: int) -> dict[str, Any]:
 
 def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> Iterator[Problem]:
     """What is amiss with a roll call that let JAX start."""
-    if release.abandoned:
+    if release.to is Destination.JAX_ALONE:
         yield Problem(
             f"going on without the roll call, because JAX itself is using {plan.coordinator}: some "
             "process runs without tpucluster or with another release of it, or that is an earlier "
@@ -157,7 +169,7 @@ def _names(plan: Plan, absent: Absent) -> str:
 
 
 def _wait_longer(plan: Plan) -> str:
-    if plan.hello.purpose == messages.DOCTOR:
+    if plan.hello.occasion == Occasion.DOCTOR:
         return "If a host is only slow, raise --timeout."
     return WAIT_LONGER
 
@@ -176,7 +188,7 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
             "Only process 0 checked in. If the others got that far, their own errors say why they "
             f"could not reach {plan.coordinator}."
         )
-    verb = "were not ready" if absent.noted or absent.came else _NOT_SEEN[plan.hello.purpose]
+    verb = "were not ready" if absent.noted or absent.came else _NOT_SEEN[plan.hello.occasion]
     fix = _start_the_rest(plan, absent)
     if absent.noted >= absent.total or absent.came:
         fix = f"Read their logs, and start again. {_wait_longer(plan)}"
@@ -197,14 +209,14 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     if outcome.failure is not None:
         detail = describe_note(plan, outcome.failure)
         fix = "Read its log, and start again."
-    elif outcome.reason in ("jax", "other-launch"):
-        if outcome.reason == "other-launch":
+    elif outcome.symptom in (Symptom.JAX, Symptom.OTHER_LAUNCH):
+        if outcome.symptom is Symptom.OTHER_LAUNCH:
             detail = f"Its id is {outcome.other_run!r}, and this one's is {plan.hello.run!r}."
         fix = f"Stop any earlier launch ({stop_everywhere()}), and {_SAME_RUN_ID} and tpucluster."
-    elif outcome.reason == "other-release":
+    elif outcome.symptom is Symptom.OTHER_RELEASE:
         detail = "With TPUCLUSTER_RUN_ID set, the hosts cannot go on without the roll call."
         fix = _SAME_RELEASE
-    elif outcome.reason == "dropped":
+    elif outcome.symptom is Symptom.DROPPED:
         fix = (
             f"Check that its host is up and that the firewall allows TCP port "
             f"{plan.coordinator.port}, or set JAX_COORDINATOR_PORT on every host to one it allows. "
@@ -212,7 +224,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         )
     elif plan.hello.rank == 0:
         fix = f"It listens on {plan.bind}; check that the coordinator address leads there."
-    elif outcome.reason == "unresponsive":
+    elif outcome.symptom is Symptom.UNRESPONSIVE:
         fix = "Read process 0's log: it has frozen, or another program holds its port. "
         fix += _WITHOUT_ROLL_CALL
     elif outcome.seen_before:
@@ -224,65 +236,79 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         )
         fix = _start_the_rest(plan, outcome)
     return errors.CoordinatorUnreachableError(
-        f"{who} at {plan.coordinator} within {plan.seconds:.4g} s: {_SYMPTOMS[outcome.reason]}.",
+        f"{who} at {plan.coordinator} within {plan.seconds:.4g} s: {_SYMPTOMS[outcome.symptom]}.",
         detail,
         fix=fix,
         address=str(plan.coordinator),
-        reason=outcome.reason if outcome.reason in ("refused", "dropped") else "unresponsive",
+        reason=outcome.symptom.value if outcome.symptom.is_nobody_there else "unresponsive",
         retryable=outcome.failure.retryable
         if outcome.failure
-        else outcome.reason != "other-release",
+        else outcome.symptom is not Symptom.OTHER_RELEASE,
         missing_ranks=(0,),
         missing_hosts=(plan.coordinator.host,),
     )
 
 
 def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
-    first, second = (conflict.first, conflict.second)
-    sides = (conflict.first, conflict.second)
-    if conflict.reason == "earlier-run":
-        *lines, fix = [
-            f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting on "
-            f"port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
-            f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
-            f"Run {stop_everywhere()}, in case any is left, and start again.",
-        ]
-    elif conflict.reason == "launch":
-        *lines, fix = [
-            "This process is left over from an earlier launch, and gives way to a newer one.",
-            f"Earlier: {_who(first)}{_launch(first)}, started {first.age // 1000} s ago.",
-            f"Newer: {_who(second)}{_launch(second)}.",
-            f"If the two are meant to be one job, {_SAME_RUN_ID}, and each its own rank.",
-        ]
-    elif conflict.reason == "count":
-        *lines, fix = [
-            "The hosts disagree on the number of processes.",
-            *(f"{_who(side)} expects {side.count}." for side in sides),
-            "Give every host the same host list and MEGASCALE_NUM_SLICES; a value may be left "
-            "over from before a preemption or a resize.",
-        ]
-    elif conflict.reason == "version":
-        *lines, fix = [
-            "The hosts run different JAX releases, which cannot work together.",
-            *(f"{_who(side)} has jax {side.jax} and jaxlib {side.jaxlib}." for side in sides),
-            "Install the same jax and jaxlib on every host.",
-        ]
-    else:
-        *lines, fix = [
-            f"Rank {first.rank} is claimed twice.",
-            *(f"{_who(side)} claims it{_by(side)}." for side in sides),
-            f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise give "
-            f"each process a rank of its own, by {second.rank_source or plan.hello.rank_source}.",
-        ]
+    first = conflict.first
+    second = conflict.second
+    problem = _conflict_in_words(plan, conflict)
+    is_launch = conflict.reason is ConflictKind.LAUNCH
     return errors.HostConflictError(
-        *lines,
-        fix=fix,
-        reason="earlier-run" if conflict.reason == "launch" else conflict.reason,
-        retryable=conflict.reason not in ("count", "version"),
+        problem.cause,
+        *problem.details,
+        fix=problem.fix,
+        reason=(ConflictKind.EARLIER_RUN if is_launch else conflict.reason).value,
+        retryable=problem.retryable,
         ranks=(first.rank, second.rank),
         hosts=(first.host, second.host),
         pids=(first.pid, second.pid),
     )
+
+
+def _conflict_in_words(plan: Plan, conflict: Conflict) -> Problem:
+    first = conflict.first
+    second = conflict.second
+    sides = (first, second)
+    match conflict.reason:
+        case ConflictKind.EARLIER_RUN:
+            return Problem(
+                f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting "
+                f"on port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
+                f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
+                fix=f"Run {stop_everywhere()}, in case any is left, and start again.",
+                retryable=True,
+            )
+        case ConflictKind.LAUNCH:
+            return Problem(
+                "This process is left over from an earlier launch, and gives way to a newer one.",
+                f"Earlier: {_who(first)}{_launch(first)}, started {first.age // 1000} s ago.",
+                f"Newer: {_who(second)}{_launch(second)}.",
+                fix=f"If the two are meant to be one job, {_SAME_RUN_ID}, and each its own rank.",
+                retryable=True,
+            )
+        case ConflictKind.COUNT:
+            return Problem(
+                "The hosts disagree on the number of processes.",
+                *(f"{_who(side)} expects {side.count}." for side in sides),
+                fix="Give every host the same host list and MEGASCALE_NUM_SLICES; a value may be "
+                "left over from before a preemption or a resize.",
+            )
+        case ConflictKind.VERSION:
+            return Problem(
+                "The hosts run different JAX releases, which cannot work together.",
+                *(f"{_who(side)} has jax {side.jax} and jaxlib {side.jaxlib}." for side in sides),
+                fix="Install the same jax and jaxlib on every host.",
+            )
+        case ConflictKind.RANK:
+            source = second.rank_source or plan.hello.rank_source
+            return Problem(
+                f"Rank {first.rank} is claimed twice.",
+                *(f"{_who(side)} claims it{_by(side)}." for side in sides),
+                fix=f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise "
+                f"give each process a rank of its own, by {source}.",
+                retryable=True,
+            )
 
 
 def _who(hello: Hello) -> str:

@@ -21,8 +21,16 @@ from tpucluster._net import dns, file_limit
 from tpucluster._progress import Progress
 from tpucluster._rollcall import dialling, explain, loop, messages, ports, timing
 from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.messages import Conflict, Note, Release, Verdict
-from tpucluster._rollcall.peer import Outcome, Peer, Status, Unreachable
+from tpucluster._rollcall.messages import (
+    Conflict,
+    ConflictKind,
+    Destination,
+    Note,
+    NoteKind,
+    Release,
+    Verdict,
+)
+from tpucluster._rollcall.peer import FinalPing, Outcome, Peer, Status, Symptom, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._rollcall.roster import Roster
 from tpucluster._rollcall.troubles import note_of
@@ -68,7 +76,7 @@ class Meeting:
             roster = Roster(own, time.monotonic(), self.next_stage().end)
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
-        self.peer.deadline = self.next_stage().end
+        self.peer.times.deadline = self.next_stage().end
         outcome = dialling.attend(self.peer, name, self.each_turn, self._kept)
         if self.server is not None:
             has_verdict = self.server.decision.done()
@@ -80,7 +88,7 @@ class Meeting:
 
     def error_for(self, outcome: messages.TimedOut | Conflict | Unreachable) -> TpuClusterError:
         # Another host's time-out may have ended the wait before ours.
-        waited = min(time.monotonic() - self.peer.welcomed_at, self.plan.seconds)
+        waited = min(time.monotonic() - self.peer.times.welcomed_at, self.plan.seconds)
         return explain.failure(self.plan, outcome, waited)
 
     def tell_roster(self, event: Callable[[Roster], None]) -> None:
@@ -162,15 +170,16 @@ class JobMeeting(Meeting):
         if plan.hello.count == 1:
             self._join_alone()
             return
-        if plan.hello.rank != 0:
-            peer.old_service_until = time.monotonic() + timing.OLD_SERVICE if self.is_repeat else 0
-            peer.may_join_jax |= self.may_rejoin
+        if plan.hello.rank != 0 and self.may_rejoin:
+            peer.joins_jax_from = 0
+        if plan.hello.rank != 0 and self.is_repeat:  # That JAX may be its last job's, still ending.
+            peer.joins_jax_from = max(peer.joins_jax_from, time.monotonic() + timing.OLD_SERVICE)
         self.guard.take(min(timing.RANK_GRACE, plan.seconds))
         outcome = self.wait()
         assert not isinstance(outcome, messages.Busy)  # A job dials again instead.
         if not isinstance(outcome, Release):
             raise self.error_for(outcome)
-        if self.may_rejoin and outcome.abandoned and peer.welcome is None:
+        if self.may_rejoin and outcome.to is Destination.JAX_ALONE and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
@@ -200,27 +209,29 @@ class JobMeeting(Meeting):
         self._place_this_host()
         status = self.peer.status
         guard = self.guard
-        if not guard.take() and isinstance(status, Unreachable) and status.reason == "jax":
+        if not guard.take() and isinstance(status, Unreachable) and status.symptom is Symptom.JAX:
             # That is a running job, which will not give way.
             raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
         if self.peer.final_ping is not None and self._next_check.expired():
-            self._answer_final_ping(self.peer.final_ping.youngest / 1000)
+            self._answer_final_ping(self.peer.final_ping)
         super().each_turn()
 
-    def _answer_final_ping(self, youngest_age: float) -> None:
+    def _answer_final_ping(self, final: FinalPing) -> None:
         now = time.monotonic()
-        youngest_age += now - self.peer.final_ping_at
+        youngest_age = final.ping.youngest / 1000 + now - final.at
         obstacle = self.guard.obstacle(youngest_age, self.peer.seconds_left(now))
         self._give_way_to_a_newer_launch()  # A copy that has just claimed the rank is no obstacle.
         if obstacle is None:
             self.peer.confirm()
         else:
             self._next_check = Deadline(timing.RECHECK)
-            self.peer.hold(note_of(obstacle, messages.HOLDING, self.plan.hello.rank))
+            self.peer.decline_to_confirm(
+                note_of(obstacle, NoteKind.UNCONFIRMED, self.plan.hello.rank)
+            )
 
     def _give_way_to_a_newer_launch(self) -> None:
         if successor := self.guard.successor():
-            conflict = Conflict("launch", self.plan.hello_now(), successor)
+            conflict = Conflict(ConflictKind.LAUNCH, self.plan.hello_now(), successor)
             launch_end = time.monotonic() - self.guard.launch_age
             self.tell_roster(lambda roster: roster.give_way(conflict, launch_end))
             raise self.error_for(conflict)
@@ -231,10 +242,10 @@ class JobMeeting(Meeting):
         guard = self.guard
         if not guard.take():
             raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
-        pid = guard.complete_job_pid() if release.abandoned else None
+        pid = guard.complete_job_pid() if release.to is Destination.JAX_ALONE else None
         if pid is not None:
             raise explain.job_is_running(plan, pid)
-        if not release.abandoned and plan.hello.rank == 0:
+        if release.to is not Destination.JAX_ALONE and plan.hello.rank == 0:
             guard.mark_job_complete()
 
     def _place_this_host(self) -> None:

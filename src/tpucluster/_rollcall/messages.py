@@ -1,5 +1,6 @@
 """The roll call's messages."""
 
+import enum
 import itertools
 from dataclasses import replace
 from typing import Annotated, get_args
@@ -12,17 +13,43 @@ MAX_NOTES = 8
 MAX_HOSTS = 32
 LONGEST_TEXT = 600
 
-JOB = "job"
-DOCTOR = "doctor"
-BACKEND = "backend"  # Hosts that start the TPU backend without initialize().
 
-# The kinds of Note.
-FAILED = "failed"  # By itself, before it could check in.
-HOLDING = "holding"  # It will not confirm while another launch may be on its host.
-CLOSED = "closed"
-SILENT = "silent"
-OTHER_LAUNCH = "other-launch"
-OTHER_RELEASE = "other-release"
+class Occasion(str, enum.Enum):
+    """What a meeting is for. All but a job's are guests on the coordinator's port."""
+
+    JOB = "job"
+    DOCTOR = "doctor"
+    BACKEND = "backend"  # Hosts that start the TPU backend without initialize().
+
+
+class NoteKind(str, enum.Enum):
+    """Why a process is not ready."""
+
+    FAILED = "failed"  # By itself, before it could check in.
+    UNCONFIRMED = "unconfirmed"  # It will not confirm while another launch may be on its host.
+    CLOSED = "closed"
+    SILENT = "silent"
+    OTHER_LAUNCH = "other-launch"
+    OTHER_RELEASE = "other-release"
+
+
+class ConflictKind(str, enum.Enum):
+    """Why two processes cannot be in one job."""
+
+    RANK = "rank"
+    COUNT = "count"
+    VERSION = "version"
+    EARLIER_RUN = "earlier-run"  # Two processes 0, of which neither is known to be the newer.
+    LAUNCH = "launch"
+
+
+class Destination(str, enum.Enum):
+    """Where a released process goes."""
+
+    JAX = "jax"
+    WATCH = "watch"  # Into JAX too, but both ends keep the connection.
+    JAX_ALONE = "jax-alone"  # The roll call is abandoned, and some hosts may be missing.
+
 
 HostName = Annotated[str, 255]
 Text = Annotated[str, LONGEST_TEXT]
@@ -34,7 +61,7 @@ class Hello(Record):
     rank: int
     count: int
     token: str  # Names the process; host names and pids repeat across containers.
-    purpose: str = JOB
+    occasion: Occasion = Occasion.JOB
     host: str = ""
     pid: int = 0
     age: int = 0  # Of the process, in milliseconds.
@@ -56,6 +83,11 @@ class Hello(Record):
         if self.rank >= self.count:
             raise ValueError("rank")
 
+    @property
+    def is_guest(self) -> bool:
+        """Whether it gives the port up to a job."""
+        return self.occasion is not Occasion.JOB
+
     def aged(self, seconds: float) -> "Hello":
         return replace(self, age=self.age + int(seconds * 1000))
 
@@ -63,7 +95,7 @@ class Hello(Record):
 class Note(Record):
     """What is known of a process that started, but is not ready."""
 
-    kind: str
+    kind: NoteKind
     ranks: Annotated[tuple[int, ...], 1] = ()  # Empty if it failed before it knew its own.
     host: HostName = ""
     pid: int = 0
@@ -110,7 +142,7 @@ class Trouble(Record):
 
     note: Note
     token: str
-    purpose: str = JOB
+    occasion: Occasion = Occasion.JOB
     run: str = ""
 
 
@@ -133,8 +165,9 @@ class Leave(Record):
 
 
 class Release(Record):
-    abandoned: bool = False  # JAX goes on alone.
-    watch: bool = False  # Both ends keep the connection.
+    """The wait is over."""
+
+    to: Destination = Destination.JAX
 
 
 class TimedOut(Record):
@@ -142,9 +175,9 @@ class TimedOut(Record):
 
 
 class Conflict(Record):
-    """For the reason "launch", ``first`` is of the older launch and ``second`` of the newer."""
+    """Two processes cannot be in one job. Of two launches, ``first`` is the older."""
 
-    reason: str
+    reason: ConflictKind
     first: Hello
     second: Hello
 

@@ -1,131 +1,169 @@
 """A process's side of the roll call, as a state machine without I/O.
 
-The shell reports each event with the time, and sends whatever it then finds in ``outbox``. While
-the phase is DIALLING it holds no connection, and makes one after ``pause`` seconds. Losing a
-connection is never final, because process 0 may be restarting; only a verdict or the deadline is.
+    DIALLING --connected--> GREETING --Welcome--> WAITING --its time is up--> LEAVING
+       ^                       |                     |                           |
+       `-----the connection is lost, or it is somebody else's roll call----------'
 
-Finding process 0 and waiting for the rest have ``seconds`` each, so the deadline moves once, at
-the first welcome. A guest, such as the doctor, has one limit, and leaves a port that is in use.
+A verdict leads from any phase to DONE, and so does a lost connection once the time is up. Until
+then a loss is not final, because process 0 may be restarting. The shell reports each event with the
+time, and sends whatever it then finds in ``outbox``.
 """
 
 import enum
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tpucluster._rollcall import messages, timing
+from tpucluster._rollcall.messages import Destination, Hello, Note, NoteKind
 
 
 class PeerPhase(enum.Enum):
+    """See the module's docstring."""
+
     DIALLING = enum.auto()
-    GREETING = enum.auto()  # Connected, and the Hello is sent.
+    GREETING = enum.auto()
     WAITING = enum.auto()
-    LEAVING = enum.auto()  # The time is up, and process 0 has been asked to decide.
+    LEAVING = enum.auto()
     DONE = enum.auto()
+
+
+class Symptom(str, enum.Enum):
+    """What a process finds at process 0's address in place of its roll call."""
+
+    REFUSED = "refused"
+    DROPPED = "dropped"
+    UNRESPONSIVE = "unresponsive"
+    JAX = "jax"
+    OTHER_LAUNCH = "other-launch"
+    OTHER_RELEASE = "other-release"
+
+    @property
+    def is_nobody_there(self) -> bool:
+        return self in (Symptom.REFUSED, Symptom.DROPPED)
 
 
 @dataclass(frozen=True)
 class Unreachable:
     """There is no roll call for this launch at process 0's address."""
 
-    reason: str = "unresponsive"  # Or "refused", "dropped", "jax", "other-launch", "other-release".
+    symptom: Symptom = Symptom.UNRESPONSIVE
     seen_before: bool = False
-    failure: messages.Note | None = None  # What process 0 said before it stopped.
+    failure: Note | None = None  # What process 0 said before it stopped.
     other_run: str = ""
+
+
+class FinalPing(NamedTuple):
+    """The ping that precedes the release, and when it came."""
+
+    ping: messages.Ping
+    at: float
 
 
 Outcome = messages.Verdict | Unreachable
 Status = messages.Absent | Unreachable
 
 
+class PeerTimes:
+    """A peer's moments. Finding process 0 and waiting for the rest have ``seconds`` each."""
+
+    def __init__(self, now: float, seconds: float) -> None:
+        self.start = now
+        self.seconds = seconds
+        self.deadline = now + seconds
+        self.pause = 0.0  # Before the next dial.
+        self.connected_at = 0.0
+        self.welcomed_at = now
+        self.answer_due = 0.0
+
+
 class Peer:
-    def __init__(self, hello: messages.Hello, now: float, seconds: float) -> None:
+    """See the module's docstring. A guest has one time limit, and leaves a port that is in use."""
+
+    def __init__(self, hello: Hello, now: float, seconds: float) -> None:
         self.phase = PeerPhase.DIALLING
         self.outbox: list[messages.Message] = []
-        self.pause = 0.0
-        self.deadline = now + seconds
+        self.times = PeerTimes(now, seconds)
         self.outcome: Outcome = Unreachable()
         self.status: Status | None = None  # What it is waiting for, when that is known.
-        self.notes: list[messages.Note] = []  # The job's troubles, each once.
+        self.notes: list[Note] = []  # The job's troubles, each once.
         self.welcome: messages.Welcome | None = None
-        self.welcomed_at = now
-        # The ping that precedes the release. A job's shell calls confirm() when that is safe.
-        self.final_ping: messages.Ping | None = None
-        self.final_ping_at = now
-        # Until then, JAX on the port is this process's last service, still shutting down.
-        self.old_service_until = 0.0
-        self.may_join_jax = not hello.run  # JAX would not check the launch.
+        self.final_ping: FinalPing | None = None  # A job's shell confirms it when that is safe.
+        # From then on it goes on with a JAX that answers on the port. JAX checks no run id.
+        self.joins_jax_from = math.inf if hello.run else 0.0
         self._hello = hello
-        self._start = now
-        self._seconds = seconds
-        self._is_guest = hello.purpose != messages.JOB
-        self._connected_at = 0.0
-        self._answer_due = 0.0
-        self._held_for: messages.Note | None = None
+        self._unconfirmed_for: Note | None = None
 
     @property
     def is_connected(self) -> bool:
         return self.phase not in (PeerPhase.DIALLING, PeerPhase.DONE)
 
     def seconds_left(self, now: float) -> float:
-        """Until its own time is up, or process 0's as the final ping gave it."""
-        left = self.final_ping.left if self.final_ping else None
-        end = self.deadline if left is None else self.final_ping_at + left / 1000
-        return max(0.0, min(end, self.deadline) - now)
+        """The time until its own deadline, or process 0's as the final ping gave it."""
+        end = self.times.deadline
+        if self.final_ping is not None and self.final_ping.ping.left is not None:
+            end = min(end, self.final_ping.at + self.final_ping.ping.left / 1000)
+        return max(0.0, end - now)
 
     def connected(self, now: float) -> None:
         self.phase = PeerPhase.GREETING
-        self._held_for = None
-        self.outbox = [self._hello.aged(now - self._start)]
-        self._connected_at = now
-        self._answer_due = now + timing.greeting(self._hello.count)
+        self.outbox = [self._hello.aged(now - self.times.start)]
+        self.times.connected_at = now
+        self.times.answer_due = now + timing.greeting(self._hello.count)
+        self._unconfirmed_for = None
 
-    def disconnected(self, now: float, reason: str = "unresponsive", other_run: str = "") -> None:
-        """The dial failed for ``reason``, or the connection has ended."""
+    def disconnected(
+        self, now: float, symptom: Symptom = Symptom.UNRESPONSIVE, other_run: str = ""
+    ) -> None:
+        """The dial has failed, or the connection has ended."""
         self.phase = PeerPhase.DIALLING
-        self.status = self._unreachable(reason, other_run)
+        self.status = self._unreachable(symptom, other_run)
         self.final_ping = None
-        self.pause = timing.redial(self._hello.count, now - self._start, reason)
-        if now >= self.deadline:
+        self.times.pause = timing.redial(
+            self._hello.count, now - self.times.start, is_nobody_there=symptom.is_nobody_there
+        )
+        if now >= self.times.deadline:
             self.finish(self.status)
 
-    def met_jax(self, now: float, reason: str = "jax") -> None:
+    def met_jax(self, now: float, symptom: Symptom = Symptom.JAX) -> None:
         """The port answered as JAX does, or as a tpucluster that this one cannot talk to."""
-        if self._is_guest:
+        if self._hello.is_guest:
             self.finish(messages.Busy())
-        elif now < self.old_service_until or not self.may_join_jax:
-            self.disconnected(now, reason)
+        elif now < self.joins_jax_from:
+            self.disconnected(now, symptom)
         else:
-            self.finish(messages.Release(abandoned=True))
+            self.finish(messages.Release(Destination.JAX_ALONE))
 
     def received(self, message: messages.Message, now: float) -> None:
         own = self._hello
-        if isinstance(message, messages.Busy) and (message.is_other_job or not self._is_guest):
-            self.disconnected(now)  # That roll call is somebody else's, and ours may follow it.
-        elif isinstance(message, messages.Conflict) and message.first.run != own.run:
-            self.disconnected(now, "other-launch", message.first.run)  # Ours is the newer.
-        elif isinstance(message, messages.Verdict):
-            self.finish(message)
-        elif isinstance(message, messages.Welcome):
-            self._welcomed(message, now)
-        elif isinstance(message, messages.Ping):
-            self._pinged(message, now)
-        elif isinstance(message, messages.Trouble):
-            is_ours = (message.purpose, message.run) == (own.purpose, own.run)
-            if is_ours and message.token != own.token:
-                self._hear(message.note)
+        match message:
+            case messages.Busy(is_other_job) if is_other_job or not own.is_guest:
+                self.disconnected(now)  # That roll call is somebody else's, and ours may follow.
+            case messages.Conflict(_, older) if older.run != own.run:
+                self.disconnected(now, Symptom.OTHER_LAUNCH, older.run)
+            case messages.Release() | messages.TimedOut() | messages.Conflict() | messages.Busy():
+                self.finish(message)
+            case messages.Welcome():
+                self._welcomed(message, now)
+            case messages.Ping():
+                self._pinged(message, now)
+            case messages.Trouble(note, token, own.occasion, own.run) if token != own.token:
+                self._hear(note)
 
     def confirm(self) -> None:
+        """Answer the final ping."""
         if self.final_ping is not None:
-            self.outbox.append(messages.Pong(self.final_ping.number))
+            self.outbox.append(messages.Pong(self.final_ping.ping.number))
         self.final_ping = None
-        self._held_for = None
+        self._unconfirmed_for = None
 
-    def hold(self, note: messages.Note) -> None:
-        """Say why the last ping stays unanswered."""
-        if note != self._held_for:
-            self._held_for = note
-            own = self._hello
+    def decline_to_confirm(self, note: Note) -> None:
+        """Say why the final ping stays unanswered."""
+        own = self._hello
+        if note != self._unconfirmed_for:
+            self._unconfirmed_for = note
             self._hear(note)
-            self.outbox.append(messages.Trouble(note, own.token, own.purpose, own.run))
+            self.outbox.append(messages.Trouble(note, own.token, own.occasion, own.run))
 
     def place(self, host: str) -> None:
         """Say which entry of the slice's list this host is."""
@@ -133,24 +171,25 @@ class Peer:
         self.outbox.append(messages.Listing(host))
 
     def advance(self, now: float) -> None:
-        if self.is_connected and self.phase is not PeerPhase.LEAVING and now >= self.deadline:
+        times = self.times
+        if self.phase in (PeerPhase.GREETING, PeerPhase.WAITING) and now >= times.deadline:
             # Leaving in silence could let the others start JAX with this rank gone.
             self.phase = PeerPhase.LEAVING
-            self._answer_due = now + timing.LEAVE_GRACE
+            times.answer_due = now + timing.LEAVE_GRACE
             self.outbox.append(messages.Leave())
-        elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= self._answer_due:
+        elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= times.answer_due:
             self.disconnected(now)
-        elif self.phase is PeerPhase.GREETING and now >= self._connected_at + timing.PROMPT_ANSWER:
-            self.status = self._unreachable("unresponsive")
+        elif self.phase is PeerPhase.GREETING and now >= times.connected_at + timing.PROMPT_ANSWER:
+            self.status = self._unreachable(Symptom.UNRESPONSIVE)
 
     def finish(self, outcome: Outcome) -> None:
         self.phase = PeerPhase.DONE
         self.outcome = outcome
 
     def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
-        if self.welcome is None and not self._is_guest:
-            self.deadline = now + self._seconds
-            self.welcomed_at = now
+        if self.welcome is None and not self._hello.is_guest:
+            self.times.deadline = now + self.times.seconds
+            self.times.welcomed_at = now
         self.welcome = welcome
         self.status = None
         self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
@@ -159,16 +198,17 @@ class Peer:
 
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None
-        is_final = ping.is_last and not self._is_guest
-        self.final_ping = ping if is_final else None
-        self.final_ping_at = now
-        if not is_final:
+        if ping.is_last and not self._hello.is_guest:
+            self.final_ping = FinalPing(ping, now)
+        else:
+            self.final_ping = None
             self.outbox.append(messages.Pong(ping.number))
 
-    def _hear(self, note: messages.Note) -> None:
+    def _hear(self, note: Note) -> None:
         if note not in self.notes and len(self.notes) < messages.MAX_NOTES:
             self.notes.append(note)
 
-    def _unreachable(self, reason: str, other_run: str = "") -> Unreachable:
-        failures = (n for n in self.notes if (n.kind, n.ranks) == (messages.FAILED, (0,)))
-        return Unreachable(reason, self.welcome is not None, next(failures, None), other_run)
+    def _unreachable(self, symptom: Symptom, other_run: str = "") -> Unreachable:
+        failures = (note for note in self.notes if note.kind is NoteKind.FAILED)
+        failure = next((note for note in failures if note.ranks == (0,)), None)
+        return Unreachable(symptom, self.welcome is not None, failure, other_run)

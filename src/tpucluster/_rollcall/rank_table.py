@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from tpucluster._rollcall import messages
-from tpucluster._rollcall.messages import MAX_RANGES, Absent, Hello, Note
+from tpucluster._rollcall.messages import MAX_RANGES, Absent, Hello, Note, NoteKind
 from tpucluster._values.address import is_ip
 
 # The state of a rank, as a byte.
@@ -32,6 +32,7 @@ class RankTable:
         self.attendance = {0: own}  # Everyone who ever checked in.
         # By rank, or by token for a process that failed before it knew its rank.
         self.notes: dict[int | str, Note] = {}
+        self.troubles: dict[int | str, messages.Trouble] = {}  # Those that were passed on.
         self.host_list: tuple[str, ...] = ()  # Set only when ranks do not follow it.
         self.youngest_born = 0.0
         # One byte a rank, so that a regular expression finds the runs in a large pod quickly.
@@ -57,7 +58,7 @@ class RankTable:
         hello = self.holders.pop(rank).hello
         self._states[rank] = _GAVE_UP if gave_up else _MISSING
         if not gave_up:
-            self.notes[rank] = note_about(hello, messages.CLOSED)
+            self.notes[rank] = note_about(hello, NoteKind.CLOSED)
         if rank in self.challengers:
             self.take(self.challengers.pop(rank))
 
@@ -70,9 +71,9 @@ class RankTable:
         state = _MISSING if _MISSING in states else _GAVE_UP
         runs = itertools.islice(re.finditer(bytes([state]) + b"+", states), most_ranges)
         unexplained = [rank for rank in silent if rank not in self.notes]
-        notes = sorted(self.notes.values(), key=lambda note: note.kind == messages.CLOSED)
+        notes = sorted(self.notes.values(), key=lambda note: note.kind == NoteKind.CLOSED)
         for rank in unexplained[: messages.MAX_NOTES]:
-            notes.append(note_about(self.holders[rank].hello, messages.SILENT))
+            notes.append(note_about(self.holders[rank].hello, NoteKind.SILENT))
         return Absent(
             ranges=tuple((run.start(), run.end() - 1) for run in runs),
             total=states.count(state),
@@ -98,7 +99,7 @@ class RankTable:
         return tuple(left)[: messages.MAX_HOSTS] if len(left) <= states.count(absent) else ()
 
 
-def note_about(hello: Hello, kind: str, text: str = "") -> Note:
+def note_about(hello: Hello, kind: NoteKind, text: str = "") -> Note:
     return Note(kind, (hello.rank,), hello.listed or hello.address or hello.host, hello.pid, text)
 
 

@@ -1,26 +1,39 @@
 """Process 0's side of the roll call, as a state machine without I/O.
 
-Events and the time come in. After each call the shell takes ``outbox``: (link, message) pairs,
-where None means "close the link". It stops listening first, if ``is_listening`` has turned false.
+    GATHERING <--every rank is claimed, one is lost--> CONFIRMING
+    CONFIRMING --all have answered the last ping--> HANDING_OVER --JAX listens--> CLOSED
+    either --a conflict--> LINGERING --everyone is told, or 5 s--> CLOSED
+    either --a host without the roll call--> HANDING_OVER
+    either --the time is up, or a newer launch comes--> CLOSED
 
 The roster gathers a claim for every rank, process 0's own included, and then hears from each once
 more, since JAX cannot name a process that has died. The peers are released only when JAX's service
 listens: any earlier would cost them a second of gRPC's backoff.
+
+After each call the shell takes ``outbox``: (link, message) pairs, where None means "close the
+link". It stops listening first, if ``is_listening`` has turned false.
 """
 
 import enum
 import itertools
 from collections.abc import Collection, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tpucluster._machine.packages import same_release
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.messages import Absent, Note
+from tpucluster._rollcall.messages import (
+    Absent,
+    ConflictKind,
+    Destination,
+    Note,
+    NoteKind,
+    Occasion,
+)
 from tpucluster._rollcall.rank_table import Member, RankTable, note_about
 
 _RANGES_IN_PING = 32
 _RELEASE = messages.Release()
-_RELEASE_TO_WATCH = messages.Release(watch=True)
+_RELEASE_TO_WATCH = messages.Release(Destination.WATCH)
 
 
 class RosterPhase(enum.Enum):
@@ -31,7 +44,31 @@ class RosterPhase(enum.Enum):
     CLOSED = enum.auto()
 
 
+class Pings:
+    """The pings that are unanswered, and when the next round is due."""
+
+    def __init__(self, next_round: float) -> None:
+        self.number = 0  # Of the last.
+        self.next_round = next_round
+        self.asked: dict[int, float] = {}  # When each rank was first asked, oldest first.
+
+    def unanswered_for(self, seconds: float, now: float) -> list[int]:
+        asked = self.asked
+        return list(itertools.takewhile(lambda rank: asked[rank] <= now - seconds, asked))
+
+
+@dataclass
+class Lingering:
+    """Who has been told of a conflict, and for how long the rest are awaited."""
+
+    until: float = 0.0
+    told_ranks: set[int] = field(default_factory=set)
+    told_tokens: set[str] = field(default_factory=set)
+
+
 class Roster:
+    """See the module's docstring. A guest's roster leaves as soon as a job turns up."""
+
     def __init__(self, own: messages.Hello, now: float, deadline: float) -> None:
         self.phase = RosterPhase.GATHERING
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
@@ -42,16 +79,9 @@ class Roster:
         self._own = own
         self._start = now
         self._deadline = deadline
-        self._is_guest = own.purpose != messages.JOB  # It leaves as soon as a job turns up.
-        self._asked: dict[int, float] = {}  # Unanswered pings, oldest first.
-        self._leaving: dict[int, None] = {}
-        self._troubles: dict[int | str, messages.Trouble] = {}  # Those that were passed on.
-        self._welcome = messages.Welcome(own)
-        self._pings = 0
-        self._next_heartbeat = now + timing.heartbeat(own.count)
-        self._linger_until = 0.0
-        self._told_ranks: set[int] = set()
-        self._told_tokens: set[str] = set()
+        self._pings = Pings(now + timing.heartbeat(own.count))
+        self._leaving: dict[int, None] = {}  # The ranks whose own time is up, in order.
+        self._lingering = Lingering()
 
     @property
     def is_listening(self) -> bool:
@@ -87,15 +117,15 @@ class Roster:
 
     def met_jax(self) -> None:
         """A host without the roll call is in the job, so nobody can be waited for."""
-        if self._is_guest:
+        if self._own.is_guest:
             self.conclude(self.verdict or messages.Busy())
         elif self.verdict is None and not self._own.run:  # With an id, it is of another launch.
-            self._release(messages.Release(abandoned=True))
+            self._release(messages.Release(Destination.JAX_ALONE))
 
     def met_other_release(self, address: str) -> None:
         """Remember a caller with another protocol. Without a run id, it is about to dial as JAX."""
         if len(self.table.notes) < messages.MAX_NOTES:
-            self.table.notes[address] = Note(messages.OTHER_RELEASE, host=address, retryable=False)
+            self.table.notes[address] = Note(NoteKind.OTHER_RELEASE, host=address, retryable=False)
 
     def service_started(self) -> None:
         if self.phase is RosterPhase.HANDING_OVER and self.verdict is not None:
@@ -120,23 +150,23 @@ class Roster:
     def advance(self, now: float) -> None:
         """Call after each batch of events, and several times a second."""
         table = self.table
-        if self.phase is RosterPhase.LINGERING and now >= self._linger_until:
+        if self.phase is RosterPhase.LINGERING and now >= self._lingering.until:
             self.phase = RosterPhase.CLOSED
         if self.verdict is not None:
             return
         # Silence alone evicts nobody, but a host that died without closing must not keep its rank.
         for rank in list(table.challengers):
-            if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
+            if self._pings.asked.get(rank, now) <= now - timing.answer(self._own.count):
                 self._dismiss(table.holders[rank], None)
-        if self.phase is RosterPhase.CONFIRMING and not self._asked:
+        if self.phase is RosterPhase.CONFIRMING and not self._pings.asked:
             self._release(_RELEASE)
         elif self.phase is RosterPhase.GATHERING and table.is_full and not table.challengers:
             self.phase = RosterPhase.CONFIRMING
             self._ping(table.holders.values(), now)
         elif now >= self._deadline or self._leaving:
             self._time_out(now)
-        if self.verdict is None and now >= self._next_heartbeat:
-            self._next_heartbeat = now + timing.heartbeat(self._own.count)
+        if self.verdict is None and now >= self._pings.next_round:
+            self._pings.next_round = now + timing.heartbeat(self._own.count)
             answered = [m for m in table.holders.values() if not m.awaited_pong]
             if self.phase is RosterPhase.GATHERING:
                 self._ping(answered, now)
@@ -145,7 +175,9 @@ class Roster:
                 self.outbox += [(member.link, news) for member in answered]
 
     def absent(self, now: float, most_ranges: int = messages.MAX_RANGES) -> messages.Absent:
-        return self.table.absent(self._silent_for(timing.answer(self._own.count), now), most_ranges)
+        return self.table.absent(
+            self._pings.unanswered_for(timing.answer(self._own.count), now), most_ranges
+        )
 
     def conclude(self, verdict: messages.Verdict) -> None:
         self.phase = RosterPhase.CLOSED
@@ -153,23 +185,23 @@ class Roster:
         for member in list(self.links.values()):
             self._dismiss(member, verdict)
 
-    def disagreement(self, other: messages.Hello) -> str:
+    def disagreement(self, other: messages.Hello) -> ConflictKind | None:
         """Why ``other`` cannot be in this job, if it cannot."""
         own = self._own
         if other.rank == 0 and other.token != own.token:
-            return "earlier-run" if other.port_taken else "rank"
+            return ConflictKind.EARLIER_RUN if other.port_taken else ConflictKind.RANK
         if other.count != own.count:
-            return "count"
+            return ConflictKind.COUNT
         same_jax = same_release(own.jax, other.jax) and same_release(own.jaxlib, other.jaxlib)
-        return "" if same_jax or self._is_guest else "version"
+        return None if same_jax or self._own.is_guest else ConflictKind.VERSION
 
     def _greet(self, newcomer: Member, now: float) -> None:
         own = self._own
         hello = newcomer.hello
         waited = now - self._start
-        if self._is_guest and hello.purpose == messages.JOB:
+        if self._own.is_guest and hello.occasion == Occasion.JOB:
             self.met_jax()
-        if hello.purpose != own.purpose:
+        if hello.occasion != own.occasion:
             self._dismiss(newcomer, messages.Busy())
         elif hello.job != own.job:
             self._dismiss(newcomer, messages.Busy(is_other_job=True))
@@ -178,7 +210,7 @@ class Roster:
         elif self.verdict is not None:
             self._tell_latecomer(newcomer, self.verdict)
         elif hello.rank >= own.count:  # The job can be whole without it.
-            self._dismiss(newcomer, messages.Conflict("count", own.aged(waited), hello))
+            self._dismiss(newcomer, messages.Conflict(ConflictKind.COUNT, own.aged(waited), hello))
         elif reason := self.disagreement(hello):
             self.links[newcomer.link] = newcomer
             self._fail(messages.Conflict(reason, own.aged(waited), hello), now)
@@ -188,13 +220,13 @@ class Roster:
     def _turn_other_launch_away(self, newcomer: Member, own: messages.Hello, now: float) -> None:
         hello = newcomer.hello
         older, newer = (own, hello) if hello.age < own.age else (hello, own)
-        conflict = messages.Conflict("launch", older, newer)
+        conflict = messages.Conflict(ConflictKind.LAUNCH, older, newer)
         if hello.port_taken and newer is hello and self.verdict is None:
             self.give_way(conflict, now)
         is_waiting_for_port = hello.port_taken and newer is hello
         self._dismiss(newcomer, messages.Busy() if is_waiting_for_port else conflict)
         if hello.rank < own.count and hello.rank not in self.table.holders:
-            self.table.notes[hello.rank] = note_about(hello, messages.OTHER_LAUNCH, hello.run)
+            self.table.notes[hello.rank] = note_about(hello, NoteKind.OTHER_LAUNCH, hello.run)
 
     def _claim(self, newcomer: Member, now: float) -> None:
         hello = newcomer.hello
@@ -204,7 +236,7 @@ class Roster:
             self._dismiss(newcomer, messages.Busy())
             return
         self.links[newcomer.link] = newcomer
-        self.outbox.append((newcomer.link, self._welcome))
+        self.outbox.append((newcomer.link, messages.Welcome(self._own)))
         if holder is None:
             table.take(newcomer)
         else:
@@ -214,19 +246,19 @@ class Roster:
                 self._dismiss(holder, None)
             else:
                 # A host that died without closing looks like a live one until it is asked.
-                self._asked.pop(hello.rank, None)
+                self._pings.asked.pop(hello.rank, None)
                 self._ping([holder], now)
-        current = (t for key, t in self._troubles.items() if table.notes.get(key) == t.note)
+        current = (t for key, t in self.table.troubles.items() if table.notes.get(key) == t.note)
         self.outbox += [(newcomer.link, trouble) for trouble in current]
 
     def _answered(self, member: Member, now: float) -> None:
         rank = member.hello.rank
         member.awaited_pong = 0
-        del self._asked[rank]
+        del self._pings.asked[rank]
         self.table.notes.pop(rank, None)
         challenger = self.table.challengers.get(rank)
         if challenger and self.verdict is None:
-            self._fail(messages.Conflict("rank", member.hello, challenger.hello), now)
+            self._fail(messages.Conflict(ConflictKind.RANK, member.hello, challenger.hello), now)
 
     def _pass_on(self, trouble: messages.Trouble) -> None:
         own = self._own
@@ -234,19 +266,19 @@ class Roster:
         notes = self.table.notes
         key = note.ranks[0] if note.ranks and note.ranks[0] < own.count else trouble.token
         holder = self.table.holders.get(key) if isinstance(key, int) else None
-        if (trouble.purpose, trouble.run) != (own.purpose, own.run) or len(notes) > own.count:
+        if (trouble.occasion, trouble.run) != (own.occasion, own.run) or len(notes) > own.count:
             return
         if holder is not None and holder.hello.token != trouble.token:
             return  # Its rank is in good hands.
         notes[key] = note
-        if len(self._troubles) < messages.MAX_NOTES:
-            self._troubles[key] = trouble
+        if len(self.table.troubles) < messages.MAX_NOTES:
+            self.table.troubles[key] = trouble
             self.outbox += [(link, trouble) for link in self.links]
 
     def _time_out(self, now: float) -> None:
         """Our time is up, or some peers'. With everyone there, the last ping gets a last chance."""
         patience = timing.LAST_CHANCE if self.table.is_full else timing.answer(self._own.count)
-        verdict = messages.TimedOut(self.table.absent(self._silent_for(patience, now)))
+        verdict = messages.TimedOut(self.table.absent(self._pings.unanswered_for(patience, now)))
         if not verdict.absent.total:
             return
         if now >= self._deadline:
@@ -254,20 +286,16 @@ class Roster:
         for rank in list(self._leaving):
             self._dismiss(self.table.holders[rank], verdict)
 
-    def _silent_for(self, seconds: float, now: float) -> list[int]:
-        asked = self._asked
-        return list(itertools.takewhile(lambda rank: asked[rank] <= now - seconds, asked))
-
     def _ping(self, members: Collection[Member], now: float) -> None:
-        self._pings += 1
+        self._pings.number += 1
         is_last = self.phase is RosterPhase.CONFIRMING
         youngest = max(0, int((now - self.table.youngest_born) * 1000))
         absent = self.absent(now, _RANGES_IN_PING)
         left = max(0, int((self._deadline - now) * 1000))
-        ping = messages.Ping(self._pings, absent, is_last, youngest, left)
+        ping = messages.Ping(self._pings.number, absent, is_last, youngest, left)
         for member in members:
             member.awaited_pong = ping.number
-            self._asked.setdefault(member.hello.rank, now)
+            self._pings.asked.setdefault(member.hello.rank, now)
             self.outbox.append((member.link, ping))
 
     def _release(self, verdict: messages.Release) -> None:
@@ -279,27 +307,34 @@ class Roster:
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
         self.phase = RosterPhase.LINGERING
         self.verdict = conflict
-        self._linger_until = min(now + timing.LINGER, self._deadline)
+        self._lingering.until = min(now + timing.LINGER, self._deadline)
         for member in list(self.links.values()):
             self._tell(member, conflict)
 
     def _tell_latecomer(self, member: Member, verdict: messages.Verdict) -> None:
         hello = member.hello
-        if isinstance(verdict, messages.Conflict) and hello.token not in self._told_tokens:
+        if (
+            isinstance(verdict, messages.Conflict)
+            and hello.token not in self._lingering.told_tokens
+        ):
             # A rank that was told and is back is trying afresh, and waits for a new process 0.
-            is_disputed = verdict.reason == "rank" and hello.rank == verdict.first.rank
-            if hello.rank not in self._told_ranks or is_disputed or hello.token == self._own.token:
+            is_disputed = verdict.reason is ConflictKind.RANK and hello.rank == verdict.first.rank
+            if (
+                hello.rank not in self._lingering.told_ranks
+                or is_disputed
+                or hello.token == self._own.token
+            ):
                 self._tell(member, verdict)
                 return
         self._dismiss(member, messages.Busy())
 
     def _tell(self, member: Member, conflict: messages.Conflict) -> None:
         self._dismiss(member, conflict)
-        self._told_tokens.add(member.hello.token)
-        self._told_ranks.add(member.hello.rank)
+        self._lingering.told_tokens.add(member.hello.token)
+        self._lingering.told_ranks.add(member.hello.rank)
         # A rank claimed twice says nothing of how many more claims are on their way.
         everyone = max(conflict.first.count, conflict.second.count)
-        if conflict.reason != "rank" and len(self._told_ranks) >= everyone:
+        if conflict.reason is not ConflictKind.RANK and len(self._lingering.told_ranks) >= everyone:
             self.phase = RosterPhase.CLOSED
 
     def _dismiss(self, member: Member, farewell: messages.Message | None) -> None:
@@ -315,7 +350,7 @@ class Roster:
         self.links.pop(member.link, None)
         if self.table.holders.get(rank) is member:
             self.table.vacate(rank, gave_up=gave_up)
-            self._asked.pop(rank, None)
+            self._pings.asked.pop(rank, None)
             self._leaving.pop(rank, None)
             if self.phase is RosterPhase.CONFIRMING:
                 self.phase = RosterPhase.GATHERING

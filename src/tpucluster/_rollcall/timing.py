@@ -44,7 +44,7 @@ def greeting(count: int) -> float:
     return 2 * heartbeat(count) + answer(count)
 
 
-def redial(count: int, waited: float, reason: str) -> float:
-    """Quick at first, and never more than a few thousand dials a second from the whole pod."""
-    floor = 0 if reason in ("refused", "dropped") else 0.25
+def redial(count: int, waited: float, *, is_nobody_there: bool) -> float:
+    """The pause before a dial: short at first, and longer in a large pod, to spare process 0."""
+    floor = 0 if is_nobody_there else 0.25
     return max(floor, count / 2500, min(0.005 + waited / 100, 0.15))

@@ -12,7 +12,7 @@ from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._metadata import share_deadline
 from tpucluster._net import dns, sockets, wire
 from tpucluster._rollcall import dialling, messages, ports
-from tpucluster._rollcall.messages import Note, Trouble
+from tpucluster._rollcall.messages import Note, NoteKind, Occasion, Trouble
 from tpucluster._rollcall.plan import run_id, token_of
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address, GrpcTarget
@@ -25,7 +25,7 @@ _POLL = 0.1
 T = TypeVar("T")
 
 
-def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
+def note_of(problem: Problem, kind: NoteKind, rank: int | None) -> Note:
     return Note(
         kind=kind,
         ranks=() if rank is None else (rank,),
@@ -37,14 +37,16 @@ def note_of(problem: Problem, kind: str, rank: int | None) -> Note:
     )
 
 
-def trouble_of(error: BaseException, rank: int | None, purpose: str, settings: Settings) -> Trouble:
+def trouble_of(
+    error: BaseException, rank: int | None, occasion: Occasion, settings: Settings
+) -> Trouble:
     problem = Problem.of(error)
     problem.cause = f"{type(error).__name__}: {problem.cause}"
-    note = note_of(problem, messages.FAILED, rank)
-    return Trouble(note, token_of(note.pid), purpose, run_id(settings))
+    note = note_of(problem, NoteKind.FAILED, rank)
+    return Trouble(note, token_of(note.pid), occasion, run_id(settings))
 
 
-def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) -> None:
+def tell_of_early_failure(resolver: Resolver, error: Exception, occasion: Occasion) -> None:
     """A process that fails before it can check in tells process 0 why, and that passes it on.
 
     Process 0 has nobody to dial, so it opens its port and tells whoever dials.
@@ -59,7 +61,7 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: str) ->
         rank = _if_known(lambda: resolver.process_id)
         if isinstance(address, GrpcTarget) or _if_known(lambda: resolver.num_processes) == 1:
             return
-        line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
+        line = wire.encode(trouble_of(error, rank, occasion, resolver.settings))
         if rank != 0:
             _tell_process_0(address, line, deadline)
             return
