@@ -230,8 +230,7 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
         self._settings = settings or Settings()
         self._limit = limit  # Set while reads share a deadline, which it also caps.
         self._deadline: Deadline | None = None
-        # Set with each deadline.
-        self._budget = 0.0
+        self._budget = 0.0  # These two are set with each deadline.
         self._attempt_seconds = 0.0
         self._connection: Connection | None = None
         self._disconnect: Callable[[], object] = lambda: None  # Also run when this is collected.

@@ -100,6 +100,52 @@ class Acceptor:
                 self._on_connection(self._listener.accept()[0])
 
 
+class FaultRun:
+    """One fault from the moment that it is set: whether it is in force, and what it has hit."""
+
+    def __init__(self, fault: Fault | None) -> None:
+        self.fault = fault
+        self._seen = 0
+        self._hits = 0
+        self._began: float | None = None
+        self._random = random.Random(fault.seed if fault else 0)
+
+    @property
+    def in_force(self) -> Fault | None:
+        fault = self.fault
+        if fault is None or self._began is None:
+            return None
+        is_over = fault.seconds is not None and time.monotonic() - self._began >= fault.seconds
+        return None if is_over else fault
+
+    @property
+    def refuses_connections(self) -> bool:
+        fault = self.in_force
+        if fault is None or fault.kind != "refuse":
+            return False
+        return fault.count is None and fault.rate is None and fault.key is None
+
+    def begin_if_due(self) -> bool:
+        """Start its clock once enough requests have been answered. Returns whether it did."""
+        if self.fault is None or self._began is not None or self._seen < self.fault.after:
+            return False
+        self._began = time.monotonic()
+        return True
+
+    def meet(self, key: str) -> Fault | None:
+        """Count a request for ``key``, and return the fault if that hits it."""
+        if self.fault is None or self.fault.key not in (None, key):
+            return None
+        self._seen += 1
+        fault = self.in_force
+        if fault is None or (fault.count is not None and self._hits >= fault.count):
+            return None
+        if fault.rate is not None and self._random.random() >= fault.rate:
+            return None
+        self._hits += 1
+        return fault
+
+
 class MetadataServer:
     """Serves ``attributes`` on loopback inside a ``with`` block; any other key is 404.
 
@@ -114,7 +160,7 @@ class MetadataServer:
         self.instance = {"preempted": "FALSE", "maintenance-event": "NONE"}
         self.requests: list[Request] = []
         self.address = ""
-        self._fault = fault
+        self._run = FaultRun(fault)
         self._lock = threading.RLock()
         self._closing = threading.Event()
         self._acceptor: Acceptor | None = None
@@ -125,9 +171,8 @@ class MetadataServer:
     def __enter__(self) -> "MetadataServer":
         self._closing.clear()
         self._reservation = reserve_port()
-        self._port: int = self._reservation.getsockname()[1]
         self.address = f"{LOOPBACK}:{self._port}"
-        self.set_fault(self._fault)
+        self.set_fault(self._run.fault)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -142,41 +187,29 @@ class MetadataServer:
             thread.join(_JOIN_SECONDS)
         self._reservation.close()
 
+    @property
+    def _port(self) -> int:
+        return int(self._reservation.getsockname()[1])
+
     def set_fault(self, fault: Fault | None) -> None:
         """Replace the fault, and start its clock and its counts afresh."""
         with self._lock:
-            self._fault = fault
-            self._seen = 0
-            self._hits = 0
-            self._began: float | None = None
-            self._random = random.Random(fault.seed if fault else 0)
+            self._run = FaultRun(fault)
             self._begin_if_due()
 
     def _begin_if_due(self) -> None:
-        fault = self._fault
-        if fault is not None and self._began is None and self._seen >= fault.after:
-            self._began = time.monotonic()
-            if fault.kind == "refuse" and fault.seconds is not None:
-                timer = threading.Timer(fault.seconds + 0.001, self._update_listening)
-                timer.daemon = True
-                timer.start()
-                self._timers.append(timer)
+        fault = self._run.fault
+        has_begun = self._run.begin_if_due()
+        if has_begun and fault and fault.kind == "refuse" and fault.seconds is not None:
+            timer = threading.Timer(fault.seconds + 0.001, self._update_listening)
+            timer.daemon = True
+            timer.start()
+            self._timers.append(timer)
         self._update_listening()
-
-    def _fault_in_force(self) -> Fault | None:
-        fault = self._fault
-        if fault is None or self._began is None:
-            return None
-        is_over = fault.seconds is not None and time.monotonic() - self._began >= fault.seconds
-        return None if is_over else fault
 
     def _update_listening(self) -> None:
         with self._lock:
-            fault = self._fault_in_force()
-            refuses = self._closing.is_set() or (
-                fault is not None
-                and (fault.kind, fault.count, fault.rate, fault.key) == ("refuse", None, None, None)
-            )
+            refuses = self._closing.is_set() or self._run.refuses_connections
             if refuses and self._acceptor is not None:
                 self._acceptor.close()
                 self._acceptor = None
@@ -185,16 +218,10 @@ class MetadataServer:
 
     def _fault_for(self, key: str) -> Fault | None:
         with self._lock:
-            if self._fault is None or self._fault.key not in (None, key):
+            if self._run.fault is None:
                 return None
-            fault = self._fault_in_force()
-            self._seen += 1
+            fault = self._run.meet(key)
             self._begin_if_due()
-            if fault is None or (fault.count is not None and self._hits >= fault.count):
-                return None
-            if fault.rate is not None and self._random.random() >= fault.rate:
-                return None
-            self._hits += 1
             return fault
 
     def _start_handler(self, connection: socket.socket) -> None:
