@@ -1,3 +1,5 @@
+"""`python -m tpucluster`, which is the same as the command."""
+
 import sys
 
 from tpucluster._cli import main

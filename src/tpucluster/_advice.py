@@ -10,6 +10,8 @@ WAIT_LONGER = "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
 
 
 class Advice(NamedTuple):
+    """The fixes whose commands depend on how the job was launched."""
+
     run_everywhere: str
     make_name_resolve: str
     give_host_list: str
@@ -48,7 +50,7 @@ UNDER_RAY = ON_VMS._replace(
 
 
 def own_command(name: str) -> str:
-    """As it can be typed here: after a user install, the script may not be on the path."""
+    """One of our commands as it can be typed here, even if it is not on the path."""
     program = ["tpucluster"] if shutil.which("tpucluster") else [sys.executable, "-m", "tpucluster"]
     return shlex.join([*program, name])
 
@@ -58,7 +60,7 @@ def stop_everywhere() -> str:
 
 
 def run_alone(environ: Mapping[str, str], *, has_slices: bool = False) -> str:
-    """The variables with which neither tpucluster nor libtpu waits for another host."""
+    """Advice on the variables with which neither tpucluster nor libtpu waits for another host."""
     chips = environ.get("TPU_CHIPS_PER_HOST_BOUNDS", "").strip() or "2,2,1"
     variables = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": chips}
     if any(map(environ.get, ("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"))):

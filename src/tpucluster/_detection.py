@@ -25,7 +25,7 @@ def detect() -> Cluster:
 
 @contextlib.contextmanager
 def outside_a_bring_up() -> Iterator[Resolver]:
-    """A script that ends on an error of this resolver's has ended on a failed bring-up."""
+    """Yield a new resolver. If its error ends the script, that counts as a failed bring-up."""
     try:
         with Resolver(Settings()) as resolver:
             yield resolver

@@ -17,6 +17,7 @@ class Problem:
 
     @classmethod
     def of(cls, error: BaseException) -> "Problem":
+        """The problem that an exception describes, whether or not it is ours."""
         if isinstance(error, TpuClusterError):
             return cls(*error._lines, fix=error._fix, retryable=error.retryable)
         try:
@@ -127,7 +128,7 @@ class PortInUseError(TpuClusterError, _retryable=True, port=0, pid=None):
 
 
 def add_to_message(error: Exception, text: str) -> None:
-    """Not as a note, since JAX re-raises a backend's error as text."""
+    """Append a line to the error's text. A note would be lost, as JAX re-raises it as text."""
     if isinstance(error, OSError) and error.strerror:
         error.strerror += f"\n{text}"
     else:

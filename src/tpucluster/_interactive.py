@@ -4,5 +4,5 @@ import sys
 
 
 def is_interactive() -> bool:
-    """At a prompt or in a notebook, an exception ends nothing and standing still is normal."""
+    """Whether this is a prompt or a notebook, where an exception ends nothing."""
     return hasattr(sys, "ps1") or bool(sys.flags.inspect)

@@ -50,11 +50,15 @@ T = TypeVar("T")
 
 
 class HttpReply(NamedTuple):
+    """What the server has answered."""
+
     status: int
     body: bytes | None  # None when it is over the size limit.
 
 
 class TransientError(Exception):
+    """An attempt has failed in a way that may pass."""
+
     def __init__(self, cause: str, *, timed_out: bool = False, server_found: bool = True) -> None:
         super().__init__(cause)
         self.timed_out = timed_out
@@ -62,13 +66,14 @@ class TransientError(Exception):
 
 
 class PermanentError(Exception):
-    """Its arguments are the cause and the fix."""
+    """An attempt has failed for good. The arguments are the cause and the fix."""
 
 
 class Connection:
-    """Kept alive. A time-out in requests applies to each read, and not at all to DNS.
+    """One HTTP connection that is kept alive, and whose requests end on time.
 
-    So a request runs on a thread of its own, and its socket is shut down when the time is up.
+    A time-out in requests applies to each read, and not at all to DNS. So a request runs on a
+    thread of its own, and its socket is shut down when the time is up.
     """
 
     def __init__(self) -> None:
@@ -102,7 +107,7 @@ class Connection:
             self._cut()
 
     def _cut(self) -> None:
-        """It ends a read on another thread, which each byte that drips in would prolong."""
+        """End a read on another thread, which each byte that drips in would prolong."""
         self.is_cut = True
         if self._socket is not None:
             with contextlib.suppress(OSError):
@@ -141,6 +146,8 @@ class Connection:
 
 
 class _HttpConnection(urllib3.connection.HTTPConnection):
+    """A connection that shows its socket, so that another thread can cut it."""
+
     def __init__(self, *args: Any, on_connect: Callable[[Any], None], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._on_connect = on_connect
@@ -151,6 +158,8 @@ class _HttpConnection(urllib3.connection.HTTPConnection):
 
 
 class _Pool(urllib3.HTTPConnectionPool):
+    """A pool of such connections."""
+
     ConnectionCls = _HttpConnection
 
 
@@ -187,6 +196,7 @@ class KeyRead:
         return left if left > 0 else math.inf
 
     def interpret(self, reply: HttpReply) -> str | None:
+        """The reply's text, or None for an absent key. Raises TransientError or PermanentError."""
         cause = f"HTTP {reply.status}"
         check_address = "Check that GCE_METADATA_IP, if set, points at the metadata server."
         if reply.status == 200:

@@ -29,6 +29,8 @@ _FALSE = ("0", "false", "no", "off")
 
 
 class Settings:
+    """A snapshot of the environment. Reading a malformed variable raises ConfigurationError."""
+
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self.environ: Mapping[str, str] = dict(os.environ if environ is None else environ)
         self._folder = ""
@@ -51,7 +53,7 @@ class Settings:
         return None
 
     def flag(self, name: str, *, default: bool, strict: bool = True) -> bool:
-        """Unless ``strict``, a malformed value is the default: for when an error is under way."""
+        """A switch. Unless ``strict``, a malformed one has the default."""
         found = self.first(name)
         if found and found.value.lower() in _TRUE + _FALSE:
             return found.value.lower() in _TRUE
@@ -67,12 +69,12 @@ class Settings:
         return convert(found, parse, fix).value if found else default
 
     def ending_variables(self, *names: str) -> list[str]:
-        """Those that are set to end a job: of ``names``, or else of both."""
+        """Which of ``names``, or else of both ending variables, are set to end a job."""
         off = {_ENDING[0]: ("",), _ENDING[1]: ("", *_FALSE)}
         return [name for name in names or _ENDING if self.text(name).lower() not in off[name]]
 
     def without_ending(self, reason: str, *names: str) -> "Settings":
-        """Drop those variables. If any was set, say why."""
+        """A copy without those ending variables. If any was set, warn that it does nothing."""
         asked = self.ending_variables(*names)
         text = f"{' and '.join(asked)} {'do' if len(asked) > 1 else 'does'} nothing {reason}."
         if asked and not is_interactive():  # A notebook is never ended, and needs no telling.
@@ -150,6 +152,7 @@ class Settings:
         return in_range(text, 1, 255, fix).value if text else None
 
     def failure_status(self, *, retryable: bool) -> int:
+        """The exit status after such a failure."""
         return (self.retry_status or 1) if retryable else 1
 
     @property
@@ -170,6 +173,7 @@ class Settings:
 
 
 def parse_seconds(text: str, may_be_zero: bool = False) -> float:
+    """Read a number of seconds, with or without an "s". Raises ValueError."""
     try:
         seconds = float(text.removesuffix("s"))
     except ValueError:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
-    """The message of an error of ours says it all, so its traceback ends at the user's call."""
+    """Decorate a function so that our errors' tracebacks end at its call. The message says all."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -33,7 +33,7 @@ def detect(options: argparse.Namespace) -> int:
 
 
 def _fail(error: TpuClusterError, form: str | None) -> int:
-    """Both commands are part of a launch, so they fail as a bring-up does."""
+    """Report the error as a failed bring-up, since both commands are part of a launch."""
     print(f"tpucluster: {error}", file=sys.stderr)
     settings = Settings()
     status = 1

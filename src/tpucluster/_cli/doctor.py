@@ -1,4 +1,4 @@
-"""tpucluster doctor"""
+"""tpucluster doctor: running the checks and printing them."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ def doctor(options: argparse.Namespace) -> int:
 
 
 def _report(label: str, findings: Mapping[str, Finding]) -> str:
-    """Every line names its host, because a pod's output arrives interleaved."""
+    """The findings as lines. Each names its host, because a pod's output arrives interleaved."""
     has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     width = max(map(len, findings))
     lines = []

@@ -1,4 +1,4 @@
-"""tpucluster simulate"""
+"""tpucluster simulate: an emulated pod, with a fault of your choice."""
 
 import argparse
 import collections

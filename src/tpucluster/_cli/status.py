@@ -1,4 +1,4 @@
-"""tpucluster status"""
+"""tpucluster status: printing where every process of a job is."""
 
 import argparse
 import json
@@ -26,6 +26,7 @@ def status(options: argparse.Namespace) -> int:
 
 
 def _why_none() -> str:
+    """Why no job has answered."""
     holders = find_holdings().holders
     if not holders:
         return (

@@ -48,7 +48,7 @@ def stop(options: argparse.Namespace) -> int:
 
 
 def _tell(text: str, stream: TextIO | None = None) -> None:
-    """Every line names its host, because a pod's output arrives interleaved."""
+    """Print a line that names its host, because a pod's output arrives interleaved."""
     host = printable(socket.gethostname().partition(".")[0], 40)
     print(f"[{host}] {text}", file=stream, flush=True)
 
@@ -103,7 +103,7 @@ def _is_alive(holder: Holder) -> bool:
 
 
 def _send(holder: Holder, *signals: int) -> bool:
-    """Through its folder in /proc, which goes on naming that process if the pid is reused."""
+    """Signal it through its folder in /proc, which still names it if the pid is reused."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         folder = os.open(paths.PROC / str(holder.process.pid), os.O_DIRECTORY)
         stack.callback(os.close, folder)

@@ -14,7 +14,7 @@ _JOB_PORTS = range(61440, 65536)  # JAX picks one of these by the job's number.
 
 
 def launcher_values(settings: Settings, explicit: ExplicitValues) -> dict[str, Sourced[str]]:
-    """What JAX will take from Open MPI or Slurm. The doctor cannot import JAX to ask it."""
+    """The arguments of initialize() that a launcher supplies, apart from those that were given."""
     if explicit.opts_in:
         return {}
     if all(map(settings.text, _OMPI)):

@@ -37,6 +37,7 @@ _MEGASCALE = re.compile(r"MEGASCALE_[A-Z0-9_]+")
 
 
 def libtpu_variables(resolver: Resolver) -> dict[str, str]:
+    """The variables that `tpucluster env` prints."""
     settings = resolver.settings
     tpu_env = resolver.tpu_env
     variables = {"TPU_SKIP_MDS_QUERY": "1", **_membership(resolver)}
@@ -78,6 +79,7 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
 
 
 def clash_with_libtpu(coordinator: Address, settings: Settings) -> Problem | None:
+    """The problem, if libtpu needs the coordinator's port."""
     listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
     own = settings.text("TPU_PROCESS_PORT") or _LIBTPU_PORT
     if own != str(coordinator.port) and str(coordinator) not in listed:

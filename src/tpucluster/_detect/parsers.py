@@ -15,7 +15,7 @@ _MOST_PHRASES = 100  # More bad entries than this make no sentence, so there is 
 
 
 def parse_host_list(text: str, *, prose_is_empty: bool = False) -> tuple[str, ...]:
-    """One host for each process. Order and repeats are kept, since position is rank."""
+    """Read one host for each process. Order and repeats are kept, since position is rank."""
     if len(text) > MAX_INPUT_BYTES:
         raise ValueError("it is larger than 1 MiB")
     lines = (line.removesuffix(",") for line in map(trim, trim(text).splitlines()) if line)
@@ -56,7 +56,7 @@ def _parse_entry(entry: str) -> Address:
 
 
 def _is_prose(bad_entries: list[str], hosts: list[str]) -> bool:
-    """Mostly plain words. One word between two commas passes for a host, but has no digits."""
+    """Whether a list is mostly plain words. A lone word passes for a host, but has no digits."""
     phrases = (entry.split() for entry in bad_entries if " " in entry)
     words = sum(bool(_WORD.fullmatch(word)) for phrase in phrases for word in phrase)
     return words >= 2 + 2 * len(hosts) and all(map(_WORD.fullmatch, hosts))

@@ -36,6 +36,8 @@ _SLICE_VARIABLES = (_SLICE_COORDINATOR, "MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE
 
 
 class Resolver(contextlib.AbstractContextManager["Resolver"]):
+    """Works out this process's place in its job. See the module's docstring."""
+
     def __init__(
         self,
         settings: Settings,
@@ -60,6 +62,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @cached_property
     def slice_list(self) -> lists.SliceList:
+        """The slice's processes: from a variable, the bounds or metadata, in that order."""
         found = self.search.found
         alone = self.search.alone_by_bounds
         if found is None and alone is not None:
@@ -93,7 +96,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         return None if number is None else Sourced(str(number), f"metadata {_WORKER_NUMBER}")
 
     def _pod_despite_bounds(self) -> lists.SliceList | None:
-        """Bounds of all ones mean "alone" only when nothing that was given says otherwise."""
+        """Metadata's list, if something that was given overrules bounds of all ones."""
         explicit = self.explicit
         if explicit.num_processes is not None:
             return self._metadata_list if explicit.num_processes.value > 1 else None
@@ -113,6 +116,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @cached_property
     def rank_in_slice(self) -> Sourced[int]:
+        """This process's place in its slice's list, from the source that goes with that list."""
         found = self.slice_list
         hosts, source, variables = found
         text = self.settings.first(*variables or ())
@@ -191,6 +195,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             )
 
     def megascale(self, name: str) -> Sourced[str] | None:
+        """A MEGASCALE_* value, from the environment or else from tpu-env."""
         # As in JAX, a blank variable masks metadata: that is how one slice is run on its own.
         if name in self.settings.environ:
             return self.settings.first(name)
@@ -199,6 +204,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @cached_property
     def tpu_env(self) -> Mapping[str, str]:
+        """Metadata's tpu-env; empty where it is not to be asked or trusted."""
         # What a Kubernetes node's server says need not be true of a pod that has its own list.
         own_list = self.search.found
         has_own_list = (own_list or self.search.alone_by_bounds) is not None
@@ -241,11 +247,12 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     @property
     def applies(self) -> bool:
+        """Whether tpucluster starts a job here, rather than leave that to JAX."""
         return self.explicit.opts_in or self.on_tpu
 
     @property
     def advice(self) -> Advice:
-        """Compute Engine's tpu-env has keys of its own, by which an instance group shows."""
+        """The launcher's advice. An instance group shows by the keys of its tpu-env."""
         is_group = "TPU_WORKER_ID" in vars(self).get("tpu_env", ())
         advice = self.settings.advice
         return _advice.IN_AN_INSTANCE_GROUP if is_group and advice is _advice.ON_VMS else advice
@@ -255,6 +262,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             raise self._not_on_tpu()
 
     def cluster(self) -> Cluster:
+        """Resolve and check everything."""
         _metadata.time_limits(self.settings)  # A malformed one is an error before it is needed.
         environment = self.environment
         fields: dict[str, Sourced[Any]] = {

@@ -30,6 +30,8 @@ LIST_FIX = "List the slice's processes in rank order, with commas between: 10.0.
 
 
 class SliceList(NamedTuple):
+    """A slice's hosts, one for each process, and where they were listed."""
+
     hosts: tuple[str, ...]
     source: str
     # Where the rank that goes with this list is. None: in metadata. Empty: it is 0.
@@ -91,7 +93,7 @@ class EnvironmentSearch:
         return None
 
     def refuse_alone_while_file_is_empty(self, found: SliceList) -> None:
-        """A file that is not written yet must not turn a pod's host into a job of its own."""
+        """Raise if an address file that is not written yet would make this host a job of its own."""
         if self._settings.text(_PATH) and found.source != _PATH and len(found.hosts) == 1:
             raise ConfigurationError(
                 f"{self.passed_over[0]}, and {found.source} has this process alone.",

@@ -10,6 +10,8 @@ Status = Literal["ok", "warn", "fail", "unknown", "skip"]
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     status: Status
     message: str
     fix: str | None = None

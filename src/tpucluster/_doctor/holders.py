@@ -13,6 +13,8 @@ LOCK = "libtpu's lock"
 
 
 class Holder(NamedTuple):
+    """A process, and what it holds."""
+
     process: processes.Process
     started: float | None  # With the pid, it names one process for good. None if it is hidden.
     held: list[str]
@@ -26,6 +28,8 @@ class Holder(NamedTuple):
 
 
 class Holdings(NamedTuple):
+    """Who holds what on this host, as far as can be seen."""
+
     holders: list[Holder]
     held_by_unseen: list[str]
     blind_spot: str  # Why others may have the chips open too, if they may.

@@ -22,6 +22,7 @@ _TRY_LATER = "Run this again when it has ended, or with another JAX_COORDINATOR_
 
 
 def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> dict[str, Finding]:
+    """Meet the other hosts' doctors, and return the findings on the whole pod."""
     if local["cluster"].status != "ok":
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
             tell_of_early_failure(host.resolver, host.detection, Occasion.DOCTOR)

@@ -73,7 +73,7 @@ class ExitHooks:
                 self._on_exit()
 
     def _excepthook(self, kind: type, error: BaseException, trace: TracebackType | None) -> None:
-        """Scripts call it too, to log, and so does native code that then carries on."""
+        """Tell of an exception that ends the program, but not of one that is only printed."""
         is_from_python = sys._getframe().f_back is None or error is uncaught_exception()
         is_main_thread = threading.get_ident() == threading.main_thread().ident
         if is_from_python and is_main_thread:
@@ -84,12 +84,12 @@ class ExitHooks:
         return caller_location()
 
     def exit_code_is_read(self, error: SystemExit, reader: FrameType | None) -> None:
-        """Python reads it without a frame, unlike any script."""
+        """Tell of an exit that ends the program. Python reads its code without a frame."""
         if reader is None or reader.f_globals.get("__name__") == "multiprocessing.process":
             self._tell_of_error(error)
 
     def _finalize_child(self) -> None:
-        """Up to Python 3.12.3 this runs with the exception in flight, and before threads end."""
+        """See a child end. Up to Python 3.12.3 its exception is in flight, and threads still run."""
         error = sys.exc_info()[1]
         if error is not None:
             self._tell_of_error(error)

@@ -24,6 +24,8 @@ _FINISH = Ending(Way.FINISH)
 
 
 class ExitStage(enum.Enum):
+    """See the module's docstring."""
+
     NO_JOB = enum.auto()
     UNWATCHED = enum.auto()
     WATCHED = enum.auto()
@@ -120,11 +122,11 @@ class ExitMachine:
         return []
 
     def bring_up_failed(self, report: Report) -> list[Action]:
-        """That is not the job's first failure, since the script may try again."""
+        """Report it, but not as the job's first failure, since the script may try again."""
         return [Publish(report)]
 
     def first_failure_is(self, report: Report | None) -> list[Action]:
-        """None when the failure was overcome."""
+        """Take the job's first failure, or None when that was overcome."""
         self._first = report
         return [Publish(report) if report else Retract()]
 
@@ -138,7 +140,7 @@ class ExitMachine:
         return []
 
     def got_sigterm(self, time: str) -> list[Action]:
-        """Some process has. This one may learn that only after it has waited at the barrier."""
+        """Some process has got SIGTERM. This one may learn that only after the barrier."""
         is_news = not self._sigterm
         self._sigterm = self._sigterm or time
         if is_news and self._is_exiting:

@@ -54,6 +54,8 @@ def after_import(name: str, callback: "Callable[[], object]") -> None:
 
 
 class _Finder:
+    """Wraps the loader of one module, and steps aside once that has been imported."""
+
     def __init__(self, name: str, callback: "Callable[[], object]") -> None:
         self._name = name
         self._callback = callback
@@ -83,6 +85,8 @@ class _Finder:
 
 
 class _Loader:
+    """Runs the real loader, and then the callback."""
+
     def __init__(self, loader: "Any", finish: "Callable[[], None]") -> None:
         self._loader = loader
         self._finish = finish
@@ -91,7 +95,7 @@ class _Loader:
         return getattr(self._loader, name)
 
     def __reduce_ex__(self, protocol: object) -> "Any":
-        """A spec may be pickled or copied, and then has the real loader."""
+        """Pickle or copy as the real loader, since a spec may be pickled."""
         import copy
 
         return copy.copy, (self._loader,)

@@ -21,6 +21,8 @@ def _selection() -> Any:
 
 
 class _Unregistered:
+    """A base that keeps JAX from registering a class as it is defined."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Does not call ClusterEnv's, which would register the class on definition."""
         if cls.__module__ == __name__:  # Reprs and pickles then use the public name.

@@ -16,6 +16,8 @@ from tpucluster._tracebacks import without_our_frames
 
 
 class Patch:
+    """Puts our classes into the registry, and records every other change until ``undo``."""
+
     def __init__(self, registry: list[Any], classes: Sequence[type]) -> None:
         self.classes = list(classes)
         self.wrapped: dict[tuple[Any, str], tuple[Any, Any]] = {}  # The original and its wrapper.

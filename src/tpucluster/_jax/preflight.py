@@ -45,6 +45,8 @@ def in_effect(settings: Settings, *, is_recoverable: bool) -> Settings:
 
 
 def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
+    """The watch's limits, from the variables and the arguments of initialize()."""
+
     def given(name: str, default: float) -> float:
         value = float(arguments.get(name) or 0)
         return min(value, LONGEST_WAIT) if value > 0 else default
@@ -57,6 +59,7 @@ def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:
+    """Raise for an argument or a variable on which JAX would fail while it connects."""
     for name, value in arguments.items():
         if name.endswith(_WHOLE_NUMBERS) and not isinstance(value, numbers.Integral | None):
             raise bad_argument(f"argument {name}", value, "Give a whole number.")

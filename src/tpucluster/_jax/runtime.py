@@ -101,7 +101,7 @@ class JaxRuntime(Runtime):
         self._patch.replace(executable, "__call__", _NotingFunction(executable.__call__))
 
     def _hook_compiles(self) -> None:
-        """Every release of JAX times its compiles with this context manager."""
+        """Note compiles through the context manager with which every release of JAX times them."""
         dispatch = internals.private("dispatch")
         compile_event = dispatch.BACKEND_COMPILE_EVENT
 
@@ -150,7 +150,7 @@ class _Compile:
 
 
 def _newest_arrays_are_ready(backend: Any) -> bool:
-    """is_ready() crashes on a deleted array. All this is C, so no thread can come between."""
+    """Ask the newest arrays, all in C: is_ready() crashes on one that a thread has just deleted."""
     newest = backend.live_arrays()[:_NEWEST_ARRAYS]
     alive = itertools.filterfalse(methodcaller("is_deleted"), newest)
     are_ready = map(methodcaller("is_ready"), alive)

@@ -31,6 +31,8 @@ current: contextvars.ContextVar["Selection | None"] = contextvars.ContextVar("tp
 
 
 class Selection:
+    """The choice of a cluster class for one bring-up. It is current inside a ``with`` block."""
+
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self.chosen: Any = None
@@ -51,7 +53,7 @@ class Selection:
         return not self._is_left_to_jax and (self.chosen is not None or self.resolver.applies)
 
     def choose(self, registry: Sequence[Any], ours: Sequence[Any], method: str | None) -> bool:
-        """Returns whether the job is ours to start: by a class of ours, or by any on a TPU host."""
+        """Choose the class. Returns whether the job is ours: by a class of ours, or on a TPU host."""
         on_tpu = self.resolver.on_tpu
         if method:
             found = next((cls for cls in registry if getattr(cls, "name", None) == method), None)
@@ -84,7 +86,7 @@ class Selection:
         return self.resolver
 
     def leave_to_jax(self, connect: Callable[[], None]) -> None:
-        """No class of ours applies. If JAX finds none either, say why."""
+        """Let JAX connect by itself. If it finds no cluster either, say why."""
         self._is_left_to_jax = True
         try:
             connect()
@@ -113,7 +115,7 @@ class Selection:
 
 
 def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """JAX has added these parameters over time, and a class may take any of them."""
+    """Those of ``options`` that the getter takes. JAX has added them over time."""
     accepted = inspect.signature(getter).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
     return {name: value for name, value in options.items() if takes_any or name in accepted}
@@ -126,6 +128,7 @@ def resolver_in_use() -> contextlib.AbstractContextManager[Resolver]:
 
 
 def is_present(cls: type, environments: tuple[str, ...]) -> bool:
+    """The answer of ``is_env_present`` for a class of ours that stands for those environments."""
     under_way = current.get()
     if under_way is not None and under_way.chosen is not None:
         return cls is under_way.chosen
@@ -140,6 +143,7 @@ def is_present(cls: type, environments: tuple[str, ...]) -> bool:
 
 
 def coordinator_address(timeout_secs: float | None, override_coordinator_port: str | None) -> str:
+    """The answer of ``get_coordinator_address``."""
     with resolver_in_use() as resolver:
         address = resolver.coordinator.value
     given = resolver.explicit.coordinator

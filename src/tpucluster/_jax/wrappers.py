@@ -62,6 +62,7 @@ class Wrappers:
         return JaxRuntime(self.patch)
 
     def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
+        """Bring the job up, unless it is to be left to JAX."""
         from tpucluster._detect.explicit import OVERRIDES
         from tpucluster._detect.resolver import Resolver
         from tpucluster._jax.bringup import Call, bring_up
@@ -108,6 +109,7 @@ class Wrappers:
             self._last_error = ""
 
     def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
+        """Add to JAX's error where a backend was started too early."""
         try:
             return original(*args, **kw)
         except RuntimeError as error:
@@ -117,6 +119,7 @@ class Wrappers:
             raise
 
     def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
+        """Start a backend, and watch that if it is the TPU's."""
         from tpucluster._machine.tpu import is_tpu_host
         from tpucluster._stacks import caller_location
 
@@ -155,6 +158,7 @@ class Wrappers:
         return functools.partial(start_tpu, start, where, watch, background)
 
     def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
+        """Shut JAX down, and then leave the job."""
         membership = self._memberships.get(state)
         if membership is None or not membership.is_in_job:
             background = self._memberships.get(_UNCONNECTED)
@@ -170,6 +174,7 @@ class Wrappers:
             membership.leave_job()
 
     def leave(self, *keys: Any) -> None:
+        """Close those memberships."""
         for key in keys:
             if membership := self._memberships.pop(key, None):
                 membership.close()

@@ -14,7 +14,7 @@ _ROW = re.compile(r"^\d+: +\w+ +\w+ +\w+ +(-?\d+) +([0-9a-f]+):([0-9a-f]+):(\d+)
 
 
 def lock_holder() -> Process | None:
-    """It never opens libtpu's lock file: closing it again would drop this process's own lock."""
+    """Who holds the lock. It never opens the file, since closing it would drop our own lock."""
     try:
         file = os.stat(paths.LIBTPU_LOCK)
         path = os.path.realpath(paths.LIBTPU_LOCK)
@@ -29,7 +29,7 @@ def lock_holder() -> Process | None:
 
 
 def tpu_in_use(settings: Settings) -> Problem | None:
-    """Another process holds the lock that this one's libtpu will need."""
+    """The problem, if another process holds the lock that this one's libtpu will need."""
     holder = lock_holder() if libtpu_takes_lock(settings) else None
     return held_lock(holder) if holder and holder.pid != os.getpid() else None
 
@@ -49,7 +49,7 @@ def libtpu_takes_lock(settings: Settings) -> bool:
 
 
 def may_reopen_lock(file: os.stat_result) -> bool:
-    """fs.protected_regular keeps even root from reopening another user's file in /tmp."""
+    """Whether this user may open that file. fs.protected_regular can keep even root from it."""
     folder = os.stat(paths.LIBTPU_LOCK.parent)
     setting = (paths.read(paths.PROC / "sys/fs/protected_regular") or "0").strip()
     is_protected = setting != "0" and folder.st_mode & 0o1002 == 0o1002

@@ -19,7 +19,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
 
 
 class Process(NamedTuple):
-    """Never its arguments: they hold secrets. One in another container has the pid 0."""
+    """A process, without its arguments, which hold secrets. In another container its pid is 0."""
 
     pid: int
     uid: int | None
@@ -36,6 +36,8 @@ class Process(NamedTuple):
 
 
 class Holders(NamedTuple):
+    """The processes that have something open."""
+
     visible: list[Process]
     hidden: int  # Processes whose open files could not be listed.
 
@@ -74,6 +76,7 @@ def holders_of(targets: Collection[str]) -> Holders:
 
 
 def open_files(pid: int) -> Iterator[str]:
+    """The targets of the process's descriptors. Raises OSError if it has gone or is hidden."""
     folder = f"{paths.PROC}/{pid}/fd"
     for descriptor in os.listdir(folder):
         with contextlib.suppress(FileNotFoundError):
@@ -81,7 +84,7 @@ def open_files(pid: int) -> Iterator[str]:
 
 
 def has_open(pid: int, targets: set[str]) -> bool:
-    """False too if it has gone, or may not be looked at."""
+    """Whether it has one of ``targets`` open; False too if it has gone or is hidden."""
     try:
         return not targets.isdisjoint(open_files(pid))
     except OSError:
@@ -99,6 +102,8 @@ def own_age() -> float:
 
 
 class Stat(NamedTuple):
+    """What /proc/PID/stat says."""
+
     parent: int
     started: float  # seconds after boot
     is_mere_fork: bool  # It has run no program of its own.
@@ -140,6 +145,7 @@ def why_some_are_unlisted() -> str:
 
 
 def read(pid: int, name: str) -> str:
+    """One of the process's files in /proc; empty if that cannot be read."""
     return paths.read(paths.PROC / str(pid) / name) or ""
 
 

@@ -19,7 +19,7 @@ def connected_sockets(port: int) -> set[str]:
 
 
 def _sockets(state: str, end: int, port: int) -> set[str]:
-    """Named as the links in /proc/PID/fd name them."""
+    """The sockets in that state with ``port`` at that end, as /proc/PID/fd names them."""
     found = set()
     for table in ("tcp", "tcp6"):
         for row in (paths.read(paths.PROC / "net" / table) or "").splitlines()[1:]:

@@ -13,6 +13,8 @@ _GOOGLE = "0x1ae0"
 
 
 class Chip(NamedTuple):
+    """A kind of TPU chip."""
+
     name: str
     first_jax: str  # The first JAX release whose detection knows the chip.
     runtime: str = ""  # Its runtime version in the Cloud TPU API, which serves none after v6e.
@@ -44,6 +46,7 @@ def libtpu_log_folder(settings: Settings) -> str:
 
 
 def legacy_node(settings: Settings) -> Problem | None:
+    """The problem, if this machine is set up for a legacy TPU Node."""
     sign = settings.first("KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS", "COLAB_TPU_ADDR", "XRT_TPU_CONFIG")
     name = settings.first("TPU_NAME")
     if sign is None and name is not None and name.value.startswith("grpc://"):
@@ -66,6 +69,7 @@ def legacy_node(settings: Settings) -> Problem | None:
 
 
 def no_tpu(settings: Settings) -> Problem:
+    """Why this machine has no chips, and what to do."""
     if legacy := legacy_node(settings):
         return legacy
     if settings.text("CLOUD_SHELL").lower() == "true":
@@ -91,7 +95,7 @@ def device_nodes() -> list[Path]:
 
 
 def _may_have_chip(node: Path) -> bool:
-    """It stands for an IOMMU group, which may be a network card's."""
+    """Whether that node's IOMMU group may be a chip's, and not a network card's."""
     names = [each.name for each in paths.SYS.glob(f"kernel/iommu_groups/{node.name}/devices/*")]
     slots = (paths.SYS / f"bus/pci/devices/{name.rpartition('.')[0]}.0" for name in names)
     return not names or any(map(_chip_at, slots))

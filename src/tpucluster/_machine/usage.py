@@ -46,7 +46,7 @@ class UsageReader:
         )
 
     def _descendants(self) -> list[int]:
-        """Each process's ancestry is read only once, since a TPU VM has thousands."""
+        """The pids of our descendants. Each ancestry is read once, since a TPU VM has thousands."""
         own_pid = os.getpid()
         listed = processes.pids() if _has_children() else []
         known = {**self._is_descendant, own_pid: True}
@@ -67,14 +67,14 @@ def _python_threads() -> list[int]:
 
 
 def _cpu_seconds(native_id: int) -> float:
-    """Read by Linux's number for the thread's clock: pthreads may crash if the thread has gone."""
+    """A thread's CPU time, by Linux's number for its clock: pthreads may crash if it has gone."""
     with contextlib.suppress(OSError):
         return time.clock_gettime(~native_id << 3 | 6)
     return 0.0
 
 
 def _bytes_transferred(pid: int) -> int:
-    """Zero in a sandbox that lacks the file."""
+    """What that process has read and written; zero in a sandbox that lacks the file."""
     return sum(map(int, _TRANSFERRED.findall(processes.read(pid, "io"))))
 
 

@@ -23,6 +23,8 @@ _LIFETIME = 1.0  # Of an answer. A restarted pod comes back at another address.
 
 
 class Endpoint(NamedTuple):
+    """One socket address of a name."""
+
     family: socket.AddressFamily
     sockaddr: Any
 
@@ -48,7 +50,7 @@ class Name:
         return self._idle.wait(seconds)
 
     def refresh(self, deadline: Deadline) -> None:
-        """It waits only if there is no earlier answer to go by."""
+        """Look the name up again if the answer is old. It waits only if there is none to go by."""
         if time.monotonic() - self._answered_at > _LIFETIME:
             self.look_up(0 if self.endpoints else deadline.remaining())
 

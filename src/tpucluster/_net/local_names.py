@@ -19,6 +19,8 @@ _PREFIX = "tpucluster/"
 
 
 class Caller(NamedTuple):
+    """The process at the other end of a local connection."""
+
     pid: int  # 0 when it is in another container.
     uid: int
 
@@ -37,7 +39,7 @@ def digest(text: str) -> str:
 
 
 def listen(name: str) -> socket.socket:
-    """Raises OSError, with EADDRINUSE if the name is taken."""
+    """Take the name. Raises OSError, with EADDRINUSE if it is taken."""
     with sockets.opening(socket.AF_UNIX) as listener:
         listener.bind(f"\0{_PREFIX}{name}")
         listener.listen(128)

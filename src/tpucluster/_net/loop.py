@@ -35,6 +35,8 @@ _STOP_SECONDS = 10.0
 
 @dataclass(slots=True, eq=False)
 class Link:
+    """One connection, and what is yet to be sent on it."""
+
     socket: socket.socket
     decoder: wire.Decoder | None  # None once what it sends is of no interest.
     address: str = ""
@@ -45,6 +47,8 @@ class Link:
 
 
 class SocketLoop(abc.ABC):
+    """See the module's docstring. A subclass supplies the abstract methods."""
+
     def __init__(self, name: str, listeners: Iterable[socket.socket]) -> None:
         self.links: dict[Hashable, Link] = {}
         self._name = name
@@ -78,6 +82,7 @@ class SocketLoop(abc.ABC):
         """Returns the time by which it must be called again; infinity for the next event."""
 
     def spoke_otherwise(self, link: Link, error: wire.ProtocolError) -> None:
+        """The other end does not speak our protocol."""
         self.close(link)
 
     @abc.abstractmethod
@@ -88,12 +93,13 @@ class SocketLoop(abc.ABC):
         self._thread.start()
 
     def post(self, action: Callable[[], object]) -> None:
+        """From any thread: have the loop call ``action``."""
         self._posted.append(action)
         with contextlib.suppress(OSError):
             self._wake_writer.send(b"!")
 
     def post_and_wait(self, action: Callable[[], object]) -> None:
-        """Wait until the turn is over, and so until whatever ``action`` has to say is sent."""
+        """Post ``action``, and wait until whatever it has to say is sent."""
         is_done = threading.Event()
         self.post(action)
         self.post(lambda: self._awaited.append(is_done))
@@ -117,6 +123,7 @@ class SocketLoop(abc.ABC):
         self._selector.register(listener, selectors.EVENT_READ)
 
     def identify(self, link: Link) -> None:
+        """Keep the link from being dropped to make room, since it has said who it is."""
         self._unidentified.pop(link, None)
 
     def stop_listening(self) -> None:
@@ -149,7 +156,7 @@ class SocketLoop(abc.ABC):
                 self.close(link)
 
     def send(self, link: Link, data: bytes = b"") -> None:
-        """A batch goes out a piece a turn, so that a failure need not wait for a long answer."""
+        """Send what the socket takes. A batch goes a piece a turn, so a failure can overtake it."""
         link.unsent = link.unsent + data or (link.pieces.pop(0) if link.pieces else b"")
         try:
             link.unsent = link.unsent[link.socket.send(link.unsent) :]

@@ -22,13 +22,14 @@ _tracked: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def track(closable: T) -> T:
+    """Have a forked child close it."""
     with no_fork:
         _tracked.add(closable)
     return closable
 
 
 def fill_standard_descriptors() -> None:
-    """If one is closed a socket would take its place, and whatever is printed would go there."""
+    """Open /dev/null for a closed standard stream, whose number a socket would otherwise take."""
     with contextlib.suppress(OSError):
         descriptor = os.open(os.devnull, os.O_RDWR)
         while descriptor <= 2:
@@ -60,7 +61,7 @@ def reserve_port(host: str = "127.0.0.1") -> socket.socket:
 
 
 def accept(listener: socket.socket) -> tuple[socket.socket, Any]:
-    """``listener`` must not block, or a fork would wait for the next caller."""
+    """Accept a connection. ``listener`` must not block, or a fork would wait for the next caller."""
     with no_fork:
         connection, address = listener.accept()
         return track(connection), address

@@ -52,6 +52,8 @@ class Record:
 
 
 def encode(message: Any) -> bytes:
+    """The line for that message."""
+
     def fields(value: Any) -> dict[str, Any]:
         return {name: getattr(value, name) for name, _ in _fields_of(value.__class__)}
 
@@ -94,6 +96,7 @@ class Decoder:
         self.last = ()
 
     def feed(self, data: bytes) -> list[Any]:
+        """The messages that ``data`` completes."""
         self._pending += data
         data = self._pending
         if data.startswith(_HTTP2_PREFACE) or (data[:1] == b"\0" and data[3:9] == _HTTP2_SETTINGS):
@@ -170,7 +173,7 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
 
 
 def _remembering_the_last(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Most of a pod sends the same stacks, and comparing them is far cheaper than reading them."""
+    """Skip ``read`` for a repeated value. Most of a pod sends the same stacks."""
     last: tuple[Any, Any] = (None, None)
 
     def read_unless_same(value: Any) -> Any:

@@ -25,6 +25,8 @@ _OPTION = re.compile(r"-[^cmWX-]*(?:([cmWX])(.*))?|--.*", re.DOTALL)
 
 
 class Program(NamedTuple):
+    """What a command line has Python run."""
+
     kind: str  # "c", "m" or "script"
     name: str
     arguments: list[str]
@@ -57,7 +59,7 @@ def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[in
 
 
 def role(pid: int) -> str:
-    """Stands for the variables, as the process got them, that decide its rank and its job."""
+    """A digest of the variables, as the process got them, that decide its rank and its job."""
     items = processes.read(pid, "environ").split("\0")
     return local_names.digest("\0".join(sorted(i for i in items if i.startswith(_ROLE_VARIABLES))))
 
@@ -82,7 +84,7 @@ def parse_command(words: list[str]) -> Program | None:
 
 
 def _runs_python(pid: int) -> bool:
-    """One system call, since a TPU VM has thousands of kernel threads."""
+    """Whether it does, by one system call, since a TPU VM has thousands of kernel threads."""
     try:
         return "python" in os.readlink(f"{paths.PROC}/{pid}/exe")
     except OSError:

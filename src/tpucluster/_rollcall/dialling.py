@@ -51,6 +51,7 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list
 
 
 def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> wire.Decoder:
+    """Run ``peer`` until this connection is over, and return its decoder."""
     connection.settimeout(_POLL)
     sockets.keep_alive(connection, timing.HOST_GONE)
     decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE, last=messages.Release)
@@ -84,6 +85,8 @@ def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], Non
 
 
 class Dialler:
+    """Dials the endpoints of process 0's name, with those last that seem dead."""
+
     def __init__(self, name: dns.Name) -> None:
         self._name = name
         self._dead: dict[dns.Endpoint, float] = {}  # When each last failed; those go last.

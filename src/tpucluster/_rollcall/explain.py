@@ -61,14 +61,14 @@ def describe_wait(plan: Plan, status: Status) -> str:
 
 
 def ways_out(plan: Plan, status: Status) -> str:
-    """For the first message of a process that may be the only one that was started."""
+    """Advice for a process that may be the only one that was started; else nothing."""
     if not _seems_alone(plan, status) or plan.hello.occasion == Occasion.DOCTOR:
         return ""
     return f"{plan.advice.run_everywhere} {_compare(plan)} {_run_alone(plan, status)}".rstrip()
 
 
 def _run_alone(plan: Plan, status: Status) -> str:
-    """Only process 0 can see that nobody else came. To a peer, its crash looks the same."""
+    """Advice on running alone, for process 0 only. To a peer, its crash looks the same."""
     is_job = plan.hello.occasion != Occasion.DOCTOR
     return plan.run_alone if is_job and plan.hello.rank == 0 and _seems_alone(plan, status) else ""
 
@@ -105,6 +105,7 @@ def describe_note(plan: Plan, note: Note) -> str:
 def failure(
     plan: Plan, outcome: TimedOut | Conflict | Unreachable, waited: float
 ) -> TpuClusterError:
+    """The error for a roll call with that outcome."""
     if isinstance(outcome, TimedOut):
         return _missing(plan, outcome.absent, waited)
     if isinstance(outcome, Conflict):

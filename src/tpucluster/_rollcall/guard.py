@@ -32,12 +32,16 @@ _MOST_CLAIMS = 16  # In one turn.
 
 
 class Claim(wire.Record):
+    """What a process sends to the holder of its rank."""
+
     hello: Hello
     started: int  # Milliseconds after boot.
     role: str
 
 
 class RankGuard:
+    """Takes and keeps this process's rank on its host. See the module's docstring."""
+
     def __init__(self, plan: Plan) -> None:
         self.holder_pid = 0  # Of whoever else holds the rank, if it can be seen.
         self._plan = plan
@@ -65,7 +69,7 @@ class RankGuard:
         return Deadline(seconds).wait_until(self._take_or_claim)
 
     def mark_job_complete(self) -> None:
-        """Process 0 has had everyone, so whoever finds JAX on the port from now on is not in it."""
+        """Show that process 0 has had everyone, so that whoever comes later is not in the job."""
         self._bind(self._job_name)
 
     def complete_job_pid(self) -> int | None:
@@ -120,6 +124,7 @@ class RankGuard:
         )
 
     def ancestor_with_rank(self) -> int | None:
+        """The pid of a process that started this one and holds its rank."""
         holder = local_names.holder_of(self._rank_name)
         return holder.pid if holder and holder.pid in lineage(os.getpid()) else None
 
@@ -158,14 +163,14 @@ class RankGuard:
 
 
 def how_to_stop(process: Process) -> str:
-    """For one that holds a rank."""
+    """Words for stopping a process that holds a rank."""
     if not process.pid:
         return f"stop its container, or run `{own_command('stop')}` there or as root on the host"
     return f"run {stop_everywhere()}, or `{process.kill_command()}` on that one"
 
 
 def _answer(listener: socket.socket) -> Claim | None:
-    """Raises OSError when nobody is there."""
+    """Read the next claim. Raises OSError when nobody is there."""
     connection, _ = sockets.accept(listener)
     with connection, contextlib.suppress(OSError, wire.ProtocolError):
         if local_names.other_end(connection).is_trusted:

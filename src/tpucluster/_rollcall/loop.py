@@ -22,7 +22,7 @@ _DIAL_AGAIN = b"\0\0\x08\x07\0\0\0\0\0" + bytes(8)
 
 
 class RollCallLoop(SocketLoop):
-    """Other threads post to the roster, and learn of its work by the future and the event.
+    """Serves the roster. Other threads post to it, and learn of its work by a future and an event.
 
     A client that speaks HTTP/2 is JAX without tpucluster. Hanging up on it would double its gRPC
     backoff. So its handshake is finished, and it is asked to dial again once JAX's service listens.

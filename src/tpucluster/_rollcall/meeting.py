@@ -65,6 +65,7 @@ class Meeting:
         return future.result() if future and future.done() else (None, {})
 
     def wait(self) -> Outcome:
+        """Attend the meeting until it has an outcome. Process 0 also holds it."""
         plan = self.plan
         name = dns.wait_for_name(plan.coordinator, self.next_stage(), plan.advice, self.each_turn)
         if plan.hello.rank == 0:
@@ -117,6 +118,7 @@ class Meeting:
         return listeners
 
     def each_turn(self) -> None:
+        """Called several times a second: log the news, and report a long wait."""
         peer = self.peer
         verdict = self.decision[0]
         status = peer.status
@@ -135,7 +137,7 @@ class Meeting:
         self.progress.report(lambda: self.describe_wait(status))
 
     def describe_wait(self, status: Status) -> str:
-        """The first time, with what to do about it."""
+        """Words for the wait, and the first time also for what to do about it."""
         text = explain.describe_wait(self.plan, status)
         fix = explain.ways_out(self.plan, status)
         is_first = not self._has_described
@@ -189,7 +191,7 @@ class JobMeeting(Meeting):
             warn(problem)
 
     def _join_alone(self) -> None:
-        """A job of one has nobody to meet, but JAX would share a taken port, or crash on it."""
+        """Check the rank and the port of a job of one. JAX would share a taken port, or crash."""
         if not self.guard.take(timing.RANK_GRACE):
             raise ports.port_in_use_error(self.plan.bind.port or 0, self.guard.holder_pid)
         ports.check_port(self.plan)
@@ -237,7 +239,7 @@ class JobMeeting(Meeting):
             raise self.error_for(conflict)
 
     def _refuse_another_job(self, release: Release) -> None:
-        """The last check before JAX, which would let a stray process abort a running job."""
+        """Raise if the port or the rank is a running job's, which JAX would let us abort."""
         plan = self.plan
         guard = self.guard
         if not guard.take():
@@ -249,6 +251,7 @@ class JobMeeting(Meeting):
             guard.mark_job_complete()
 
     def _place_this_host(self) -> None:
+        """When ranks were given, look the host list up, so that the missing can be named."""
         if self._list_due is not None and self._list_due.expired():
             self._list_due = None
             settings = Settings()

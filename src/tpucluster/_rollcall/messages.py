@@ -157,6 +157,8 @@ class Inquiry(Record):
 
 
 class Pong(Record):
+    """The answer to the Ping with that number."""
+
     number: int
 
 
@@ -171,6 +173,8 @@ class Release(Record):
 
 
 class TimedOut(Record):
+    """The time is up, and these are missing."""
+
     absent: Absent
 
 

@@ -43,6 +43,7 @@ class RankNames:
         return self._coordinator if rank == 0 else ""
 
     def title(self, first: int, last: int | None = None) -> str:
+        """The name of one rank, or of a run of them."""
         last = first if last is None else last
         if not self._size:
             return _span("process", "processes", first, last)
@@ -52,11 +53,12 @@ class RankNames:
         return f"slice {first // self._size} {name}" if self._is_multislice else name
 
     def label(self, rank: int, host: str = "", pid: int = 0) -> str:
-        """One process. ``host`` is for when this host's own list does not say."""
+        """One process's name and host. ``host`` is for when this host's own list does not say."""
         details = filter(None, [self.host(rank) or host, pid and f"pid {pid}"])
         return f"{self.title(rank)} ({', '.join(map(str, details))})".removesuffix(" ()")
 
     def list(self, absent: Absent) -> str:
+        """The names of those ranks, singly if they are few."""
         runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))
         if absent.total <= _MOST_NAMED_SINGLY:
             runs = ((rank, rank) for rank in self.ranks(absent))
@@ -89,6 +91,7 @@ def _span(one: str, many: str, first: int, last: int) -> str:
 
 
 def as_absent(ranks: Iterable[int]) -> Absent:
+    """Those ranks as runs."""
     ordered = sorted(ranks)
     runs = [list(run) for _, run in itertools.groupby(enumerate(ordered), lambda x: x[1] - x[0])]
     return Absent(tuple((run[0][1], run[-1][1]) for run in runs), len(ordered))

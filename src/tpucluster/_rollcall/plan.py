@@ -27,6 +27,8 @@ _SHARE_OF_HOST = ("TPU_PROCESS_PORT", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Plan:
+    """One process's way into a meeting."""
+
     cluster: Cluster
     hello: Hello
     coordinator: Address
@@ -55,7 +57,7 @@ class Plan:
 
 
 def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
-    """``details`` go into the Hello."""
+    """Resolve the cluster and plan the meeting. ``details`` go into the Hello."""
     cluster = resolver.cluster()
     coordinator = resolver.coordinator.value
     libtpu = installed_version(*LIBTPU_PACKAGES)
@@ -114,5 +116,5 @@ def run_id(settings: Settings) -> str:
 
 @functools.cache
 def token_of(pid: int) -> str:
-    """This process's. It is keyed by pid, so that a forked child gets its own."""
+    """A random name for this process. It is keyed by pid, so that a forked child gets its own."""
     return os.urandom(8).hex()

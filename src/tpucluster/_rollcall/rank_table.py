@@ -17,6 +17,8 @@ _GAVE_UP = ord("g")
 
 @dataclass(slots=True)
 class Member:
+    """A process that has claimed a rank."""
+
     link: Hashable
     hello: Hello
     born: float  # When its process started, by process 0's clock.
@@ -63,7 +65,7 @@ class RankTable:
             self.take(self.challengers.pop(rank))
 
     def absent(self, silent: Collection[int] = (), most_ranges: int = MAX_RANGES) -> Absent:
-        """``silent`` are the ranks that are connected but have left a ping unanswered."""
+        """Who is missing. ``silent`` are connected, but have left a ping unanswered."""
         states = self._states.copy()
         for rank in silent:
             states[rank] = _MISSING

@@ -37,6 +37,8 @@ _RELEASE_TO_WATCH = messages.Release(Destination.WATCH)
 
 
 class RosterPhase(enum.Enum):
+    """See the module's docstring."""
+
     GATHERING = enum.auto()
     CONFIRMING = enum.auto()  # Every rank is claimed, and the last ping is out.
     HANDING_OVER = enum.auto()  # The port is free, and the peers wait for JAX to take it.
@@ -148,7 +150,7 @@ class Roster:
             self._dismiss(member, conflict if is_ours else messages.Busy())
 
     def advance(self, now: float) -> None:
-        """Call after each batch of events, and several times a second."""
+        """Act on the time. Call it after each batch of events, and several times a second."""
         table = self.table
         if self.phase is RosterPhase.LINGERING and now >= self._lingering.until:
             self.phase = RosterPhase.CLOSED
@@ -276,7 +278,7 @@ class Roster:
             self.outbox += [(link, trouble) for link in self.links]
 
     def _time_out(self, now: float) -> None:
-        """Our time is up, or some peers'. With everyone there, the last ping gets a last chance."""
+        """End the wait for us or for some peers. With everyone there, the last ping gets a chance."""
         patience = timing.LAST_CHANCE if self.table.is_full else timing.answer(self._own.count)
         verdict = messages.TimedOut(self.table.absent(self._pings.unanswered_for(patience, now)))
         if not verdict.absent.total:
@@ -338,6 +340,7 @@ class Roster:
             self.phase = RosterPhase.CLOSED
 
     def _dismiss(self, member: Member, farewell: messages.Message | None) -> None:
+        """Send a member its farewell, and close its link unless that is kept for the watch."""
         if farewell == _RELEASE and self._own.watch and member.hello.watch:
             self.kept[member.link] = member.hello.rank
             self.outbox.append((member.link, _RELEASE_TO_WATCH))

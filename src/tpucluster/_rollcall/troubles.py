@@ -47,7 +47,7 @@ def trouble_of(
 
 
 def tell_of_early_failure(resolver: Resolver, error: Exception, occasion: Occasion) -> None:
-    """A process that fails before it can check in tells process 0 why, and that passes it on.
+    """Tell process 0 why this process failed before it could check in. That passes it on.
 
     Process 0 has nobody to dial, so it opens its port and tells whoever dials.
     """
@@ -71,7 +71,7 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, occasion: Occasi
 
 
 def _if_known(find: Callable[[], Sourced[T]]) -> T | None:
-    """None if it depends on what could not be had."""
+    """The value, or None if it depends on what could not be had."""
     with contextlib.suppress(TpuClusterError):
         return find().value
     return None

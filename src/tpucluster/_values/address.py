@@ -15,6 +15,8 @@ _ONLY_FOR_GRPC = re.compile(
 
 
 class Address(NamedTuple):
+    """A host and a port, which may not be known yet."""
+
     host: str  # An IPv6 address has no brackets here.
     port: int | None = None
 
@@ -31,7 +33,7 @@ class GrpcTarget(Address):
 
 
 def parse_target(text: str) -> Address:
-    """Whatever JAX can hand to gRPC."""
+    """Read whatever JAX can hand to gRPC."""
     if _ONLY_FOR_GRPC.match(text) and text.isprintable():
         return GrpcTarget(text)
     return parse_address(_GRPC_SPELLING.sub("", text))

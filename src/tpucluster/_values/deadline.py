@@ -11,6 +11,8 @@ LONGEST_WAIT = 1e6  # seconds; far larger waits overflow the system calls that t
 
 
 class Deadline:
+    """A time budget that starts now."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = min(seconds, LONGEST_WAIT)
         self.start = time.monotonic()
@@ -33,7 +35,7 @@ class Deadline:
         time.sleep(self.allow(seconds))
 
     def wait_until(self, condition: Callable[[], object]) -> bool:
-        """Whether it came true in time."""
+        """Poll ``condition``, and return whether it came true in time."""
         while not condition():
             if self.expired():
                 return False

@@ -28,6 +28,7 @@ def convert(text: Sourced[str], parse: Callable[[str], T], fix: str) -> Sourced[
 
 
 def malformed(text: Sourced[str], reason: str, fix: str) -> ConfigurationError:
+    """The error for a bad value. It notices a reference that was not expanded."""
     given = f"{text.source} is {quoted(text.value)}"
     reference = re.search(r"\$(\(\w+\)|\{\w+\}|[A-Za-z_]\w*)", text.value)
     if reference is None:
@@ -45,6 +46,7 @@ def bad_argument(name: str, value: object, fix: str) -> ConfigurationError:
 
 
 def in_range(text: Sourced[str], lowest: int, highest: int, fix: str) -> Sourced[int]:
+    """Read a whole number between those bounds, or raise ConfigurationError."""
     number = convert(text, whole_number, fix)
     if not lowest <= number.value <= highest:
         allowed = lowest if lowest == highest else f"from {lowest} to {highest}"

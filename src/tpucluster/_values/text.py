@@ -16,7 +16,7 @@ def trim(text: str) -> str:
 
 
 def whole_number(text: str) -> int:
-    """Stricter than int(), which also takes ``1_0`` and digits of other scripts."""
+    """Read a whole number. Unlike int(), it refuses ``1_0`` and digits of other scripts."""
     if not re.fullmatch(r"[+-]?[0-9]{1,18}", trim(text)):
         raise ValueError("it is not a whole number")
     return int(trim(text))
@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
 
 
 def fitted(text: str, size: int) -> str:
-    """Printable, and at most ``size`` bytes as JSON, where one character can take twelve."""
+    """The text made printable, and cut to ``size`` bytes of JSON, where a character can take 12."""
     limit = size
     short = printable(text, limit)
     while len(json.dumps(short)) > size + 2:
@@ -55,5 +55,6 @@ def fitted(text: str, size: int) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as a table with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

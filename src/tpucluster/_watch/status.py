@@ -28,6 +28,8 @@ _MOST_ASKED = 3  # Of one job's processes.
 
 
 class Greeting(wire.Record):
+    """What a process says of its job as soon as a caller connects."""
+
     coordinator_address: Annotated[str, 300]
     first_failure: Report | None = None
     count: int = 0
@@ -65,6 +67,7 @@ class Answer:
 
 
 def name_for(plan: Plan) -> str:
+    """The local name on which that process answers."""
     own = f" {plan.hello.token}" if plan.hello.count == 1 else ""  # Those may share an address.
     job = local_names.digest(f"{plan.coordinator} {plan.hello.run} {plan.hello.job}{own}")
     address = str(plan.coordinator).encode("ascii", "replace").decode().replace(" ", "?")
@@ -117,7 +120,7 @@ def seconds_idle(pid: int) -> int | None:
 
 
 def _read(connection: socket.socket, answer: Answer) -> bool:
-    """Returns whether there is more to come."""
+    """Read once into ``answer``, and return whether there is more to come."""
     try:
         data = connection.recv(wire.MAX_COORDINATOR_LINE)
         for message in answer.decoder.feed(data):

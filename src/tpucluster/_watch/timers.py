@@ -17,7 +17,7 @@ class Timer:
         return self.due < math.inf
 
     def start(self, due: float) -> None:
-        """A timer that is running already can only be brought forward."""
+        """Set it. A timer that is running already can only be brought forward."""
         self.due = min(self.due, due)
 
     def cancel(self) -> None:
@@ -32,6 +32,8 @@ class Timer:
 
 
 class CountdownStage(enum.Enum):
+    """See ``Countdown``."""
+
     BEFORE_REMARK = enum.auto()
     BEFORE_END = enum.auto()
     OVER = enum.auto()

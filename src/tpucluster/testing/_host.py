@@ -59,6 +59,8 @@ class HostResult:
 
 @dataclass(frozen=True, kw_only=True)
 class PodResult:
+    """What became of a pod."""
+
     hosts: tuple[HostResult, ...]  # Those that were started.
     ok: bool  # Every host connected with its own rank, and its program succeeded.
 
@@ -78,7 +80,7 @@ class PodResult:
 
 
 def first_to_fail(hosts: tuple[HostResult, ...]) -> HostResult | None:
-    """One that never connected counts before those that were left waiting for it."""
+    """The host to blame. One that never connected comes before those that waited for it."""
     never = [host for host in hosts if host.called_at is None and host.failed_at is None]
     failed = sorted((host for host in hosts if host.failed_at), key=_moment_of_failure)
     finished = [host for host in never if host.returncode == 0]
@@ -86,11 +88,12 @@ def first_to_fail(hosts: tuple[HostResult, ...]) -> HostResult | None:
 
 
 def _moment_of_failure(host: HostResult) -> float:
-    """A kill is seen from outside, and so later than the exceptions that it causes."""
+    """When it failed. A kill is seen from outside, and so later than its effects."""
     return (host.failed_at or 0) - _KILL_SEEN_LATE * (host.returncode == -signal.SIGKILL)
 
 
 def trouble_of(host: HostResult) -> str:
+    """Words for what went wrong with it; empty if nothing did."""
     if host.traceback:
         return "raised an exception"
     if host.returncode is None:
@@ -238,7 +241,7 @@ def has_ended(host: Host) -> bool:
 
 
 def wait_for_all(hosts: Sequence[Host], grace: float) -> tuple[HostResult, ...]:
-    """After a failure the rest get ``grace`` seconds, since JAX would hold them for minutes."""
+    """Wait for the hosts. After a failure the rest get ``grace`` seconds, not JAX's minutes."""
     Deadline(inf).wait_until(lambda: all(map(has_ended, hosts)) or any(map(_has_failed, hosts)))
     Deadline(grace).wait_until(lambda: all(map(has_ended, hosts)))
     # Before any is killed, which would fill the others' output with consequences.

@@ -33,6 +33,8 @@ def without_real_cluster(environ: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Layout:
+    """The shape of an emulated pod."""
+
     hosts: int
     slices: int
     environment: str
@@ -42,7 +44,7 @@ class Layout:
         return f"v4-{8 * self.hosts}"
 
     def address(self, rank: int) -> str:
-        """Only rank 0's is ever dialled. GKE gets addresses too, as names would need DNS."""
+        """That host's address. Only rank 0's is dialled. Names would need DNS."""
         slice_id, worker = divmod(rank, self.hosts)
         return f"127.{slice_id}.{1 + worker // 200}.{1 + worker % 200}" if rank else LOOPBACK
 

@@ -26,7 +26,7 @@ _JOIN_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Fault:
-    """A fault hits the requests that meet all its limits; with none, it lasts for ever.
+    """How a server misbehaves, on the requests that meet all its limits; with none, for ever.
 
     Attributes:
         kind: ``refuse``, ``reset``, ``silent``, ``drip`` (a byte a second), ``truncate``, ``slow``,
@@ -259,7 +259,7 @@ class MetadataServer:
         return 200, value.encode() if isinstance(value, str) else value
 
     def _respond(self, connection: socket.socket, reply: bytes, fault: Fault | None) -> bool:
-        """Returns whether the connection stays open."""
+        """Send the reply as the fault has it, and return whether the connection stays open."""
         kind = str(fault.kind) if fault else ""
         body_start = reply.index(b"\r\n\r\n") + 4
         if kind in ("refuse", "reset"):

@@ -27,6 +27,8 @@ _PLACE = ("process_id", "num_processes", "coordinator_address")
 
 
 class _Parent:
+    """The way to the Host that started this process."""
+
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self._control = socket.socket(fileno=descriptor)
@@ -83,7 +85,7 @@ def main() -> None:
 
 
 def _run_program(parent: _Parent, command: list[str]) -> None:
-    """A failure is reported at once, since the exit that follows may hang in JAX's barrier."""
+    """Run the command, and report a failure at once, since the exit may hang in JAX's barrier."""
     try:
         run_like_python(command)
     except (Exception, SystemExit) as error:

@@ -13,7 +13,7 @@ _MOST_TOLD = 4  # Later failures are only counted.
 
 
 class FailureOrder:
-    """Failures are collected for a moment, since news of a kill can be slower than its effects.
+    """Collects failures for a moment, since news of a kill can be slower than its effects.
 
     Each different one is then told, up to a few. The rest are counted, ever more rarely as a large
     pod falls over.

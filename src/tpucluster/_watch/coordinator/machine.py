@@ -109,7 +109,7 @@ class CoordinatorWatch:
             self._link_closed(rank, now, timed_out=timed_out)
 
     def got_sigterm(self, time: str) -> None:
-        """The peers are told in good time, since JAX's record goes with process 0."""
+        """Tell the peers of it at once, since JAX's record goes with process 0."""
         if time and not self.sigterm_time:
             self.sigterm_time = time
             self.members.tell_all(messages.Sigterm(time))

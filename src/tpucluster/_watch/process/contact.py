@@ -21,6 +21,8 @@ from tpucluster._watch.timing import Limits
 
 
 class ContactStage(enum.Enum):
+    """See the module's docstring."""
+
     MEETING = enum.auto()
     LINKED = enum.auto()
     SILENT = enum.auto()

@@ -28,6 +28,8 @@ class Findings:
 
 
 class _Suspicion(NamedTuple):
+    """A possible cause, and the time in which it counts as one."""
+
     failure: Failure
     known_at: float
     sure_from: float  # From then on, JAX has had time to give up on that process.
@@ -112,11 +114,11 @@ class KnownFailures:
             self._log(failure, names, Order.UNHEARD)
 
     def settle(self) -> None:
-        """No coordinator will put anything before what is known."""
+        """Take what is known as first, since no coordinator will put anything before it."""
         self._is_first_settled = self.findings is not None
 
     def withdraw_backend_failure(self, rank: int, names: RankNames) -> None:
-        """The coordinator tells of the other failures again, if there are any."""
+        """Forget it. The coordinator then tells of the other failures again, if there are any."""
         identity = (rank, Kind.BACKEND)
         if identity in self._logged:
             self._logged.remove(identity)

@@ -13,7 +13,7 @@ class Line(NamedTuple):
 
 
 class Lines:
-    """The loop logs what it finds in ``unlogged``."""
+    """Collects the lines. The loop logs what it finds in ``unlogged``."""
 
     def __init__(self) -> None:
         self.unlogged: list[Line] = []

@@ -68,7 +68,7 @@ class ProcessLoop(SocketLoop):
         return self._watch.failures.sigterm_time
 
     def attend(self, meeting: Meeting) -> None:
-        """Call before the meeting begins. Its plan takes the place of a provisional one."""
+        """Join a meeting before it begins. Its plan takes the place of a provisional one."""
         self._meeting = meeting
         names = meeting.plan.names
         meeting.make_server = functools.partial(CoordinatorLoop, names, self.limits, self._runtime)
@@ -89,7 +89,7 @@ class ProcessLoop(SocketLoop):
         self.post(lambda: self._watch.released(None, time.monotonic()))
 
     def report_failure(self, ending: Ending, kind: Kind | None = None) -> None:
-        """Returns once it is sent and logged, since an excepthook may well exit abruptly."""
+        """Tell of it, and return once it is logged, since an excepthook may exit abruptly."""
         self.post_and_wait(lambda: self._watch.failed(ending, time.monotonic(), kind))
         self._errands.is_first_failure_out.wait(_FIRST_SECONDS)
 
@@ -113,7 +113,7 @@ class ProcessLoop(SocketLoop):
         return report_of(Findings(failure), own.names, self._settings)
 
     def say_goodbye(self) -> None:
-        """Process 0 goes last: JAX would abort a peer that outlived it, whatever its status."""
+        """Say that this process is about to be ended. Process 0 waits, lest JAX abort its peers."""
         self.post_and_wait(lambda: self._watch.contact.tell(messages.Bye()))
         if coordinator := self._coordinator:
             coordinator.peers_have_gone.wait(timing.LAST_TO_GO)

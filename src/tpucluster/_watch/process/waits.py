@@ -13,7 +13,7 @@ from tpucluster._watch.words import remarks
 
 
 class BackendWait:
-    """If the backend's start takes long, the coordinator is asked who has not reached it."""
+    """The wait for the backend. If it is long, the coordinator is asked who has not reached it."""
 
     def __init__(self, contact: Contact, lines: Lines) -> None:
         self.has_reached_backend = False
@@ -56,7 +56,7 @@ class BackendWait:
 
 
 class ShutdownWait:
-    """An exception in hand in shutdown() may yet be caught, so a long wait is only a remark."""
+    """The wait in shutdown() with an exception in hand. That may yet be caught, so it is a remark."""
 
     def __init__(self, contact: Contact, lines: Lines, suspects: Suspects) -> None:
         self.timer = Timer()

@@ -157,7 +157,7 @@ def more_failures(number: int) -> Remark:
 
 
 def failed_alike(first: Failure, ranks: Sequence[int], count: int) -> Remark:
-    """More may be about to fail, or may be ended before they can say so."""
+    """How many have failed like the first. More may be ended before they can say so."""
     number = f"all {count}" if len(ranks) == count else f"at least {len(ranks)} of {count}"
     where = f" at {first.location}" if first.location else ""
     text = f"{number} processes have failed alike, with {first.error}{where}."
