@@ -93,7 +93,7 @@ class EnvironmentSearch:
         return None
 
     def refuse_alone_while_file_is_empty(self, found: SliceList) -> None:
-        """Raise if an address file that is not written yet would make this host a job of its own."""
+        """Raise if an address file that is not written yet would leave this host alone."""
         if self._settings.text(_PATH) and found.source != _PATH and len(found.hosts) == 1:
             raise ConfigurationError(
                 f"{self.passed_over[0]}, and {found.source} has this process alone.",

@@ -19,7 +19,7 @@ _INTERRUPTED = 130  # What a shell shows for Ctrl-C.
 
 
 def describe(error: BaseException, retry_on: Collection[str] = ()) -> Ending:
-    """How ``error`` ends a program. ``retry_on`` names the classes that the user calls retryable."""
+    """How ``error`` ends a program. ``retry_on`` names classes that the user calls retryable."""
     status = _status_of(error)
     if status == 0:
         return Ending(Way.FINISH, status=0)

@@ -89,7 +89,7 @@ class ExitHooks:
             self._tell_of_error(error)
 
     def _finalize_child(self) -> None:
-        """See a child end. Up to Python 3.12.3 its exception is in flight, and threads still run."""
+        """See a child end. Up to Python 3.12.3 its exception is in flight, and threads run on."""
         error = sys.exc_info()[1]
         if error is not None:
             self._tell_of_error(error)

@@ -53,7 +53,7 @@ class Selection:
         return not self._is_left_to_jax and (self.chosen is not None or self.resolver.applies)
 
     def choose(self, registry: Sequence[Any], ours: Sequence[Any], method: str | None) -> bool:
-        """Choose the class. Returns whether the job is ours: by a class of ours, or on a TPU host."""
+        """Choose the class. Returns whether it is one of ours, or any on a TPU host."""
         on_tpu = self.resolver.on_tpu
         if method:
             found = next((cls for cls in registry if getattr(cls, "name", None) == method), None)

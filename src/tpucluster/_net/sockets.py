@@ -61,7 +61,7 @@ def reserve_port(host: str = "127.0.0.1") -> socket.socket:
 
 
 def accept(listener: socket.socket) -> tuple[socket.socket, Any]:
-    """Accept a connection. ``listener`` must not block, or a fork would wait for the next caller."""
+    """Accept a connection. ``listener`` must not block, or a fork would wait for a caller."""
     with no_fork:
         connection, address = listener.accept()
         return track(connection), address

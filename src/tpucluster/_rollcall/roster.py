@@ -278,7 +278,7 @@ class Roster:
             self.outbox += [(link, trouble) for link in self.links]
 
     def _time_out(self, now: float) -> None:
-        """End the wait for us or for some peers. With everyone there, the last ping gets a chance."""
+        """End the wait for us or for some peers. If all are there, the last ping may finish."""
         patience = timing.LAST_CHANCE if self.table.is_full else timing.answer(self._own.count)
         verdict = messages.TimedOut(self.table.absent(self._pings.unanswered_for(patience, now)))
         if not verdict.absent.total:

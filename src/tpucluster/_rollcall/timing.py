@@ -35,7 +35,7 @@ def heartbeat(count: int) -> float:
 
 
 def answer(count: int) -> float:
-    """The time for answering a ping. A slower peer is named as silent, and loses a disputed rank."""
+    """The time for a pong. A slower peer is named as silent, and loses a disputed rank."""
     return 3.0 + count / 1000
 
 

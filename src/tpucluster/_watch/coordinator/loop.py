@@ -102,7 +102,7 @@ class CoordinatorLoop(RollCallLoop):
             self._send_all(self._watch.members)
 
     def _send_all(self, members: Members) -> None:
-        """Send until nothing is left: sending may close a link, and give the machine more to say."""
+        """Send until nothing is left. Sending may close a link, which gives more to say."""
         while members.outbox:
             outbox = members.outbox
             members.outbox = []

@@ -64,7 +64,7 @@ class Meter:
             self._window = None
 
     def _measure_rates(self, now: float) -> None:
-        """Look for CPU time and transfers, over a window so long that a heartbeat does not count."""
+        """Look for CPU time and transfers, over a window too long for a heartbeat to count."""
         usage = self._reader.read()
         window = self._window
         if window is None:

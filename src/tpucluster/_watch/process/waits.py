@@ -56,7 +56,7 @@ class BackendWait:
 
 
 class ShutdownWait:
-    """The wait in shutdown() with an exception in hand. That may yet be caught, so it is a remark."""
+    """The wait in shutdown() with an exception in hand. It is only a remark."""
 
     def __init__(self, contact: Contact, lines: Lines, suspects: Suspects) -> None:
         self.timer = Timer()
