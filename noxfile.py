@@ -30,7 +30,6 @@ FRAMEWORKS = {
     "levanter": ["--prerelease=allow", "marin-levanter"],
 }
 NOT_FOR_THE_CPU = ["libtpu", "nvidia-cuda-cccl", "torch"]
-REAL_ENDINGS = "barrier or grace or gone or own_hook or process_0 or in_a_child or with_text"
 SOAK = {"SOAK_ROUNDS": "20"}
 SOURCES = ["wheel", "git", "editable", "target"]
 QUICK_IMPORT = "ml_dtypes<0.6"  # Beside NumPy before 2.5, a later one slows every child's import.
@@ -77,7 +76,7 @@ def types(session):
 def tests(session):
     """The product's tests, on the built wheel and the newest JAX that this Python takes."""
     session.install(".", *[QUICK_IMPORT] * (sys.version_info < (3, 12)), *TEST_TOOLS)
-    session.run(*PYTEST, *(session.posargs or ["--ignore=tests/project", "-m", "not long"]))
+    session.run(*PYTEST, *(session.posargs or ["-m", "not long"]))
 
 
 @nox.session(reuse_venv=True)
@@ -92,7 +91,7 @@ def quick(session):
 def endings(session):
     """The endings that meet JAX's exit barrier or its abort, which the stand-in lacks."""
     session.install(".", *TEST_TOOLS)
-    session.run(*PYTEST, "tests/_exit/test_endings.py", "-k", REAL_ENDINGS, env={"REAL_JAX": "1"})
+    session.run(*PYTEST, "-m", "barrier", env={"REAL_JAX": "1"})
 
 
 @nox.session
@@ -124,7 +123,7 @@ def oldest(session):
     allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
-    session.run(*PYTEST, "-k", "_metadata or connects")
+    session.run(*PYTEST, "-m", "dependencies or connects")
 
 
 @nox.session

@@ -4,10 +4,11 @@ import os
 import runpy
 from pathlib import Path
 
+from harness import GUARD
+
 ROOT = Path(__file__).parent.parent
-_GUARD = ROOT / "tests/guard"
 
 if "LOOPBACK_GUARD_LOG" not in os.environ:
-    runpy.run_path(str(_GUARD / "sitecustomize.py"))
+    runpy.run_path(str(GUARD / "sitecustomize.py"))
     os.environ["LOOPBACK_GUARD_LOG"] = ""
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_GUARD), os.getenv("PYTHONPATH")]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.getenv("PYTHONPATH")]))

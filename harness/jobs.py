@@ -12,15 +12,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from children import PROGRAMS, SECONDS, wait_until
-
+from harness import LIGHT_JAX
+from harness.waiting import wait_until
 from tpucluster.testing import Pod
 
+SECONDS = 120
 ALWAYS_REAL = bool(os.environ.get("REAL_JAX"))
 FIRST = "This is the job's first failure."
 
 
 class Process:
+    """One command, with its output in a file."""
+
     def __init__(self, command, env, log, typed):
         self._log = log
         with log.open("w") as output, tempfile.TemporaryFile("w+") as keys:
@@ -75,8 +78,11 @@ class Process:
 
 
 class Job:
+    """An emulated pod, and the commands that are started on its hosts."""
+
     def __init__(self, size, *, real=False, environment="gke", **env):
-        self._real, self._env = real or ALWAYS_REAL, env
+        self._real = real or ALWAYS_REAL
+        self._env = env
         self._parts = contextlib.ExitStack()
         self.pod = Pod(size, environment=environment)
         self.processes = []
@@ -91,11 +97,11 @@ class Job:
 
     def environ(self, host, **more):
         env = {**self.pod.environ(host), "TPUCLUSTER_ENABLE": "1", **self._env, **more}
-        folders = [env["PYTHONPATH"], PROGRAMS, env.pop("ALSO_ON_PATH", self.folder)]
+        folders = [env["PYTHONPATH"], env.pop("ALSO_ON_PATH", self.folder)]
         if self._real:
             env["FIT_JAX_TO_LOOPBACK"] = "1"
         else:
-            folders.insert(0, PROGRAMS.parent / "light_jax")
+            folders.insert(0, LIGHT_JAX)
             env["LIGHT_JAX_FOLDER"] = str(self.folder)
         path = [os.path.dirname(sys.executable), env["PATH"]]
         return {**env, "PYTHONPATH": ":".join(map(str, folders)), "PATH": ":".join(path)}
@@ -109,10 +115,3 @@ class Job:
 
     def start_all(self, *words, **options):
         return [self.start(host, *words, **options) for host in range(self.pod.size)]
-
-
-def line_of(program, text):
-    """Where a file of programs/ has that text."""
-    lines = (PROGRAMS / program).read_text().splitlines()
-    (number,) = [number for number, line in enumerate(lines, 1) if text in line]
-    return f"{program}:{number}"

@@ -4,9 +4,9 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
+from harness import GUARD
 from tpucluster.testing._layout import without_real_cluster
 
 SECONDS = 120
@@ -25,7 +25,9 @@ def clean_environ():
         "GCE_METADATA_IP": "127.0.0.1:1",
         "JAX_PLATFORMS": "cpu",
         "OPENBLAS_NUM_THREADS": "1",  # Its idle threads spin, for a sixth of each import of JAX.
-        "PYTHONPATH": f"{PROGRAMS.parent / 'guard'}{os.pathsep}{PROGRAMS.parent}",
+        "PYTHONPATH": os.pathsep.join(
+            map(str, [GUARD, PROGRAMS.parent, PROGRAMS, GUARD.parent.parent])
+        ),
     }
 
 
@@ -67,8 +69,8 @@ def background(*arguments, env=None):
             process.kill()
 
 
-def wait_until(condition, seconds=60):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end, "the condition never came true"
-        time.sleep(0.01)
+def line_of(program, text):
+    """Where a file of programs/ has that text."""
+    lines = (PROGRAMS / program).read_text().splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if text in line]
+    return f"{program}:{number}"

@@ -11,13 +11,14 @@ import pytest
 from children import clean_environ
 from hypothesis import HealthCheck, settings
 
+from harness import GUARD
 from tpucluster._machine import paths
 from tpucluster.testing import MetadataServer
 
 TESTS = Path(__file__).parent
 SET_INTERFACE_FLAGS = 0x8914
 
-runpy.run_path(str(TESTS / "guard/sitecustomize.py"))
+runpy.run_path(str(GUARD / "sitecustomize.py"))
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -49,8 +50,6 @@ def guard_log(tmp_path_factory, monkeypatch):
 def pytest_itemcollected(item):
     if item.get_closest_marker("jax") or item.get_closest_marker("isolated"):
         item.add_marker("spawns")
-    if item.path.parent.name == "project":
-        item.add_marker("long")
 
 
 @pytest.hookimpl(tryfirst=True)

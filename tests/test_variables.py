@@ -2,8 +2,8 @@
 
 import pytest
 from children import PROGRAMS
-from jobs import Job
 
+from harness.jobs import Job
 from tpucluster import ConfigurationError, _variables
 from tpucluster._settings import Settings
 

@@ -1,18 +1,14 @@
 """python -m evidence.frameworks NAME: prints what is logged, and fails unless that is right."""
 
-import contextlib
 import json
-import os
 import re
 import shlex
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from evidence import namespaces
 from evidence.launchers import recipe
-from tpucluster.testing import Pod
+from harness.jobs import Job
 
 HERE = Path(__file__).parent
 SECONDS = 400
@@ -31,24 +27,17 @@ ORBAX_SHOWS = {
 
 def play(command, size=2):
     """Each host's status and output, and process 0's report. ``command`` is a line for sh."""
-    with Pod(size) as pod, tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
-        folder, hosts = Path(name), []
+    with Job(size, real=True, environment="gce", DECOUPLE_GCLOUD="TRUE", **ASKED) as job:
         for rank in range(size):
-            env = {**pod.environ(rank), **ASKED, "FIT_JAX_TO_LOOPBACK": "1", "FOLDER": name}
-            env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-            env |= {"TPUCLUSTER_REPORT": f"{rank}.json", "DECOUPLE_GCLOUD": "TRUE"}
+            env = {"FOLDER": str(job.folder), "TPUCLUSTER_REPORT": f"{rank}.json"}
             if "hardware=cpu" in command:  # There MaxText takes its ranks from these.
                 env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
                 env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
-            log = stack.enter_context((folder / f"{rank}.log").open("w"))
-            host = subprocess.Popen(
-                ["sh", "-c", command], env=env, cwd=name, stdout=log, stderr=log
-            )
-            stack.callback(host.kill)
-            hosts.append(host)
-        statuses = [host.wait(SECONDS) for host in hosts]
-        report = json.loads(path.read_text()) if (path := folder / "0.json").exists() else None
-        return statuses, [(folder / f"{n}.log").read_text() for n in range(size)], report
+            job.start(rank, command, before=["sh", "-c"], TPUCLUSTER_ENABLE="", **env)
+        statuses = [host.wait(SECONDS) for host in job.processes]
+        path = job.folder / "0.json"
+        report = json.loads(path.read_text()) if path.exists() else None
+        return statuses, [host.output for host in job.processes], report
 
 
 def said(output):

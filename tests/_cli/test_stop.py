@@ -8,10 +8,11 @@ import subprocess
 import sys
 
 import pytest
-from children import PROGRAMS, background, command, python, wait_until
-from jobs import Job
+from children import PROGRAMS, background, command, python
 from machines import Machine
 
+from harness.jobs import Job
+from harness.waiting import wait_until
 from tpucluster._doctor.holders import Holder, Holdings
 from tpucluster._machine.processes import Process, describe, stat
 

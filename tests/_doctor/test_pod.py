@@ -1,9 +1,10 @@
 import contextlib
 
 import pytest
-from children import background, wait_until
+from children import background
 from machines import Machine, checks_in
 
+from harness.waiting import wait_until
 from tpucluster._machine.tcp import listening_sockets
 from tpucluster.testing import Pod
 

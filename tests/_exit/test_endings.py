@@ -6,8 +6,9 @@ import signal
 import sys
 
 import pytest
-from children import PROGRAMS
-from jobs import FIRST, Job, line_of
+from children import PROGRAMS, line_of
+
+from harness.jobs import FIRST, Job
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
@@ -33,6 +34,8 @@ def since(*version):
 def case(command, said, own_status, other_status=1, marks=(), real=False):
     words = command.split() if command.startswith("-") else [ENDINGS, *command.split()]
     marks = [pytest.mark.jax, *marks] if real else marks
+    if words[1] in ("in_a_child", "exits_with_text"):
+        marks = [pytest.mark.barrier, *marks]
     return pytest.param(words, said, [other_status, own_status], real, id=command[:50], marks=marks)
 
 
@@ -118,6 +121,7 @@ def test_a_child_that_imports_jax_itself_finishes_in_silence(method):
 @pytest.mark.parametrize(
     ("ending", "status"), [("exits_abruptly", 0), ("crashes", -signal.SIGSEGV)]
 )
+@pytest.mark.barrier
 def test_only_what_was_seen_is_said_of_a_process_that_is_gone(ending, status):
     with Job(2, **ASKED) as job:
         first, gone = job.start_all(ENDINGS, ending)
@@ -139,6 +143,7 @@ def test_an_exception_that_is_caught_beyond_shutdown_is_only_remarked_on(real):
         assert not (job.folder / "report").exists()
 
 
+@pytest.mark.barrier
 def test_so_one_that_stops_iterating_does_not_end_a_host_that_uploads():
     with Job(2, TPUCLUSTER_STALL_EXIT="3", **ASKED) as job:
         hosts = job.start_all(ENDINGS, "stops_iterating_while_another_uploads")
@@ -200,6 +205,7 @@ def test_a_backend_error_that_was_overcome_is_not_the_cause(env):
     assert (report["error"], report["retryable"]) == ("ValueError", False)
 
 
+@pytest.mark.barrier
 def test_an_exception_that_passes_the_barrier_is_still_reported():
     with Job(2, TPUCLUSTER_REPORT="report") as job:
         assert [host.wait() for host in job.start_all(ENDINGS, "all_raise_through_shutdown")] == [
@@ -209,6 +215,7 @@ def test_an_exception_that_passes_the_barrier_is_still_reported():
         assert RAISED in json.loads((job.folder / "report").read_text())["message"]
 
 
+@pytest.mark.barrier
 def test_the_grace_lasts_until_every_thread_has_ended():
     with Job(2, TPUCLUSTER_EXIT_AFTER="600") as job:
         hosts = job.start_all(ENDINGS, "all_raise_while_one_saves")
@@ -219,6 +226,7 @@ def test_the_grace_lasts_until_every_thread_has_ended():
 @pytest.mark.parametrize(
     "ending", ["raises_into_a_slow_hook", "all_raise_and_one_into_a_slow_hook"]
 )
+@pytest.mark.barrier
 def test_the_scripts_own_hook_gets_to_print(ending):
     with Job(2, **ASKED) as job:
         hosts = job.start_all(ENDINGS, ending)
@@ -238,6 +246,7 @@ def test_only_a_status_of_1_is_replaced_when_a_host_is_missing(words, status):
     assert (report["error"], report["status"]) == ("HostsMissingError", status)
 
 
+@pytest.mark.barrier
 def test_the_peers_hear_of_a_process_0_that_fails_on_its_way_into_jax():
     with Job(2) as job:
         first, peer = job.start(0, ENDINGS, "cannot_serve"), job.start(1, ENDINGS, "start")
@@ -246,6 +255,7 @@ def test_the_peers_hear_of_a_process_0_that_fails_on_its_way_into_jax():
         assert "lost contact" not in first.output + peer.output
 
 
+@pytest.mark.barrier
 def test_no_false_order_is_claimed_of_failures_that_process_0_read_late():
     with Job(3) as job:
         late, raising, killed = job.start_all(ENDINGS, "fail_while_process_0_holds_the_gil")

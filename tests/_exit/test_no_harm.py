@@ -5,8 +5,8 @@ import os
 
 import pytest
 from children import PROGRAMS
-from jobs import Job
 
+from harness.jobs import Job
 from tpucluster import _log
 
 

@@ -7,10 +7,10 @@ import time
 from unittest import mock
 
 import pytest
-from children import wait_until
 from machines import Machine
 from platforms import gce
 
+from harness.waiting import wait_until
 from tpucluster._jax import internals
 from tpucluster._jax.wrappers import Wrappers
 from tpucluster._threads import hidden_threads

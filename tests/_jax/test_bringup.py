@@ -7,9 +7,10 @@ import socket
 import time
 
 import pytest
-from children import PROGRAMS, wait_until
+from children import PROGRAMS
 from hosts import assert_connected, assert_raised, finish, ready, release, wait_for_roll_call
 
+from harness.waiting import wait_until
 from tpucluster.testing import Fault, Pod
 
 pytestmark = pytest.mark.spawns

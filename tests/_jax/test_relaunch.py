@@ -6,7 +6,7 @@ import signal
 import socket
 
 import pytest
-from children import PROGRAMS, background, wait_until
+from children import PROGRAMS, background
 from hosts import (
     assert_connected,
     assert_raised,
@@ -15,6 +15,7 @@ from hosts import (
     wait_for_roll_call,
 )
 
+from harness.waiting import wait_until
 from tpucluster._machine.processes import open_files
 from tpucluster._machine.tcp import listening_sockets
 from tpucluster._net import local_names

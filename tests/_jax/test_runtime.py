@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 from children import PROGRAMS, python
-from jobs import Job
 
+from harness.jobs import Job
 from tpucluster._jax.runtime import _newest_arrays_are_ready
 
 pytestmark = pytest.mark.jax

@@ -3,7 +3,8 @@
 import pytest
 from children import PROGRAMS
 from hosts import wait_for_roll_call
-from jobs import Job
+
+from harness.jobs import Job
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 

@@ -7,8 +7,9 @@ import threading
 import time
 
 import pytest
-from children import PROGRAMS, background, wait_until
+from children import PROGRAMS, background
 
+from harness.waiting import wait_until
 from tpucluster import ConfigurationError, MetadataError
 from tpucluster import _metadata as client_module
 from tpucluster._detect.resolver import Resolver
@@ -18,6 +19,8 @@ from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Fault
 from tpucluster.testing._metadata_server import Acceptor
+
+pytestmark = pytest.mark.dependencies
 
 
 def get(key="k", deadline=30):

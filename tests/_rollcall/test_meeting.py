@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from children import wait_until
 from problems import plan_for
 
 import tpucluster
+from harness.waiting import wait_until
 from tpucluster._machine.tcp import listening_sockets
 from tpucluster._net.sockets import reserve_port
 from tpucluster._rollcall.meeting import JobMeeting

@@ -9,12 +9,13 @@ import time
 from unittest import mock
 
 import pytest
-from children import PROGRAMS, wait_until
-from jobs import FIRST, Job
+from children import PROGRAMS
 from machines import Machine
 from made_up_job import ERROR, GLOO_ERROR, MadeUpJob, at
 from problems import plan_for
 
+from harness.jobs import FIRST, Job
+from harness.waiting import wait_until
 from tpucluster import _log, _stacks
 from tpucluster._doctor.checks import CHECKS, examine_tpu
 from tpucluster._doctor.finding import Finding

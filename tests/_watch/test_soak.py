@@ -4,8 +4,8 @@ import os
 
 import pytest
 from children import PROGRAMS
-from jobs import Job
 
+from harness.jobs import Job
 from tpucluster._net import local_names
 from tpucluster._net.local_names import in_use
 from tpucluster._values.deadline import Deadline

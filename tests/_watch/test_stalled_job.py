@@ -7,9 +7,10 @@ import signal
 import time
 
 import pytest
-from children import PROGRAMS, command, wait_until
-from jobs import FIRST, Job, line_of
+from children import PROGRAMS, command, line_of
 
+from harness.jobs import FIRST, Job
+from harness.waiting import wait_until
 from tpucluster._machine.packages import installed_version, numbers
 from tpucluster._machine.processes import stat
 

@@ -4,9 +4,10 @@ import json
 import socket
 
 import pytest
-from children import PROGRAMS, wait_until
-from jobs import FIRST, Job, line_of
+from children import PROGRAMS, line_of
 
+from harness.jobs import FIRST, Job
+from harness.waiting import wait_until
 from tpucluster._watch.status import ask_local_jobs
 from tpucluster.testing import Fault
 

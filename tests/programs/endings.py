@@ -12,10 +12,10 @@ import threading
 import time
 
 import jax
-from children import wait_until
 from jax._src.distributed import global_state as state
 
 import tpucluster
+from harness.waiting import wait_until
 from tpucluster._watch import timing
 
 timing.EXCEPTION_IN_SHUTDOWN = 0.3

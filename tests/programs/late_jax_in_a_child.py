@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 
-from children import wait_until
+from harness.waiting import wait_until
 
 
 def train():

@@ -10,16 +10,16 @@ import sys
 import pytest
 from children import PROGRAMS, background
 from hosts import wait_for_roll_call
-from jobs import Job
 from machines import Machine, checks_in
 from platforms import SLURM, gce
 
+from harness.jobs import Job
 from tpucluster import ConfigurationError
 from tpucluster._detect.resolver import Resolver
 from tpucluster._settings import Settings
 from tpucluster.testing import Fault
 
-pytestmark = pytest.mark.spawns
+pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
 ADVISED = PROGRAMS / "advised.py"
 

@@ -20,6 +20,8 @@ from tpucluster._exit.report import Report
 from tpucluster._settings import Settings
 from tpucluster.testing import Pod
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 SOURCE = "\n".join(path.read_text() for path in ROOT.glob("src/**/*.py"))

@@ -8,7 +8,7 @@ from children import program, python
 from evidence.chaos.scenario import BLOCKERS, MISHAPS, generate
 from evidence.parity.trial import Trial
 
-pytestmark = pytest.mark.spawns
+pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from children import python
 
-pytestmark = pytest.mark.spawns
+pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
 OUTSIDE = [
     ("socket.connect", (None, ("192.0.2.1", 80))),

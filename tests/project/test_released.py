@@ -13,7 +13,7 @@ from platforms import gce, megascale
 from tpucluster._exit.report import Report
 from tpucluster.testing import Pod
 
-pytestmark = pytest.mark.spawns
+pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
 RELEASES = ["788cf7a", "468fd4a", "af5694f"]  # The first has no report.
 

@@ -4,8 +4,9 @@ import signal
 import threading
 
 import pytest
-from children import PROGRAMS, background, wait_until
+from children import PROGRAMS, background
 
+from harness.waiting import wait_until
 from tpucluster import ConfigurationError
 from tpucluster.testing import Fault, MetadataServer, Pod
 
