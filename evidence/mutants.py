@@ -19,7 +19,7 @@ from typing import NamedTuple
 from evidence import ROOT
 from evidence.chaos.scenario import generate
 from tpucluster import _metadata
-from tpucluster._detect import resolver, slice_list
+from tpucluster._detect import parsers, resolver
 from tpucluster._exit import leaving, shell
 from tpucluster._exit.ending import Ending, Way
 from tpucluster._metadata import Connection, KeyRead
@@ -97,7 +97,7 @@ def the_rank_ignores_the_slice():
 
 @mutant("connects", has_fault(200))
 def an_error_page_passes_for_tpu_env():
-    wrap(slice_list, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
+    wrap(parsers, "parse_tpu_env", lambda parse, text: {} if "<html>" in text else parse(text))
 
 
 @mutant("connects", has_fault(503))

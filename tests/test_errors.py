@@ -43,6 +43,7 @@ def test_what_is_retryable():
     assert final == {
         ("HostConflictError", "count"),
         ("HostConflictError", "version"),
+        ("CoordinatorUnreachableError", "unresponsive"),  # It runs another release.
         ("ClusterNotFoundError", ""),
         ("ConfigurationError", ""),
     }

@@ -127,7 +127,7 @@ def test_with_an_id_nobody_joins_jax_alone():
         (peer,) = ready(pod, 1, env={"TPUCLUSTER_RUN_ID": "new"})
         first.release()
         wait_for_roll_call(pod)
-        assert_raised(finish(peer), "CoordinatorUnreachableError", "JAX itself", within=5)
+        assert_raised(finish(peer), "CoordinatorUnreachableError", "JAX answers", within=5)
 
 
 def test_nobody_joins_a_running_job_in_which_its_rank_is_held():
