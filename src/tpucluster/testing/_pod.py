@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tpucluster._commands import check_command
 from tpucluster._errors import ConfigurationError
 from tpucluster._net.sockets import reserve_port
-from tpucluster._scripts import check_command
 from tpucluster._settings import Settings
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.sourced import bad_argument
