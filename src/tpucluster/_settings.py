@@ -96,6 +96,12 @@ class Settings:
         return self.text("TPUCLUSTER_RUN_ID")
 
     @property
+    def restart_count(self) -> int:
+        """How often the supervisor has started the command again."""
+        text = self.text("TPUCLUSTER_RESTART_COUNT")
+        return int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+
+    @property
     def roll_call(self) -> bool:
         return self.flag("TPUCLUSTER_ROLL_CALL", default=True)
 

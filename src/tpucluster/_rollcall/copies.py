@@ -75,10 +75,10 @@ def parse_command(words: list[str]) -> Program | None:
         name = word if option is None or kind is None else option[2] or next(rest, "")
         if kind in ("script", "m", "c"):
             arguments = list(rest)
-            is_ours = os.path.basename(name).partition(".")[0] == "tpucluster"
-            if is_ours and "run" in arguments[:3]:  # The command, or an emulated host.
-                command = arguments[arguments.index("run") + 1 :]
-                return parse_command(command) or parse_command(["python", *command])
+            if os.path.basename(name) == "tpucluster_launcher.py":
+                return parse_command(["python", *arguments])
+            if name == "tpucluster.testing._worker" and "run" in arguments[:3]:  # An emulated host.
+                return parse_command(["python", *arguments[arguments.index("run") + 1 :]])
             return Program(kind, name, arguments)
     return None
 

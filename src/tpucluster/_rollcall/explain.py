@@ -254,12 +254,13 @@ def _conflict(plan: Plan, conflict: Conflict) -> TpuClusterError:
     first = conflict.first
     second = conflict.second
     problem = _conflict_in_words(plan, conflict)
-    is_launch = conflict.reason is ConflictKind.LAUNCH
+    is_leftover = conflict.reason in (ConflictKind.LAUNCH, ConflictKind.ATTEMPT)
     return errors.HostConflictError(
         problem.cause,
         *problem.details,
         fix=problem.fix,
-        reason=(ConflictKind.EARLIER_RUN if is_launch else conflict.reason).value,
+        reason=(ConflictKind.EARLIER_RUN if is_leftover else conflict.reason).value,
+        _gave_way=conflict.reason is ConflictKind.LAUNCH,
         retryable=problem.retryable,
         ranks=(first.rank, second.rank),
         hosts=(first.host, second.host),
@@ -286,6 +287,13 @@ def _conflict_in_words(plan: Plan, conflict: Conflict) -> Problem:
                 f"Earlier: {_who(first)}{_launch(first)}, started {first.age // 1000} s ago.",
                 f"Newer: {_who(second)}{_launch(second)}.",
                 fix=f"If the two are meant to be one job, {_SAME_RUN_ID}, and each its own rank.",
+                retryable=True,
+            )
+        case ConflictKind.ATTEMPT:
+            return Problem(
+                "This process is left over from an earlier attempt, and gives way to a later one.",
+                *(f"{_who(side)} is of restart {side.attempt}." for side in sides),
+                fix="Start it again, as `tpucluster run --max-restarts` does.",
                 retryable=True,
             )
         case ConflictKind.COUNT:

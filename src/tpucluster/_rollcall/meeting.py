@@ -38,7 +38,7 @@ from tpucluster._settings import Settings
 from tpucluster._threads import HiddenThread
 from tpucluster._values.deadline import Deadline
 
-_LARGE_POD = 64  # Above this, only process 0 reports a short wait.
+LARGE_POD = 64  # Above this, only process 0 reports a short wait.
 _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retries.
 
 
@@ -53,7 +53,7 @@ class Meeting:
         self.last_heard: Status | None = None
         self._kept: list[dialling.Kept] = []
         self._service_is_up = service_is_up
-        is_quiet = plan.hello.rank != 0 and plan.hello.count > _LARGE_POD
+        is_quiet = plan.hello.rank != 0 and plan.hello.count > LARGE_POD
         self.progress = Progress(first=30.0) if is_quiet else Progress()
         self._has_described = False
         self._logged: set[Note] = set()
@@ -63,6 +63,14 @@ class Meeting:
         """On process 0, the roster's verdict and everyone who checked in."""
         future = self.server.decision if self.server else None
         return future.result() if future and future.done() else (None, {})
+
+    @property
+    def job(self) -> str:
+        """Once it is released: process 0's token, by which all of the job's processes know it."""
+        if self.plan.hello.count == 1:
+            return self.plan.hello.token
+        is_whole = self.peer.outcome != Release(Destination.JAX_ALONE)
+        return self.peer.welcome.process_0.token if self.peer.welcome and is_whole else ""
 
     def wait(self) -> Outcome:
         """Attend the meeting until it has an outcome. Process 0 also holds it."""

@@ -41,6 +41,7 @@ class ConflictKind(str, enum.Enum):
     VERSION = "version"
     EARLIER_RUN = "earlier-run"  # Two processes 0, of which neither is known to be the newer.
     LAUNCH = "launch"
+    ATTEMPT = "attempt"
 
 
 class Destination(str, enum.Enum):
@@ -72,6 +73,7 @@ class Hello(Record):
     problems: Annotated[tuple[Annotated[str, 200], ...], MAX_PROBLEMS] = ()  # The doctor's.
     address: str = ""  # Where it dialled from; process 0 fills this in.
     run: str = ""  # TPUCLUSTER_RUN_ID
+    attempt: int = 0  # TPUCLUSTER_RESTART_COUNT
     listed: HostName = ""  # Its entry in its slice's list.
     watch: bool = False  # It would keep this connection for the watch.
     rank_source: str = ""  # The argument, variable or key that gave its rank.
@@ -87,6 +89,11 @@ class Hello(Record):
     def is_guest(self) -> bool:
         """Whether it gives the port up to a job."""
         return self.occasion is not Occasion.JOB
+
+    @property
+    def may_join_jax(self) -> bool:
+        """Whether it may go on without the roll call. JAX checks no launch and no attempt."""
+        return not (self.run or self.attempt)
 
     def aged(self, seconds: float) -> "Hello":
         return replace(self, age=self.age + int(seconds * 1000))
@@ -179,7 +186,7 @@ class TimedOut(Record):
 
 
 class Conflict(Record):
-    """Two processes cannot be in one job. Of two launches, ``first`` is the older."""
+    """Two processes cannot be in one job. Of two launches or attempts, ``first`` is the older."""
 
     reason: ConflictKind
     first: Hello

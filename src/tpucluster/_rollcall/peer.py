@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tpucluster._rollcall import messages, timing
-from tpucluster._rollcall.messages import Destination, Hello, Note, NoteKind
+from tpucluster._rollcall.messages import ConflictKind, Destination, Hello, Note, NoteKind
 
 
 class PeerPhase(enum.Enum):
@@ -89,8 +89,8 @@ class Peer:
         self.notes: list[Note] = []  # The job's troubles, each once.
         self.welcome: messages.Welcome | None = None
         self.final_ping: FinalPing | None = None  # A job's shell confirms it when that is safe.
-        # From then on it goes on with a JAX that answers on the port. JAX checks no run id.
-        self.joins_jax_from = math.inf if hello.run else 0.0
+        # From then on it goes on with a JAX that answers on the port.
+        self.joins_jax_from = 0.0 if hello.may_join_jax else math.inf
         self._hello = hello
         self._unconfirmed_for: Note | None = None
 
@@ -141,6 +141,8 @@ class Peer:
                 self.disconnected(now)  # That roll call is somebody else's, and ours may follow.
             case messages.Conflict(_, older) if older.run != own.run:
                 self.disconnected(now, Symptom.OTHER_LAUNCH, older.run)
+            case messages.Conflict(ConflictKind.ATTEMPT, older) if older.attempt != own.attempt:
+                self.disconnected(now)  # That process 0 is about to be started again.
             case messages.Release() | messages.TimedOut() | messages.Conflict() | messages.Busy():
                 self.finish(message)
             case messages.Welcome():

@@ -20,6 +20,7 @@ from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings
 from tpucluster._values.address import Address, GrpcTarget
+from tpucluster._values.fingerprint import OwnWords
 from tpucluster._values.text import fitted
 
 _SHARE_OF_HOST = ("TPU_PROCESS_PORT", "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES")
@@ -72,6 +73,7 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
         libtpu=libtpu,
         rank_source=fitted(cluster.sources["process_id"], 100),
         run=run_id(resolver.settings),
+        attempt=resolver.settings.restart_count,
         listed="" if place is None else cluster.hosts[place],
         ends_stalls=bool(resolver.settings.ending_variables("TPUCLUSTER_STALL_EXIT")),
         libtpu_logs=fitted(libtpu_log_folder(resolver.settings), 200) if resolver.on_tpu else "",
@@ -87,6 +89,15 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     has_slices = (cluster.num_slices or 1) > 1
     alone = "" if is_given else run_alone(resolver.settings.environ, has_slices=has_slices)
     return Plan(cluster, hello, coordinator, bind, seconds, resolver.advice, alone)
+
+
+def own_words(plan: Plan) -> OwnWords:
+    """The numbers and the names by which a value may differ on this host, and still agree."""
+    cluster = plan.cluster
+    numbers = (cluster.process_id, cluster.process_id_in_slice, cluster.slice_id)
+    host = plan.hello.host
+    names = (host, host.partition(".")[0], plan.hello.listed)
+    return OwnWords((number for number in numbers if number is not None), names)
 
 
 def job_key(resolver: Resolver) -> str:

@@ -121,7 +121,7 @@ class Roster:
         """A host without the roll call is in the job, so nobody can be waited for."""
         if self._own.is_guest:
             self.conclude(self.verdict or messages.Busy())
-        elif self.verdict is None and not self._own.run:  # With an id, it is of another launch.
+        elif self.verdict is None and self._own.may_join_jax:  # Else it is of another launch.
             self._release(messages.Release(Destination.JAX_ALONE))
 
     def met_other_release(self, address: str) -> None:
@@ -209,6 +209,8 @@ class Roster:
             self._dismiss(newcomer, messages.Busy(is_other_job=True))
         elif hello.run != own.run:
             self._turn_other_launch_away(newcomer, own.aged(waited), now)
+        elif hello.attempt != own.attempt and hello.rank != 0:
+            self._keep_attempts_apart(newcomer, own.aged(waited), now)
         elif self.verdict is not None:
             self._tell_latecomer(newcomer, self.verdict)
         elif hello.rank >= own.count:  # The job can be whole without it.
@@ -229,6 +231,15 @@ class Roster:
         self._dismiss(newcomer, messages.Busy() if is_waiting_for_port else conflict)
         if hello.rank < own.count and hello.rank not in self.table.holders:
             self.table.notes[hello.rank] = note_about(hello, NoteKind.OTHER_LAUNCH, hello.run)
+
+    def _keep_attempts_apart(self, newcomer: Member, own: messages.Hello, now: float) -> None:
+        """The earlier attempt gives way, unless it is the younger, and so of a newer launch."""
+        earlier, later = sorted([own, newcomer.hello], key=lambda hello: hello.attempt)
+        conflict = messages.Conflict(ConflictKind.ATTEMPT, earlier, later)
+        must_give_way = earlier.age > later.age
+        if must_give_way and earlier is own and self.verdict is None:
+            self.give_way(conflict, now)
+        self._dismiss(newcomer, conflict if must_give_way else messages.Busy())
 
     def _claim(self, newcomer: Member, now: float) -> None:
         hello = newcomer.hello
