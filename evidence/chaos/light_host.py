@@ -108,7 +108,7 @@ def main(pipe):
         if (
             multiprocessing.parent_process()
         ):  # Its hosts stand for scripts, whose hook Python calls.
-            this_process._program_ended(error)
+            this_process.program_failed(error)
         raise
     settling = Deadline(3)
     while resources() - before and not settling.expired():

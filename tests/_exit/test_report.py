@@ -22,6 +22,7 @@ def test_the_stored_format(tmp_path):
     written = json.loads((tmp_path / "report").read_text())
     assert written.pop("time").endswith("Z")
     assert written == {
+        "earlier": [],
         "version": 1,
         "error": "HostsMissingError",
         "message": "cause detail",

@@ -16,6 +16,7 @@ def test_unset_it_imports_nothing_and_set_next_to_nothing():
     )
     assert "tpucluster" not in plain
     assert enabled - plain == {
+        "tpucluster._exit.early",
         "tpucluster",
         "tpucluster._errors",
         "tpucluster._exit",

@@ -2,17 +2,18 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Annotated
 
 from tpucluster._exit.report import Report
 
 
-class Way(enum.Enum):
+class Way(str, enum.Enum):
     """The ways in which a program ends."""
 
-    EXCEPTION = enum.auto()  # Also an exit from inside the exception's handler, as under Hydra.
-    EXIT_WITH_STATUS = enum.auto()
-    EXIT_WITH_TEXT = enum.auto()
-    FINISH = enum.auto()  # No error was seen. That includes a bare `raise SystemExit(3)`.
+    EXCEPTION = "exception"  # Also an exit from inside the exception's handler, as under Hydra.
+    EXIT_WITH_STATUS = "exit-with-status"
+    EXIT_WITH_TEXT = "exit-with-text"
+    FINISH = "finish"  # No error was seen. That includes a bare `raise SystemExit(3)`.
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Ending:
 
     way: Way
     error: str = ""  # The name of the exception's class.
-    message: str = ""
+    message: Annotated[str, 2000] = ""
     location: str = ""
-    fix: str = ""
+    fix: Annotated[str, 2000] = ""
     retryable: bool = False
     is_runtime_error: bool = False  # JAX's runtime raised it, as it does when a peer has gone.
     status: int | None = None  # None if it is not known.

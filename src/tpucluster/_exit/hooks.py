@@ -16,7 +16,8 @@ from tpucluster._interactive import is_interactive
 from tpucluster._log import never_failing
 from tpucluster._stacks import caller_location
 
-_OUTERMOST = ("<module>", "_run_module_as_main")  # The frame of a script, and of python -m.
+# The module and the function in which a script begins, and in which python -m does.
+_OUTERMOST = (("__main__", "<module>"), ("runpy", "_run_module_as_main"))
 _BEFORE_OTHER_FINALIZERS = 1 << 20
 
 
@@ -115,9 +116,10 @@ def uncaught_exception() -> BaseException | None:
     """The exception that has ended the program. Test runners keep one in the same place."""
     error: BaseException | None = getattr(sys, "last_value", None)
     trace = getattr(error, "__traceback__", None)
-    if trace is None or trace.tb_frame.f_back is not None:
+    if trace is None:
         return None
-    return error if trace.tb_frame.f_code.co_name in _OUTERMOST else None
+    outermost = (trace.tb_frame.f_globals.get("__name__"), trace.tb_frame.f_code.co_name)
+    return error if outermost in _OUTERMOST else None
 
 
 def other_working_threads() -> list[threading.Thread]:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tpucluster._exit.ending import Ending, Way
-from tpucluster._exit.report import RUNNING, Report
+from tpucluster._exit.report import Report, of_preemption
 
 ENDING_SECONDS = 30.0  # More than another thread takes to end this process.
 
@@ -208,17 +208,7 @@ class ExitMachine:
             status = f"Exiting with status {self._retry_status} (TPUCLUSTER_RETRY_STATUS)."
             actions.append(SayPreempted(f"{message} {status}"))
         if self._first is None:
-            report = Report(
-                error="Preempted",
-                message=message,
-                fix="Launch the job again, from its last checkpoint.",
-                retryable=True,
-                ranks=(),
-                hosts=(),
-                phase=RUNNING,
-                status=self._judged(self.ending).status,
-            )
-            actions.append(Publish(report))
+            actions.append(Publish(of_preemption(message, self._judged(self.ending).status)))
         return actions
 
     def _new_status(self) -> list[Action]:

@@ -12,6 +12,8 @@ from tpucluster._values.text import printable, quoted
 
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
 
+_SIGNATURE = b" (tpucluster)"  # It tells our termination message from a script's own.
+
 _written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
 
 
@@ -27,6 +29,18 @@ def publish(report: Report, settings: Settings) -> None:
     if settings.in_kubernetes:
         with contextlib.suppress(OSError):
             _write_termination_message(report)
+
+
+def take_over(settings: Settings) -> None:
+    """For a supervisor: count what its command has written of a failure as its own to replace."""
+    with contextlib.suppress(OSError):
+        path = Path(settings.path("TPUCLUSTER_REPORT")).resolve()
+        if settings.text("TPUCLUSTER_REPORT") and path.is_file():
+            _written[path] = path.read_bytes()
+    with contextlib.suppress(OSError):
+        message = paths.TERMINATION_LOG.read_bytes() if settings.in_kubernetes else b""
+        if message.endswith(_SIGNATURE):
+            _written[paths.TERMINATION_LOG] = message
 
 
 def retract() -> None:
@@ -47,8 +61,9 @@ def _write_termination_message(report: Report) -> None:
     log = paths.TERMINATION_LOG
     if log.is_file() and log.read_bytes() in (b"", _written.get(log)):
         text = printable(f"{report.error}: {report.message} {report.fix}", _TERMINATION_BYTES)
-        whole_characters = text.encode()[:_TERMINATION_BYTES].decode(errors="ignore")
-        _written[log] = whole_characters.encode()
+        room = _TERMINATION_BYTES - len(_SIGNATURE)
+        whole_characters = text.encode()[:room].decode(errors="ignore")
+        _written[log] = whole_characters.encode() + _SIGNATURE
         log.write_bytes(_written[log])
 
 

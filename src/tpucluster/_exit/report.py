@@ -20,8 +20,8 @@ def time_of(seconds_ago: float = 0) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
-    """One failure. This is a stored format: fields may be added, and none may change."""
+class FailureRecord:
+    """The fields of one failure. This is a stored format: some may be added, and none change."""
 
     version: int = 1
     error: str
@@ -36,6 +36,13 @@ class Report:
     status: int | None = None  # With which the failed process exits, if that is known.
     picture: tuple[Annotated[str, 1000], ...] = ()  # Where everyone was, if the job stood still.
     last_computation: str | None = None  # This process's.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report(FailureRecord):
+    """The first failure of the last attempt, and those of the attempts before it."""
+
+    earlier: tuple[FailureRecord, ...] = ()  # Oldest first.
 
     @classmethod
     def of_error(cls, error: BaseException, phase: str) -> "Report":
@@ -55,7 +62,26 @@ class Report:
 
     def of_launch(self, run_id: str) -> "Report":
         """The same, with the launch's TPUCLUSTER_RUN_ID."""
-        return dataclasses.replace(self, run_id=run_id or None)
+        earlier = tuple(dataclasses.replace(each, run_id=run_id or None) for each in self.earlier)
+        return dataclasses.replace(self, run_id=run_id or None, earlier=earlier)
+
+    def as_record(self) -> FailureRecord:
+        fields = dataclasses.fields(FailureRecord)
+        return FailureRecord(**{field.name: getattr(self, field.name) for field in fields})
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
+
+
+def of_preemption(message: str, status: int | None) -> Report:
+    """The report of an exit that follows a SIGTERM."""
+    return Report(
+        error="Preempted",
+        message=message,
+        fix="Launch the job again, from its last checkpoint.",
+        retryable=True,
+        ranks=(),
+        hosts=(),
+        phase=RUNNING,
+        status=status,
+    )

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn, Protocol
 
 from tpucluster import _variables
-from tpucluster._exit import hooks, leaving, machine, publishing, sys_exit
+from tpucluster._exit import channel, hooks, leaving, machine, publishing, sys_exit
 from tpucluster._exit.describe import describe
 from tpucluster._exit.ending import Ending, Way
 from tpucluster._exit.machine import ExitMachine, ExitStage
 from tpucluster._exit.report import Report
+from tpucluster._exit.supervisor import supervisor
+from tpucluster._interactive import is_interactive
 from tpucluster._log import warn
 from tpucluster._settings import Settings
 from tpucluster._threads import attempt, call_within
@@ -44,14 +46,16 @@ class ExitShell:
         self._lock = threading.RLock()  # Around the machine, and never around an action.
         self._machine = ExitMachine()
         self._settings = Settings({})
-        self._hooks = hooks.ExitHooks(self._program_ended, self._exiting)
+        self._hooks = hooks.ExitHooks(self.program_failed, self._exiting)
         self._watch: Watch | None = None
         self._ask_jax_for_sigterm: Callable[[], str] = str
         self._in_hand: BaseException | None = None  # Only while shutdown() holds it anyway.
 
     @property
     def retry_on(self) -> tuple[str, ...]:
-        return self._settings.retry_on
+        """Before any bring-up, it is read afresh."""
+        settings = self._settings if self._settings.environ else Settings()
+        return settings.without(*_variables.malformed(settings)).retry_on
 
     @property
     def may_have_missed_an_error(self) -> bool:
@@ -90,8 +94,9 @@ class ExitShell:
         """The job with that watch, or without one, is over for this process."""
         if watch is not self._watch:
             return
+        supervisor.tell(channel.Left())
         if watch is not None and watch.sigterm_time:
-            self._step(lambda state: state.got_sigterm(watch.sigterm_time))
+            self.got_sigterm(watch.sigterm_time)
         with self._lock:
             self._machine.left_job()
             self._hook_if_needed()
@@ -111,14 +116,34 @@ class ExitShell:
 
     def first_failure_is(self, report: Report | None) -> None:
         self._step(lambda state: state.first_failure_is(report))
+        supervisor.tell(channel.FirstFailure(report))
+
+    def got_sigterm(self, time: str) -> None:
+        supervisor.tell(channel.GotSigterm())
+        self._step(lambda state: state.got_sigterm(time))
+
+    def program_failed(self, error: BaseException) -> None:
+        """``error`` is ending the program. The supervisor hears once the watch has spoken."""
+        if self._machine.ending.way is not Way.FINISH or is_interactive():
+            return
+        ending = self._describe(error)
+        if ending.way in (Way.EXIT_WITH_STATUS, Way.EXIT_WITH_TEXT):
+            self._look_for_sigterm()
+        self._step(lambda state: state.program_ended(ending))
+        if ending.way is not Way.FINISH:
+            supervisor.tell(channel.ProgramFailed(ending))
 
     def backend_started(self) -> None:
         self._step(ExitMachine.backend_started)
+        if self._watch is None:
+            supervisor.tell(channel.FirstFailure())
 
     def will_end(self, at: float) -> None:
         self._step(lambda state: state.will_end(at))
 
     def time_is_up(self, cause: Report | None = None) -> None:
+        if cause is not None:
+            supervisor.tell(channel.FirstFailure(cause))
         self._step(lambda state: state.time_is_up(cause))
 
     @contextlib.contextmanager
@@ -140,12 +165,6 @@ class ExitShell:
     def _describe(self, error: BaseException | None) -> Ending:
         return Ending(Way.FINISH) if error is None else describe(error, self.retry_on)
 
-    def _program_ended(self, error: BaseException) -> None:
-        ending = self._describe(error)
-        if ending.way in (Way.EXIT_WITH_STATUS, Way.EXIT_WITH_TEXT):
-            self._look_for_sigterm()
-        self._step(lambda state: state.program_ended(ending))
-
     def _exiting(self) -> None:
         self._look_for_sigterm()
         self._step(ExitMachine.exiting)
@@ -153,13 +172,13 @@ class ExitShell:
             self._watch.stop()  # No shutdown() will follow, and the close must not seem a crash.
 
     def _look_for_sigterm(self) -> None:
-        if not self._has_use_for_status:
+        if not (self._has_use_for_status or supervisor.is_there):
             return
         with contextlib.suppress(TimeoutError):
             if time := call_within(_SIGTERM_SECONDS, self._ask_jax_for_sigterm):
                 if self._watch is not None:
                     self._watch.report_sigterm(time)
-                self._step(lambda state: state.got_sigterm(time))
+                self.got_sigterm(time)
 
     def _step(self, event: machine.Event) -> None:
         with self._lock:
@@ -194,6 +213,7 @@ class ExitShell:
         attempt(lambda: publishing.publish(report, self._settings), _PUBLISH_SECONDS)
 
     def _end(self, status: int | None = None) -> NoReturn:
+        supervisor.tell(channel.IsEnding())
         was_printed = self._have_error_printed()
         leaving.flush()
         leaving.flush_logs()
@@ -228,7 +248,7 @@ class ExitShell:
             self._hooks.start()
         elif self._hooks.is_on:
             self._hooks.stop()
-            self._hooks = hooks.ExitHooks(self._program_ended, self._exiting)
+            self._hooks = hooks.ExitHooks(self.program_failed, self._exiting)
 
 
 this_process = ExitShell()

@@ -10,7 +10,7 @@ With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports nex
 import os
 import sys
 
-from tpucluster._exit import sys_exit
+from tpucluster._exit import SUPERVISOR, early, sys_exit
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def enable() -> None:
         value = os.environ.get("TPUCLUSTER_ENABLE", "")
         if sys_exit.is_on("ENABLE") and not sys_exit.is_on("DISABLE"):
             sys_exit.wrap_if_needed()
+            early.start()
         after_import("jax", lambda: _install_if_asked(value))
 
 
@@ -41,6 +42,10 @@ def _install_if_asked(value: str) -> None:
             from tpucluster._jax.install import hook_jax
 
             hook_jax()
+            if os.environ.get(SUPERVISOR):
+                from tpucluster._jax.progress import imported_jax
+
+                imported_jax()
     except Exception as error:  # It must not fail a script's `import jax`.
         print(f"tpucluster: not installed: {error}", file=sys.stderr)
 

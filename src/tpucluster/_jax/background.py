@@ -6,6 +6,7 @@ that meeting, and its troubles are nobody's failure.
 """
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,13 +19,13 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import preflight
+from tpucluster._jax import preflight, progress
 from tpucluster._log import is_muted, never_failing, warn
 from tpucluster._progress import Progress
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import Busy, Occasion, Release
 from tpucluster._rollcall.peer import Status
-from tpucluster._rollcall.plan import Plan, job_key, make_plan
+from tpucluster._rollcall.plan import Plan, job_key, make_plan, token_of
 from tpucluster._settings import Settings
 from tpucluster._stacks import note_callers
 from tpucluster._threads import HiddenThread, why_no_threads
@@ -74,6 +75,7 @@ class BackgroundWatch:
         self._backend_has_ended = threading.Event()
         self._place: BackendPlace | None = None
         self._is_called_off = False
+        self._has_met = False
         note_callers()
 
     @property
@@ -81,12 +83,15 @@ class BackgroundWatch:
         return not self._is_called_off
 
     def start(self) -> None:
+        progress.arrived(self._settings, 0, timing.SLOW_BACKEND)
         HiddenThread("backend", self._run).start()
 
     def backend_ended(self, place: BackendPlace | None) -> None:
         """``place`` is None if the backend has failed."""
         is_asked = self._settings.first(*_WISHES) or self._settings.in_kubernetes
         try:
+            if place is not None and not self._has_met:
+                progress.joined(token_of(os.getpid()) if place.count == 1 else "", place.count)
             if place is not None and (place.count > 1 or is_asked):
                 self._watch_provisionally(place)
             elif self.watch is not None:
@@ -107,6 +112,8 @@ class BackgroundWatch:
             self._is_called_off = True
             if self.watch is not None:
                 finish_watch(self.watch)
+            else:
+                this_process.left_job(None)
             self._parts.close()
 
     def _watch_provisionally(self, place: BackendPlace) -> None:
@@ -205,6 +212,8 @@ class BackgroundWatch:
             with self._lock:
                 self._keep_in_step()
                 self._parts.push(on_failure.pop_all())
+                self._has_met = True
+                progress.joined(meeting.job, plan.hello.count)
                 loop.released(meeting)
 
 

@@ -15,13 +15,13 @@ from tpucluster import _variables
 from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import preflight
+from tpucluster._jax import preflight, progress
 from tpucluster._jax.membership import Membership
 from tpucluster._jax.selection import Selection
 from tpucluster._log import log, warn
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._rollcall.meeting import JobMeeting
+from tpucluster._rollcall.meeting import LARGE_POD, JobMeeting
 from tpucluster._rollcall.plan import Plan, make_plan
 from tpucluster._rollcall.ports import check_port
 from tpucluster._settings import Settings
@@ -30,6 +30,9 @@ from tpucluster._threads import why_no_threads
 from tpucluster._values.deadline import Deadline
 from tpucluster._watch.computations import Runtime
 
+# After this long at the roll call, the supervisors say why the rest have not come.
+_PATIENCE = 9.0
+_LARGE_POD_PATIENCE = 30.0
 _LEFT_TO_JAX = (
     "here, because this is no TPU host and JAX alone has started the job. To have it watched, set "
     "TPUCLUSTER_NUM_PROCESSES and TPUCLUSTER_PROCESS_ID"
@@ -96,6 +99,8 @@ def bring_up(call: Call) -> "Membership":
                 warn(problem)
 
             # 4. Check in and wait for everyone. The watch starts with the release.
+            patience = _LARGE_POD_PATIENCE if plan.hello.count > LARGE_POD else _PATIENCE
+            progress.arrived(settings, plan.hello.count, min(patience, seconds / 2))
             meets_nobody = plan.hello.count == 1 or not holds_roll_call
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
@@ -110,7 +115,7 @@ def bring_up(call: Call) -> "Membership":
 
             # 5. Let JAX connect. Process 0 releases its peers as soon as JAX's service listens.
             call.connect(**_changed_arguments(plan, arguments))
-            membership.connected()
+            membership.connected(plan)
         except BaseException as error:
             with contextlib.closing(membership):
                 if selection.is_ours:

@@ -7,6 +7,7 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._exit import report
 from tpucluster._exit.describe import describe
 from tpucluster._exit.shell import this_process
+from tpucluster._jax import progress
 from tpucluster._net import sockets
 from tpucluster._rollcall.meeting import JobMeeting, Meeting
 from tpucluster._rollcall.messages import Occasion
@@ -46,6 +47,7 @@ class Membership:
         self._parts.callback(meeting.close)
         if not settings.watch:
             meeting.join()
+            _tell_of_joining(meeting.plan, meeting.job)
             return
         watch = ProcessLoop(meeting.plan, settings, limits, self._runtime)
         watch.attend(meeting)
@@ -55,12 +57,15 @@ class Membership:
         except BaseException:
             watch.stop()
             raise
+        _tell_of_joining(meeting.plan, meeting.job)
         self.watch = watch
         this_process.watch_began(settings, watch, has_barrier=True)
         watch.released(meeting)
 
-    def connected(self) -> None:
-        if self._meeting is not None:  # Whether or not its thread has seen JAX's service yet.
+    def connected(self, plan: Plan) -> None:
+        if self._meeting is None:
+            _tell_of_joining(plan, "")
+        else:  # Whether or not its thread has seen JAX's service yet.
             self._meeting.tell_roster(Roster.service_started)
         this_process.connected(lambda: self._runtime.sigterm_time(may_wait=True))
 
@@ -69,6 +74,8 @@ class Membership:
         if self._meeting is not None:
             trouble = trouble_of(error, 0, Occasion.JOB, self._settings)
             self._meeting.tell_roster(lambda roster: roster.own_failure(trouble))
+        if getattr(error, "_gave_way", False):
+            progress.gave_way()
         if self.watch is not None:
             ending = describe(error, this_process.retry_on)
             ending = replace(ending, location=caller_location(), status=None)
@@ -95,3 +102,8 @@ class Membership:
         if self.watch is not None:
             self.watch.stop()
         self._parts.close()
+
+
+def _tell_of_joining(plan: Plan, job: str) -> None:
+    port = plan.bind.port if plan.hello.rank == 0 else 0
+    progress.joined(job, plan.hello.count, port or 0)

@@ -6,8 +6,10 @@ import queue
 import threading
 from collections.abc import Callable
 
+from tpucluster._exit import channel
 from tpucluster._exit.report import Report
 from tpucluster._exit.shell import this_process
+from tpucluster._exit.supervisor import supervisor
 from tpucluster._log import never_failing, warn
 from tpucluster._settings import Settings
 from tpucluster._threads import HiddenThread
@@ -30,6 +32,8 @@ class Errands:
         self.is_ending = False
         self._settings = settings
         self._reported: Findings | None = None
+        self._sigterm_time = ""
+        self._ends_at = math.inf
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = HiddenThread("errands", self._run)
         self._thread.start()
@@ -41,6 +45,9 @@ class Errands:
         """Take on whatever ``watch`` has for the log, the report or the end."""
         if watch.end.at < math.inf:
             this_process.will_end(watch.end.at)
+        if watch.failures.sigterm_time != self._sigterm_time:
+            self._sigterm_time = watch.failures.sigterm_time
+            self.add(lambda: supervisor.tell(channel.GotSigterm()))
         while watch.lines.unlogged:
             line = watch.lines.unlogged.pop(0)
             self.add(functools.partial(warn, line.text, rank=watch.own.hello.rank, **line.fields))
@@ -48,6 +55,10 @@ class Errands:
         if findings != self._reported:
             self._reported = findings
             self._report(report_of(findings, watch.own.names, self._settings) if findings else None)
+        if watch.ends_at < self._ends_at:
+            self._ends_at = watch.ends_at
+            news = channel.WillEnd(int(1000 * max(0, watch.ends_at - now)))
+            self.add(lambda: supervisor.tell(news))
         if now >= watch.ends_at and not self.is_ending:
             self.is_ending = True
             self.add(this_process.time_is_up)
