@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from tpucluster import __version__
-from tpucluster._scripts import USAGE
+from tpucluster._commands import USAGE
 from tpucluster._settings import parse_seconds
 from tpucluster._values.text import quoted
 
@@ -47,6 +47,8 @@ def build_parser() -> argparse.ArgumentParser:
     forms.add_argument("--json", **json_format, help="JSON")
 
     run = command("run", "run a script, a module or any command, with tpucluster switched on")
+    run.add_argument("--max-restarts", metavar="N", help="start it again after a retryable failure")
+    run.add_argument("--no-supervisor", action="store_true", help="become it, and not its parent")
     run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
 
     _add_simulate(command("simulate", "bring up an emulated pod of real JAX processes on the CPU"))
@@ -64,7 +66,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
-        "of the running job: raise, exit, kill, stall or backend; or none",
+        "of the running job: raise, exit, kill, stall, backend or restart; or none",
     )
     add("--fault-seconds", **_seconds(), help="how long it lasts (default: 1 for metadata, else 5)")
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")

@@ -1,49 +1,119 @@
-"""tpucluster run: set TPUCLUSTER_ENABLE, and become the command."""
+"""tpucluster run: start a command with tpucluster switched on, and stay as its parent.
+
+The script's start waits for this module, so it imports little.
+"""
 
 import os
+import re
 import shutil
 import signal
 import site
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
+from tpucluster._commands import check_command
 from tpucluster._errors import ConfigurationError, TpuClusterError
-from tpucluster._jax import activation
-from tpucluster._scripts import check_command, run_like_python
+from tpucluster._exit import SUPERVISOR
 from tpucluster._settings import Settings
+from tpucluster._values.sourced import Sourced, in_range
 from tpucluster._values.text import quoted
 
-_STARTUP_FOLDER = str(Path(activation.__file__).with_name("startup"))
+MOST_RESTARTS = 1000
+
+_STARTUP_FOLDER = Path(__file__).parent.parent / "_jax/startup"
+_PLAIN_FLAGS = re.compile(r"-[BOu]+")  # Python's, which take no value.
 
 
-def run(command: list[str]) -> int:
-    if command[:1] == ["--"]:
-        command = command[1:]
+class RunOptions(NamedTuple):
+    """What follows `tpucluster run`."""
+
+    words: list[str]  # The command.
+    max_restarts: int
+    is_supervised: bool
+
+
+def run(words: list[str]) -> int:
+    """Returns only if the command cannot be started."""
     try:
-        is_for_python = _is_for_python(command)
-        if is_for_python:
-            check_command(command)
-        Settings().flag("TPUCLUSTER_DISABLE", default=False)
+        options = parse_options(words)
+        is_disabled = Settings().flag("TPUCLUSTER_DISABLE", default=False)
+        is_supervised = options.is_supervised and not is_disabled
+        command = _command_for(options.words, is_supervised=is_supervised)
     except TpuClusterError as error:
         print(f"tpucluster: {error}", file=sys.stderr)
         return 2
     os.environ["TPUCLUSTER_ENABLE"] = "1"
+    os.environ.pop(SUPERVISOR, None)
     if not _reads_our_pth():
-        folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_FOLDER, *filter(None, folders)])
-        if is_for_python and (sys.flags.no_site or sys.flags.ignore_environment):
-            activation.enable()  # Under -S, -E or -I, a new Python would not read that folder.
-            run_like_python(command)
-            return 0
-    if is_for_python:
-        command = [sys.executable, *_interpreter_options(), *command]
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+        folders = [str(_STARTUP_FOLDER), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     try:
+        if is_supervised:
+            from tpucluster._supervisor.start import supervise
+
+            supervise(command, options.words, options.max_restarts)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"tpucluster: cannot run {quoted(command[0])}: {error.strerror}.", file=sys.stderr)
         return 2
+
+
+def parse_options(words: list[str]) -> RunOptions:
+    """Our options end where the command begins, and all after that is the command's."""
+    rest = list(words)
+    max_restarts = 0
+    is_supervised = True
+    while rest and rest[0].startswith("--") and rest[0] != "--":
+        option, has_value, value = rest.pop(0).partition("=")
+        if option == "--no-supervisor" and not has_value:
+            is_supervised = False
+        elif option == "--max-restarts":
+            text = Sourced(value if has_value or not rest else rest.pop(0), option)
+            fix = "Give a number of restarts before the command, as in --max-restarts 3."
+            max_restarts = in_range(text, 0, MOST_RESTARTS, fix).value
+        else:
+            raise ConfigurationError(
+                f"`tpucluster run` has no option {quoted(option)}.",
+                fix="It takes --max-restarts N and --no-supervisor, before the command.",
+            )
+    if max_restarts and not is_supervised:
+        raise ConfigurationError("--max-restarts needs the supervisor.", fix="Drop one of the two.")
+    return RunOptions(rest[1:] if rest[:1] == ["--"] else rest, max_restarts, is_supervised)
+
+
+def _command_for(words: list[str], *, is_supervised: bool) -> list[str]:
+    """The program and the arguments that run what the user has asked for."""
+    launcher = str(_STARTUP_FOLDER / "tpucluster_launcher.py")
+    if _is_for_python(words):
+        check_command(words)
+        reads_no_hook = not _reads_our_pth() and (sys.flags.no_site or sys.flags.ignore_environment)
+        needs_launcher = (is_supervised or reads_no_hook) and _can_launch(words)
+        return [sys.executable, *_interpreter_options(), *[launcher] * needs_launcher, *words]
+    if is_supervised and _is_this_python(words[0]):
+        start = 1
+        while start < len(words) and _PLAIN_FLAGS.fullmatch(words[start]):
+            start += 1
+        if _can_launch(words[start:]):
+            return [*words[:start], launcher, *words[start:]]
+    return words
+
+
+def _can_launch(words: list[str]) -> bool:
+    """Whether the launcher runs these arguments of Python's just as Python does."""
+    first = words[0] if words else "-"
+    if first.startswith("-"):
+        return first[:2] in ("-m", "-c") and (len(first) > 2 or len(words) > 1)
+    return os.access(first, os.R_OK) and not first.endswith(".pyc")
+
+
+def _is_this_python(program: str) -> bool:
+    path = shutil.which(program)
+    if path is None or os.path.dirname(os.path.abspath(path)) != os.path.dirname(sys.executable):
+        return False
+    return os.path.samefile(path, sys.executable)
 
 
 def _is_for_python(command: list[str]) -> bool:

@@ -1,0 +1,60 @@
+"""What the machine shows of why the command died: a crash's stack, and a lack of memory."""
+
+import collections
+import os
+import re
+
+from tpucluster._machine import memory
+from tpucluster._stacks import Place, location
+from tpucluster._supervisor.causes import Death
+from tpucluster._supervisor.events import CommandEnded
+
+SAMPLE_SECONDS = 10.0
+
+_LONGEST_DUMP = 64 * 1024
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Autopsy:
+    """Call ``sample`` every SAMPLE_SECONDS, so that an old out-of-memory kill is not blamed."""
+
+    def __init__(self, crash_file: int) -> None:
+        self._crash_file = crash_file
+        self._counter = memory.oom_counter()
+        # A large process takes seconds to die, so the count from before the last one is needed.
+        self._counts = collections.deque[int](maxlen=2)
+
+    def begin_attempt(self) -> None:
+        self._counts.clear()
+        self.sample()
+
+    def sample(self) -> None:
+        self._counts.append(memory.oom_kills(self._counter) or 0)
+
+    def examine(self, ended: CommandEnded) -> Death:
+        was_memory_short = (memory.oom_kills(self._counter) or 0) > self._counts[0]
+        return Death(
+            status=ended.status,
+            signal=ended.signal,
+            location=self._take_crash_location(),
+            was_memory_short=was_memory_short,
+            peak_memory=ended.peak_memory,
+            memory_limit=memory.memory_limit() if was_memory_short else None,
+        )
+
+    def _take_crash_location(self) -> str:
+        """The user's line in the last stack that faulthandler wrote, which is then forgotten."""
+        start = max(0, os.fstat(self._crash_file).st_size - _LONGEST_DUMP)
+        dump = os.pread(self._crash_file, _LONGEST_DUMP, start).decode(errors="replace")
+        os.ftruncate(self._crash_file, 0)
+        frames = _FRAME.findall(dump.rpartition("Fatal Python error")[2])
+        return location(_place(file, int(line), function) for file, line, function in frames)
+
+
+def _place(file: str, line: int, function: str) -> Place:
+    """A dump has no names of modules. An installed file's follows from its path."""
+    installed = re.split("/(?:site|dist)-packages/", file)[1:]
+    module = installed[-1].removesuffix(".py").replace("/", ".") if installed else "__main__"
+    if file.startswith(os.path.dirname(os.path.dirname(__file__))):
+        module = "tpucluster"
+    return Place(file, line, function, module.removesuffix(".__init__"))
