@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tpucluster._doctor.holders import CHIPS, find_holdings
+from tpucluster._supervisor.status import as_line, ask_local_supervisors
 from tpucluster._values.text import counted
 from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
@@ -16,13 +17,18 @@ from tpucluster._watch.words import picture
 
 def status(options: argparse.Namespace) -> int:
     answers = ask_local_jobs(is_brief=not options.json)
+    supervisors = ask_local_supervisors()
     if options.json:
-        print(json.dumps({"jobs": [_as_json(answer) for answer in answers]}))
+        found: dict[str, object] = {"jobs": [_as_json(answer) for answer in answers]}
+        if supervisors:
+            found["supervisors"] = [asdict(supervisor) for supervisor in supervisors]
+        print(json.dumps(found))
     else:
-        sys.stdout.write("".join(map(as_text, answers)))
-    if not answers:
+        sys.stdout.write("".join([*map(as_text, answers), *map(as_line, supervisors)]))
+    if not answers and not supervisors:
         print(f"tpucluster: {_why_none()}", file=sys.stderr)
-    return 0 if answers and all(answer.does_everyone_answer for answer in answers) else 1
+        return 1
+    return 0 if all(answer.does_everyone_answer for answer in answers) else 1
 
 
 def _why_none() -> str:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from tpucluster._doctor.holders import Holder, find_holdings
+from tpucluster._doctor.holders import SUPERVISION, Holder, find_holdings
 from tpucluster._machine import paths, processes
 from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import printable
@@ -20,6 +20,7 @@ from tpucluster._watch.status import seconds_idle
 _ROUNDS = 3  # Others may become holders meanwhile.
 _KILL_SECONDS = 30.0  # Freeing a large process's memory takes a while.
 _TAKEOVER_SECONDS = 0.5  # A process that has been waiting for a rank takes it within this.
+_FAREWELL_SECONDS = 2.0
 _RECENT = 30  # seconds
 _SURVIVED = "It has not ended."
 _RESPAWNED = "It was not signalled: it is new, so first stop whatever keeps starting these."
@@ -69,15 +70,34 @@ def end_holders(grace: float) -> set[tuple[int, float | None]]:
         tried.update(each.identity for each in targets)
         for holder in targets:
             _tell(f"stopping {_described(holder)}")
-        # SIGCONT, because a stopped process would not see the request.
-        asked = [each for each in targets if _send(each, signal.SIGTERM, signal.SIGCONT)]
-        _wait_for_end(asked, grace)
-        for holder in filter(_is_alive, asked):
-            _tell(f"killing pid {holder.process.pid}, which has not ended within {grace:g} s")
-            _send(holder, signal.SIGKILL)
-        _wait_for_end(asked, _KILL_SECONDS)
+        _ask_to_end(targets)
+        _wait_for_end(targets, grace)
+        # Supervisors last, so that they can still tell the other hosts what became of their own.
+        supervisors = [each for each in targets if SUPERVISION in each.held]
+        _kill([each for each in targets if each not in supervisors], grace)
+        _wait_for_end(supervisors, _FAREWELL_SECONDS)
+        _kill(supervisors, grace)
         time.sleep(_TAKEOVER_SECONDS)
     return tried
+
+
+def _ask_to_end(holders: list[Holder]) -> None:
+    """Send each SIGTERM once. A supervisor passes its own on to its command."""
+    supervisors = {each.process.pid for each in holders if SUPERVISION in each.held}
+    for holder in holders:
+        found = processes.stat(holder.process.pid)
+        if found is not None and found.parent not in supervisors:
+            _send(holder, signal.SIGTERM)
+        _send(holder, signal.SIGCONT)  # A stopped process would not see the request.
+
+
+def _kill(holders: list[Holder], grace: float) -> None:
+    killed = []
+    for holder in filter(_is_alive, holders):
+        _tell(f"killing pid {holder.process.pid}, which has not ended within {grace:g} s")
+        if _send(holder, signal.SIGKILL):
+            killed.append(holder)
+    _wait_for_end(killed, _KILL_SECONDS)
 
 
 def may_be_stopped() -> Iterator[Holder]:

@@ -1,4 +1,4 @@
-"""The processes on this host that hold the chips, libtpu's lock or a rank."""
+"""The processes on this host that hold the chips, libtpu's lock or a rank, or supervise those."""
 
 import collections
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from tpucluster._net import local_names
 
 CHIPS = "the chips"
 LOCK = "libtpu's lock"
+SUPERVISION = "a command under `tpucluster run`"
 
 
 class Holder(NamedTuple):
@@ -54,6 +55,9 @@ def find_holdings() -> Holdings:
         if rank.isdecimal():
             for pid in _holders_of_name(link, name):
                 held[pid].append(f"rank {rank}")
+    for link, name in sorted(local_names.in_use("supervisor/").items()):
+        for pid in _holders_of_name(link, name):
+            held[pid].append(SUPERVISION)
     unseen = list(dict.fromkeys(held.pop(0, [])))
     holders = [
         Holder(processes.describe(pid), started.get(pid), list(dict.fromkeys(things)))
