@@ -18,6 +18,7 @@ from tpucluster.testing import Pod
 
 SECONDS = 120
 ALWAYS_REAL = bool(os.environ.get("REAL_JAX"))
+RUN = (sys.executable, "-u", "-m", "tpucluster", "run")
 FIRST = "This is the job's first failure."
 
 
@@ -81,7 +82,7 @@ class Job:
     """An emulated pod, and the commands that are started on its hosts."""
 
     def __init__(self, size, *, real=False, environment="gke", **env):
-        self._real = real or ALWAYS_REAL
+        self.is_real = real or ALWAYS_REAL
         self._env = env
         self._parts = contextlib.ExitStack()
         self.pod = Pod(size, environment=environment)
@@ -98,7 +99,7 @@ class Job:
     def environ(self, host, **more):
         env = {**self.pod.environ(host), "TPUCLUSTER_ENABLE": "1", **self._env, **more}
         folders = [env["PYTHONPATH"], env.pop("ALSO_ON_PATH", self.folder)]
-        if self._real:
+        if self.is_real:
             env["FIT_JAX_TO_LOOPBACK"] = "1"
         else:
             folders.insert(0, LIGHT_JAX)
@@ -112,6 +113,13 @@ class Job:
         self._parts.callback(process.close)
         self.processes.append(process)
         return process
+
+    def run(self, host, *words, **env):
+        """Start it under `tpucluster run`."""
+        return self.start(host, *words, before=RUN, TPUCLUSTER_ENABLE="", **env)
+
+    def run_all(self, *words, **env):
+        return [self.run(host, *words, **env) for host in range(self.pod.size)]
 
     def start_all(self, *words, **options):
         return [self.start(host, *words, **options) for host in range(self.pod.size)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 __version__ = "0.12.1"
 __path__ = []
+ATTEMPT = os.environ.get("TPUCLUSTER_RESTART_COUNT", "0")
 config = types.SimpleNamespace(update=lambda *_: None)
 
 
@@ -63,7 +64,7 @@ class State:
 
     def wait_at_barrier(self, name, milliseconds):
         self.barriers += 1
-        folder = Path(os.environ["LIGHT_JAX_FOLDER"], f"{name}-{self.barriers}")
+        folder = Path(os.environ["LIGHT_JAX_FOLDER"], f"{name}-{ATTEMPT}-{self.barriers}")
         folder.mkdir(exist_ok=True)
         (folder / str(self.process_id)).touch()
         wait_until(lambda: len(os.listdir(folder)) >= self.num_processes)

@@ -1,0 +1,135 @@
+"""Every host learns why a process has died. With REAL_JAX=1 these run on JAX itself."""
+
+import os
+import signal
+
+import pytest
+from children import line_of
+from supervised_jobs import SCRIPT, go, launch, report_of, wait_until_met
+
+from harness.jobs import Job
+from harness.waiting import wait_until
+
+pytestmark = [pytest.mark.spawns, pytest.mark.barrier]
+
+CULPRITS = pytest.mark.parametrize("culprit", [0, 1])
+DEATHS = {
+    "is_killed": ("Killed", "was killed by SIGKILL.", 137),
+    "crashes": ("Crashed", f"crashed with SIGSEGV, at {line_of(SCRIPT.name, '# Crash.')}", 139),
+    "aborts": ("Crashed", f"aborted with SIGABRT, at {line_of(SCRIPT.name, '# Abort.')}", 134),
+    "exits_abruptly": ("SystemExit", "exited with status 3", 3),
+    "raises_status": ("SystemExit", "exited with status 3", 3),
+    "raises_text": ("SystemExit", "exited with the message 'no such dataset'", 1),
+}
+
+
+def assert_all_name(job, hosts, culprit, error, words):
+    for number, host in enumerate(hosts):
+        host.wait()
+        (line,) = [line for line in host.said if words in line] or [host.output]
+        assert line.startswith(f"worker {culprit} ("), host
+        report = report_of(job, number)
+        assert (report["error"], report["ranks"]) == (error, [culprit]), (report, host)
+        assert words in report["message"]
+
+
+@CULPRITS
+@pytest.mark.parametrize("mishap", DEATHS)
+def test_a_death_is_named_once_on_every_host(mishap, culprit):
+    error, words, status = DEATHS[mishap]
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
+        hosts = launch(job, mishap, culprit)
+        go(job, hosts)
+        assert_all_name(job, hosts, culprit, error, words)
+        assert hosts[culprit].wait() == status
+
+
+@CULPRITS
+def test_a_script_without_initialize(culprit):
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1", WITHOUT_INITIALIZE="1") as job:
+        if job.is_real:
+            pytest.skip("a real JAX wants more of a backend than the stand-in has")
+        hosts = launch(job, "is_killed", culprit)
+        go(job, hosts)
+        assert_all_name(job, hosts, culprit, "Killed", "was killed by SIGKILL.")
+
+
+def test_what_the_watch_has_said_is_not_repeated():
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
+        hosts = launch(job, "raises", 1)
+        go(job, hosts)
+        assert_all_name(job, hosts, 1, "ValueError", "raised ValueError: bad shard 3")
+        assert [host.wait() for host in hosts] == [1, 1]
+
+
+@CULPRITS
+def test_a_failure_before_initialize_spares_the_rest_their_time_out(culprit):
+    with Job(3, TPUCLUSTER_EXIT_AFTER="0", TPUCLUSTER_RETRY_STATUS="42", TIMEOUT="600") as job:
+        hosts = launch(job, "fails_to_import", culprit)
+        where = line_of(SCRIPT.name, "import no_such_package")
+        words = f"No module named 'no_such_package', at {where}"
+        assert_all_name(job, hosts, culprit, "ModuleNotFoundError", words)
+        assert [host.wait() for host in hosts] == [1, 1, 1]
+        report = report_of(job, 2)
+        assert (report["retryable"], report["phase"]) == (False, "bring-up")
+
+
+@CULPRITS
+def test_a_host_that_runs_is_told_from_one_where_nothing_was_started(culprit):
+    with Job(4, TIMEOUT="16") as job:
+        (late,) = launch(job, "dawdles", culprit, hosts=[culprit])
+        waiting, _ = launch(job, "dawdles", culprit, hosts=[1 - culprit, 2])
+        for host in (late, waiting):
+            host.wait_for(f"It is at {line_of(SCRIPT.name, '# Dawdle.')}")
+            (line,) = [line for line in host.said if "has been running for" in line]
+            assert line.startswith(f"worker {culprit} (")
+            host.wait_for("no supervisor of this launch has been heard from on worker 3")
+
+
+@CULPRITS
+@pytest.mark.parametrize("sigterm", ["no SIGTERM", "SIGTERM, as in a preemption"])
+def test_a_host_that_is_lost_with_its_supervisor(culprit, sigterm):
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
+        hosts = launch(job, "ignores_sigterm", culprit)
+        go(job, hosts)
+        hosts[culprit].wait_for("ignores SIGTERM")
+        if not sigterm.startswith("no"):
+            os.kill(hosts[culprit].pid, signal.SIGTERM)
+            hosts[culprit].wait_for("has got SIGTERM")
+        os.killpg(hosts[culprit].pid, signal.SIGKILL)
+        other = hosts[1 - culprit]
+        other.wait()
+        (line,) = [line for line in other.said if "was lost with its supervisor" in line]
+        assert f"It had got {sigterm}" in line
+        assert report_of(job, 1 - culprit)["error"] == "HostLost"
+
+
+def test_a_healthy_job_hears_nothing():
+    with Job(3) as job:
+        hosts = launch(job, "none", 0, "--max-restarts", "2")
+        go(job, hosts)
+        assert [(host.wait(), host.said) for host in hosts] == [(0, [])] * 3
+        assert not list(job.folder.glob("*.json"))
+
+
+def test_a_supervisor_works_alone_beside_a_host_without_one():
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
+        plain = job.start(0, SCRIPT, "is_killed", 1, TPUCLUSTER_RESTART_COUNT="0")
+        (supervised,) = launch(job, "is_killed", 1, hosts=[1])
+        (job.folder / "go").touch()
+        assert supervised.wait() == 137
+        assert "was killed by SIGKILL" in report_of(job, 1)["message"]
+        assert plain.wait() == 1
+        assert "SIGKILL" not in plain.output
+
+
+def test_two_jobs_on_the_same_hosts_do_not_hear_each_other():
+    with Job(2) as job, Job(2) as other_job:
+        # Both ports lead to the same ones for the hub.
+        port = job.pod.port + (10_000 if job.pod.port < 50_000 else -10_000)
+        healthy = launch(other_job, "is_killed", 1, JAX_COORDINATOR_PORT=str(port))
+        hosts = launch(job, "is_killed", 1, TPUCLUSTER_EXIT_AFTER="0")
+        wait_until_met(healthy)
+        go(job, hosts)
+        wait_until(lambda: not any(host.is_running for host in hosts))
+        assert [(host.is_running, host.said) for host in healthy] == [(True, [])] * 2

@@ -1,0 +1,179 @@
+"""A command runs under `tpucluster run` as it does without."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+
+import pytest
+from children import PROGRAMS, command, python
+from supervised_jobs import is_alive, pid_in
+
+from harness.jobs import RUN, Process
+from harness.waiting import wait_until
+
+pytestmark = pytest.mark.spawns
+
+COUNTS = PROGRAMS / "counts_signals.py"
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def start(*words):
+        started.append(Process(words, os.environ, tmp_path / f"{len(started)}.log", ""))
+        started[-1].wait_for("ready as pid")
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.close()
+
+
+def test_the_command_inherits_what_it_would_without():
+    def inherited(*before):
+        line = f"trap '' HUP; ulimit -Sn 500; exec 7</dev/null; {shlex.join(before)} sh -c \"$0\""
+        show = (
+            "grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; ulimit -n; cat; env | sort"
+        )
+        result = subprocess.run(
+            ["bash", "-c", line, show], input="typed\n", capture_output=True, text=True, timeout=60
+        )
+        ours = ("TPUCLUSTER_", "PYTHONPATH=", "_=", "LC_CTYPE=")
+        return [line for line in result.stdout.splitlines() if not line.startswith(ours)]
+
+    assert "typed" in inherited()
+    assert inherited(*RUN) == inherited()
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("exit 0", 0), ("exit 255", 255), ("kill $$", 143), ("kill -9 $$", 137)]
+)
+def test_it_exits_with_the_commands_status(line, status):
+    assert command("run", "sh", "-c", line).returncode == status
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_a_signal_arrives_once(start, send, number):
+    process = start(*RUN, COUNTS)
+    for count in (1, 2):
+        send(process.pid, number)
+        wait_until(lambda: process.output.count("got") >= count)  # noqa: B023
+        os.kill(process.pid, signal.SIGUSR2)  # It is passed on after any second copy.
+        wait_until(lambda: process.output.count("marker") >= count)  # noqa: B023
+        assert process.output.count(f"got {number.name}") == count
+
+
+def test_the_terminal_is_the_commands_and_ctrl_c_arrives_once():
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    screen = b""
+
+    def read_until(text):
+        nonlocal screen
+        while text not in screen:
+            screen += os.read(keyboard, 1000)
+
+    with subprocess.Popen(["setsid", "--ctty", *RUN, COUNTS], **streams) as process:
+        os.close(terminal)
+        try:
+            read_until(b"ready as pid")
+            os.write(keyboard, b"\x03")
+            read_until(b"got SIGINT")
+            process.send_signal(signal.SIGUSR2)
+            read_until(b"marker")
+        finally:
+            process.kill()
+            os.close(keyboard)
+    assert screen.count(b"got SIGINT") == 1
+    assert b"in the foreground" in screen
+
+
+def test_under_nohup_a_closed_session_ends_nothing(start):
+    process = start("nohup", *RUN, COUNTS, "SIGHUP")
+    os.killpg(process.pid, signal.SIGHUP)
+    os.kill(process.pid, signal.SIGUSR2)
+    process.wait_for("marker")
+    assert process.is_running
+
+
+def test_the_command_dies_with_it(start):
+    process = start(*RUN, COUNTS)
+    os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid_in(process, "ready as pid")))
+
+
+def test_as_pid_1_it_reaps_and_passes_sigterm_on():
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    unshare = ["unshare", *as_root, "--pid", "--kill-child", "--mount-proc"]
+    line = """
+        orphan=$(sleep 0.1 >/dev/null & echo $!)
+        for _ in $(seq 300); do test -e /proc/$orphan && sleep 0.1; done
+        test -e /proc/$orphan || kill 1
+        exec sleep 30
+    """
+    assert subprocess.run([*unshare, *RUN, "sh", "-c", line], timeout=90).returncode == 143
+
+
+def test_a_fault_in_its_own_work_does_not_harm_the_command():
+    broken = (
+        "import sys; from tpucluster._supervisor.machine import SupervisorMachine as M; "
+        "M.advance = None; from tpucluster._cli.run import run; "
+        "sys.exit(run(['sh', '-c', 'sleep 2; echo whole; exit 5']))"
+    )
+    result = python("-c", broken)
+    assert (result.returncode, result.stdout) == (5, "whole\n")
+
+
+def test_it_does_not_import_jax():
+    check = "import sys, tpucluster._supervisor.loop; sys.exit('jax' in sys.modules)"
+    assert python("-c", check).returncode == 0
+
+
+def test_without_a_supervisor_the_command_takes_its_place(start):
+    process = start(*RUN, "--no-supervisor", COUNTS)
+    assert pid_in(process, "ready as pid") == process.pid
+
+
+@pytest.mark.parametrize("number", ["-1", "two", "1.5", "", "1001", "train.py"])
+def test_a_bad_number_of_restarts(number):
+    result = command("run", "--max-restarts", number, "sh", "-c", "echo ran")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "--max-restarts" in result.stderr
+    assert "as in --max-restarts 3" in result.stderr
+
+
+def test_options_after_the_command_are_the_commands():
+    result = command("run", "--max-restarts=1", "echo", "--max-restarts", "x", "--help")
+    assert result.stdout == "--max-restarts x --help\n"
+
+
+@pytest.mark.isolated
+def test_status_and_stop_know_of_it(start):
+    process = start(
+        *RUN, "--max-restarts", "3", "-c", "import time; print('ready as pid'); time.sleep(99)"
+    )
+    wait_until(lambda: "Supervisor" in command("status").stdout)
+    (supervisor,) = json.loads(command("status", "--json").stdout)["supervisors"]
+    assert (supervisor["pid"], supervisor["max_restarts"]) == (process.pid, 3)
+    assert command("stop").returncode == 0
+    assert process.wait() == 143
+    assert "is not started again, because the supervisor has got SIGTERM" in process.output
+
+
+@pytest.mark.parametrize("counter_rises", [True, False])
+def test_a_lack_of_memory_is_named_only_if_the_kernel_has_counted_one(tmp_path, counter_rises):
+    """Files stand in for the kernel's. evidence/out_of_memory.py meets the real ones."""
+    group = tmp_path / "sys/fs/cgroup"
+    group.mkdir(parents=True)
+    (group / "memory.events").write_text("oom 0\noom_kill 4\n")
+    (group / "memory.max").write_text(f"{8 << 30}\n")
+    line = f"sleep 2; echo oom_kill {4 + counter_rises} > {group}/memory.events; kill -9 $$"
+    result = python(PROGRAMS / "on_a_machine.py", tmp_path, "run", "sh", "-c", line)
+    assert "the command was killed by SIGKILL." in result.stderr
+    assert ("likely cause" in result.stderr) == counter_rises
+    assert ("of a limit of 8.0 GiB" in result.stderr) == counter_rises
