@@ -54,6 +54,7 @@ class SupervisorLoop(SocketLoop):
         self._pids: dict[Link, int] = {}  # At the other end of each local link.
         self._locators: set[Link] = set()
         self._later = collections.deque[Callable[[], object]]()  # One for each turn.
+        self._launch: meeting.Launch | None = None
         self._hub_link: Link | None = None
         self._hub: HubLoop | None = None
 
@@ -150,9 +151,9 @@ class SupervisorLoop(SocketLoop):
             case actions.LeavePod(is_superseded):
                 self._close_hub_link()
                 self._stop_hub(is_superseded=is_superseded)
-            case actions.DialAgain():
+            case actions.DialAgain() if self._launch is not None:
                 self._close_hub_link()
-                _in_background(self._meet)
+                _in_background(functools.partial(self._find_hub, self._launch))
             case actions.Exit(status):
                 self._parent.exit(status)
 
@@ -200,14 +201,21 @@ class SupervisorLoop(SocketLoop):
 
     def _meet(self) -> None:
         """Runs on a thread of its own."""
-        admission = None
+        launch = None
         try:
             launch = meeting.find_launch(self._settings, self._setup.words)
+        finally:
             if launch is None:
                 self.post(lambda: self._machine.placed(None))
-                return
+        if launch is not None:
             meeting.tell_older_launches(launch)
-            self.post(lambda: self._take_place(launch))
+            self.post(functools.partial(self._take_place, launch))
+            self._find_hub(launch)
+
+    def _find_hub(self, launch: meeting.Launch) -> None:
+        """Runs on a thread of its own."""
+        admission = None
+        try:
             admission = meeting.dial_hub(launch, self._ports_to_dial(launch), self._is_looking)
         finally:
             self.post(lambda: self._take_admission(admission))
@@ -226,8 +234,9 @@ class SupervisorLoop(SocketLoop):
         return [port]
 
     def _take_place(self, launch: meeting.Launch) -> None:
+        self._launch = launch
         self._machine.placed(launch.plan.names, launch.join.rank)
-        with contextlib.suppress(OSError):  # It has the name already, or a sandbox has no names.
+        with contextlib.suppress(OSError):  # A sandbox may have no such names.
             self.listen(local_names.listen(f"{launch.local_prefix}{os.getpid()}"))
 
     def _take_admission(self, admission: tuple[Kept, messages.Admitted] | None) -> None:
@@ -256,6 +265,7 @@ class SupervisorLoop(SocketLoop):
         if self._hub is not None:
             self._hub.is_superseded = is_superseded
             self._hub.stop()
+            self._hub = None
 
 
 def _in_background(work: Callable[[], None]) -> None:

@@ -164,7 +164,7 @@ class SupervisorMachine:
             case messages.Restart(number) if self.phase is Phase.READY:
                 self._start_again(number)
             case messages.Farewell(is_superseded=True) if self._may_be_of_newer_launch():
-                self.pod.stage = PodStage.LOOKING
+                self.pod.look_again()
                 self.restarts.pods_objection = ""
                 self.actions.append(actions.DialAgain())
             case messages.Farewell():

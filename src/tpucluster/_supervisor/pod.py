@@ -8,7 +8,7 @@ LOOKING --admitted--> MET --the hub has gone, or this one leaves--> ALONE
 import enum
 
 from tpucluster._rollcall.naming import RankNames
-from tpucluster._supervisor.messages import Message
+from tpucluster._supervisor.messages import Message, Reached
 
 
 class PodStage(enum.Enum):
@@ -30,6 +30,7 @@ class PodContact:
         self.is_complete = False
         self.hub_born = 0.0
         self.hub_had_sigterm = False
+        self._last_stage: Reached | None = None
 
     @property
     def may_yet_be_dialled(self) -> bool:
@@ -37,6 +38,13 @@ class PodContact:
         is_open_hub = self.stage is PodStage.MET and self.rank == 0 and not self.is_complete
         return self.stage is PodStage.LOOKING or is_open_hub
 
+    def look_again(self) -> None:
+        """Forget the hub. The next one has yet to hear how far the command has come."""
+        self.stage = PodStage.LOOKING
+        self.outbox = [self._last_stage] if self._last_stage else []
+
     def tell(self, message: Message) -> None:
+        if isinstance(message, Reached):
+            self._last_stage = message
         if self.stage is not PodStage.ALONE:
             self.outbox.append(message)
