@@ -12,9 +12,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tpucluster._watch.text import FIRST
+
 from evidence import namespaces
 from tpucluster._values.deadline import Deadline
-from tpucluster._watch.text import FIRST
 
 JOB = """
 import signal, jax

@@ -63,7 +63,7 @@ def test_simulate_refuses_bad_options(words):
         (["kill"], "[host 0] tpucluster: lost contact with worker 1"),
         (
             ["stall"],
-            "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:61 in <module> > train.py",
+            "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:65 in <module> > train.py",
         ),
         (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),
         (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),
@@ -73,3 +73,10 @@ def test_simulate_refuses_bad_options(words):
 def test_simulate_job_faults(options, text):
     result = command("simulate", "--hosts=2", "--fault", *options)
     assert (result.returncode, text in result.stdout) == (1, True), result.stdout + result.stderr
+
+
+@pytest.mark.long
+def test_simulate_names_a_kill_and_recovers_from_it():
+    result = command("simulate", "--hosts=2", "--fault", "restart")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "[host 0] tpucluster: worker 1 (127.0.1.2) was killed by SIGKILL." in result.stdout

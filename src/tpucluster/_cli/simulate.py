@@ -3,20 +3,17 @@
 import argparse
 import collections
 import re
-import shutil
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from tpucluster._cli.status import as_text
+from tpucluster._cli.job_faults import (
+    JOB_FAULTS,
+    show_job_fault,
+)
 from tpucluster._errors import ConfigurationError, Problem
 from tpucluster._machine.packages import installed_version
-from tpucluster._values.deadline import Deadline
 from tpucluster._values.text import aligned, counted, printable, quoted
-from tpucluster._watch.status import ask_local_jobs
-from tpucluster.testing import Fault, Host, HostResult, Pod, PodResult, _mishaps
-from tpucluster.testing._host import has_ended, trouble_of
+from tpucluster.testing import Fault, HostResult, Pod, PodResult
+from tpucluster.testing._host import trouble_of
 from tpucluster.testing._metadata_server import check_number
 
 _POD_FAULTS = ("missing", "late", "duplicate", "port-taken")
@@ -31,15 +28,6 @@ _SYMPTOMS = {
 _MOST_PROCESSES = 64  # Each takes about 150 MiB.
 _TAIL_LINES = 6
 _CPP_STACK = re.compile(r" +@ |\*\*\* |$")
-_STALL_WARN = 3
-JOB_FAULTS = {
-    "raise": "raises an exception",
-    "exit": "calls sys.exit(37)",
-    "kill": "is killed",
-    "stall": f"never reaches the next collective (TPUCLUSTER_STALL_WARN is {_STALL_WARN} here)",
-    "backend": "cannot start its TPU backend (a function stands in for libtpu)",
-}
-_STARTUP = 600.0  # seconds; the hosts' own time limit ends this wait sooner.
 
 
 def simulate(options: argparse.Namespace) -> int:
@@ -94,6 +82,8 @@ def _trouble(options: argparse.Namespace, host: int, size: int) -> tuple[dict[st
         check_number("--fault-host", host, 0, size - 1, whole=True)
         if options.command or options.module is not None:
             raise ConfigurationError(f"--fault {kind} runs a script of its own.", fix="Give none.")
+        if kind == "restart" and options.stock:
+            raise ConfigurationError("JAX alone has no restart.", fix="Use --fault kill --stock.")
         return {}, f"host {host} {JOB_FAULTS[kind]}"
     if kind == "missing":
         return {"missing": [host]}, f"host {host} never starts"
@@ -152,43 +142,3 @@ def _print_failures(result: PodResult) -> None:
             also = f" (and {counted(len(others), 'other')})" if others else ""
             lines = "\n".join(printable(line, 500) for line in text.splitlines())
             print(f"Host {host.host}{also}:\n{problem}: {lines}\n")
-
-
-def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
-    """Watch the other hosts for ``seconds`` after the fault, and print what they learn of it."""
-    with tempfile.TemporaryDirectory() as folder, pod:
-        script = shutil.copy(_mishaps.__file__, Path(folder, "train.py"))
-        env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
-        hosts = [pod.start(n, [script, fault, str(culprit)], env=env) for n in range(pod.size)]
-        victim = hosts[culprit]
-        Deadline(_STARTUP).wait_until(lambda: _mishaps.GO in victim.output or has_ended(victim))
-        if _mishaps.GO not in victim.output:
-            print(f"{printable(victim.output[-2000:], 2500)}\n\nFAILED: the pod did not come up.")
-            return 1
-        others = [host for host in hosts if host is not victim]
-        patience = Deadline(seconds + _STALL_WARN if fault == "stall" else seconds)
-        verdict = _wait_for_news(others, patience)
-        for number, host in enumerate(hosts):
-            for line in _said(host) or ([] if host is victim else ["(nothing about it)"]):
-                print(f"[host {number}] {printable(line, 1000)}")
-        print(f"\n$ tpucluster status\n{_status(pod)}\n")
-        print(verdict)
-    return 1
-
-
-def _said(host: Host) -> list[str]:
-    return re.findall(r"^(tpucluster: .*)\n", host.output, re.MULTILINE)
-
-
-def _status(pod: Pod) -> str:
-    answers = ask_local_jobs(is_brief=True)
-    ours = [each for each in answers if each.job.coordinator_address.endswith(f":{pod.port}")]
-    return as_text(ours[0]).rstrip() if ours else "no job answers"
-
-
-def _wait_for_news(others: Sequence[Host], patience: Deadline) -> str:
-    if patience.wait_until(lambda: all(map(_said, others))):
-        return f"Every other host had named the fault {patience.elapsed():.2f} s after it came."
-    waited = patience.elapsed()
-    running = sum(not has_ended(host) for host in others)
-    return f"After {waited:.0f} s, {running} of {len(others)} other hosts still wait in silence."

@@ -1,4 +1,4 @@
-"""The training script of `simulate --fault raise`, `exit`, `kill`, `stall` and `backend`.
+"""The training script of `simulate`'s faults of a running job.
 
 It is copied out of the package first, so that its lines count as the user's own. Its arguments are
 the mishap and the rank that meets it.
@@ -16,6 +16,8 @@ GO = "the mishap is now"
 
 
 def main(mishap: str, culprit: str) -> None:
+    if mishap == "restart":  # The supervisor's child is not a process of the emulator's.
+        importlib.import_module("tpucluster.testing._worker").fit_jax_when_imported()
     jax: Any = importlib.import_module("jax")
     jax.distributed.initialize()
     is_culprit = jax._src.distributed.global_state.process_id == int(culprit)
@@ -27,6 +29,8 @@ def main(mishap: str, culprit: str) -> None:
         jax.devices()
     gather = importlib.import_module("jax.experimental.multihost_utils").process_allgather
     gather(0)
+    if mishap == "restart" and os.environ["TPUCLUSTER_RESTART_COUNT"] != "0":
+        return
     threading.Thread(target=beat, name="heartbeat", daemon=True).start()
     if is_culprit:
         load_batch(mishap)
@@ -52,7 +56,7 @@ def load_batch(mishap: str) -> None:
         raise ValueError("bad shard 3")
     if mishap == "exit":
         sys.exit(37)
-    if mishap == "kill":
+    if mishap in ("kill", "restart"):
         os.kill(os.getpid(), signal.SIGKILL)
     threading.Event().wait()
 
