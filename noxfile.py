@@ -180,6 +180,20 @@ def chaos(session):
     session.run("python", "-m", "evidence.chaos", *session.posargs)
 
 
+@nox.session
+def supervised(session):
+    """200 seeded pods under supervisors, with kills at any moment. It takes --mutants."""
+    session.install(".")
+    session.run("python", "-m", "evidence.supervised", *session.posargs)
+
+
+@nox.session
+def memory(session):
+    """A real out-of-memory kill, in a small cgroup. It needs root and cgroup v1."""
+    session.install(".")
+    session.run("python", "-m", "evidence.out_of_memory")
+
+
 @nox.session(python=EVIDENCE_PYTHON)
 def parity(session):
     """Generated pods on JAX alone and under tpucluster, which may differ only as documented."""

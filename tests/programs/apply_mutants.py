@@ -8,3 +8,6 @@ for name, mutant in importlib.import_module("evidence.mutants").MUTANTS.items():
     mutant.apply()
     assert len(mutant.seeds) == 6
     print("applied", name)
+for name, mutant in importlib.import_module("evidence.supervised.mutants").MUTANTS.items():
+    mutant.apply()
+    print("applied", name)

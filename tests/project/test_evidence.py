@@ -32,6 +32,11 @@ def test_a_mutant_breaks_its_own_invariant_and_the_control_none():
     assert ("no violation" in result.stdout, "[status]" in result.stdout) == (True, True)
 
 
+def test_a_slice_of_the_supervised_chaos_run_with_a_mutant():
+    result = python("-m", "evidence.supervised", "--mutants", "leftovers_are_spared", cwd=ROOT)
+    assert (result.returncode, "[nothing_left]" in result.stdout) == (0, True), result.stdout
+
+
 @pytest.mark.jax
 def test_a_slice_of_the_parity_run():
     result = python("-m", "evidence.parity", "--settings=100", "--orders=1", cwd=ROOT)

@@ -1,0 +1,1 @@
+"""The chaos run of pods under supervisors, whose processes are killed at any moment."""

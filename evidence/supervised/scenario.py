@@ -1,0 +1,39 @@
+"""One seeded pod, and the blows that it takes."""
+
+import random
+import signal
+from typing import NamedTuple
+
+# The target and the signal.
+_KINDS = [
+    *[("command", signal.SIGKILL)] * 4,
+    ("command", signal.SIGSEGV),
+    ("supervisor", signal.SIGKILL),
+    ("supervisor", signal.SIGTERM),
+]
+
+
+class Blow(NamedTuple):
+    pause: float  # Since the last blow, or since the pod began to start or to train.
+    host: int
+    target: str
+    signal: signal.Signals
+
+
+class Scenario(NamedTuple):
+    seed: int
+    size: int
+    max_restarts: int
+    can_meet: bool  # Else each supervisor works alone, as behind a firewall.
+    trains_first: bool
+    blows: list[Blow]
+
+
+def generate(seed):
+    rng = random.Random(seed)
+    size = rng.randint(2, 5)
+    blows = [
+        Blow(rng.choice([0, 0.05, 0.5, 2]) * rng.random(), rng.randrange(size), *rng.choice(_KINDS))
+        for _ in range(rng.choice([0, 1, 1, 1, 1, 2, 2, 3]))
+    ]
+    return Scenario(seed, size, rng.randint(0, 2), rng.random() < 0.8, rng.random() < 0.6, blows)
