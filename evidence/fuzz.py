@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the parsers and both protocols. Takes libFuzzer's flags."""
+"""Coverage-guided fuzzing of the parsers and the protocols. Takes libFuzzer's flags."""
 
 import contextlib
 import logging
@@ -13,6 +13,9 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
+    from tpucluster._exit import channel
+    from tpucluster._exit.ending import Ending, Way
+    from tpucluster._exit.report import Report
     from tpucluster._net import wire
     from tpucluster._rollcall import explain
     from tpucluster._rollcall import messages as m
@@ -20,6 +23,12 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._rollcall.plan import make_plan
     from tpucluster._rollcall.roster import Roster
     from tpucluster._settings import Settings
+    from tpucluster._supervisor import actions
+    from tpucluster._supervisor import messages as s
+    from tpucluster._supervisor.causes import Death
+    from tpucluster._supervisor.hub import Hub
+    from tpucluster._supervisor.machine import Phase, SupervisorMachine
+    from tpucluster._supervisor.restarts import Policy
     from tpucluster._values.address import parse_address
     from tpucluster._watch import messages as w
     from tpucluster._watch.coordinator.machine import CoordinatorWatch
@@ -124,13 +133,43 @@ def watch(data):
     assert all(line.text.replace("\n  ", "").isprintable() for line in process.lines.unlogged)
 
 
+def decoded(types, limit, data):
+    with contextlib.suppress(wire.ProtocolError):
+        return wire.Decoder(types, limit).feed(data)
+    return []
+
+
+def supervisor(data):
+    """Each chunk is from the command's channel, or from a hub and a peer that mean harm."""
+    hub = Hub(JOIN, PLAN.names, 0)
+    hub.received(0, JOIN, 0)
+    machine = SupervisorMachine(Policy(2, 1, 3, 42), 7, 0)
+    machine.placed(PLAN.names, 1)
+    machine.met(s.Admitted(0), 0)
+    for now, chunk in enumerate(data.split(b"|"), start=1):
+        for message in decoded(channel.TYPES, channel.MAX_LINE, chunk):
+            machine.process_said(7, message, now)
+        for message in decoded(s.TYPES, s.MAX_LINE, chunk):
+            hub.received(now % 2, message, now)
+            machine.hub_said(message, now)
+        if not chunk and machine.phase is Phase.RUNNING:
+            machine.command_ended(Death(137, 9), now)
+        elif not chunk and machine.phase is Phase.CLEANING:
+            machine.cleaned_up(now)
+        hub.advance(now)
+        machine.advance(now)
+    sent = [*machine.pod.outbox, *(message for _, message in hub.seats.outbox if message)]
+    assert all(wire.Decoder(s.TYPES, s.MAX_LINE).feed(wire.encode(each)) for each in sent)
+    assert all(each.text.isprintable() for each in machine.actions if type(each) is actions.Say)
+
+
 def command_line(data):
     words = ["python", *data.decode(errors="replace").split("\0")]
     program = parse_command(words)
     assert program is None or program.arguments == words[len(words) - len(program.arguments) :]
 
 
-TARGETS = [host_list, tpu_env, variables, decoder, watch, command_line]
+TARGETS = [host_list, tpu_env, variables, decoder, watch, supervisor, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note(m.NoteKind.FAILED, (1,), "a", 1, "{x}", "y")
 FAILURE = w.Failure(
@@ -147,6 +186,18 @@ WATCH_SEEDS = [
     [w.KeepPicture(w.Picture(1, 4, 9, ("x",))), w.Sigterm("t"), FAILURE, FAILURE],
     [w.Failure(w.Kind.BACKEND, 1), w.BackendStarted(1), w.Probe(), w.Heard()],
     [w.Rows((w.Row(1, "a", w.State.LOST),), True), w.Remark("failed-alike", "x")],
+]
+JOIN = s.Join("key", 0, (("a", "b"),), 0)
+CAUSE = s.Cause(s.Fate.KILLED, 2, "Killed", "was killed.", retryable=True, job="j")
+REPORT = Report(error="LostContact", message="x", fix="y", retryable=True, ranks=(2,))
+ENDING = Ending(Way.EXCEPTION, error="E", message="x", bring_up=REPORT)
+IN_JOB = [channel.ImportedJax(), channel.Arrived(4, 1), channel.Joined("j", 4, 1)]
+SUPERVISOR_SEEDS = [
+    [*IN_JOB, channel.FirstFailure(REPORT), CAUSE, channel.WillEnd(1), channel.IsEnding()],
+    [channel.ProgramFailed(ENDING), channel.GotSigterm(), channel.GaveWay(), channel.Left()],
+    [s.Join("key", 1, JOIN.command, 0), s.Reached(s.Stage.ARRIVED), s.NotThereYet(1, True, "a")],
+    [s.WhyNotThere(), channel.Located("a.py:1"), s.Absence("x", (1,)), s.HadSigterm(0)],
+    [*IN_JOB, CAUSE, None, None, None, s.Ready(0), s.Restart(1), s.NoRestart("x"), s.Farewell()],
 ]
 SEEDS = [
     [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],
@@ -167,6 +218,7 @@ SEEDS = [
         wire.encode(m.Inquiry()) + b"|" + wire.encode(m.Hello(0, 4, "t", run="b", port_taken=True)),
     ],
     [b"|".join(map(wire.encode, seed)) for seed in WATCH_SEEDS],
+    [b"|".join(wire.encode(each) if each else b"" for each in seed) for seed in SUPERVISOR_SEEDS],
     [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],
 ]
 
