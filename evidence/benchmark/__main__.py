@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from evidence.benchmark import connecting, crowd, detection, failing
+from evidence.benchmark import connecting, crowd, detection, failing, supervising
 from tpucluster.testing import Pod
 
 IMPORT = "import time; t = time.perf_counter(); import tpucluster; print(time.perf_counter() - t)"
@@ -197,6 +197,25 @@ def measure_status_everywhere():
         target("status has a linear cost", not is_brief or cpu[1] < 3 * cpu[0])
 
 
+def measure_supervisor():
+    header("Under `tpucluster run`", "Measured", "Target")
+    delays = [supervising.delay_of_first_line() for _ in range(15)]
+    mebibytes, shares = zip(*(supervising.idle_cost() for _ in range(3)), strict=True)
+    starts, restarts = zip(*(supervising.start_and_restart() for _ in range(5)), strict=True)
+    news = [supervising.time_for_news(12500) for _ in range(3)]
+    restart_limit = statistics.median(starts) + 1
+    row("From the launch to connected, 4 processes", spread(starts), "")
+    for name, values, text, limit, limit_text in [
+        ("From a kill to connected again", restarts, duration, restart_limit, "1 s more"),
+        ("The script's first line runs later by", delays, duration, 0.15, "150 ms"),
+        ("An idle supervisor's memory", mebibytes, "{:.0f} MiB".format, 40, "40 MiB"),
+        ("Its share of a core", shares, "{:.4%}".format, 0.0001, "0.01%"),
+        ("A death reaches 12,500 supervisors", news, duration, 1, "1 s"),
+    ]:
+        row(name, spread(values, text), limit_text)
+        target(name, statistics.median(values) < limit)
+
+
 def compare_success(plot_path):
     stock, ours = map(detection.success_shares, (detection.jax_alone, detection.ours))
     header("Requests reset", *(f"{100 * rate:g}%" for rate in detection.RATES))
@@ -211,7 +230,7 @@ def compare_success(plot_path):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--plot", metavar="FILE", help="draw success against fault rate")
-    parser.add_argument("parts", nargs="*", help="speed, failing, step, crowd or success; else all")
+    parser.add_argument("parts", nargs="*", help="such as speed, step or crowd; else all")
     options = parser.parse_args()
     jax, cores = importlib.metadata.version("jax"), f"{os.cpu_count()} {platform.machine()} cores"
     print(f"JAX {jax}, Python {platform.python_version()}, {cores}")
@@ -227,6 +246,7 @@ def main():
         "failing": [compare_failing],
         "step": [compare_steps],
         "crowd": [measure_crowds, measure_watched_crowd, measure_status_everywhere],
+        "supervisor": [measure_supervisor],
         "success": [lambda: compare_success(options.plot)],
     }
     for part in options.parts or parts:
