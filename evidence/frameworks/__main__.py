@@ -61,8 +61,19 @@ def shows(command, pattern, size=2):
     return report
 
 
-def run(script, *words):
-    return f"tpucluster run {shlex.quote(str(HERE / script))} {' '.join(words)}"
+def resumes(command):
+    statuses, outputs, report = play(command)
+    print(said(outputs[0]), flush=True)
+    assert (statuses, report) == ([0, 0], None), (statuses, outputs[-1][-6000:])
+    assert all("was killed by SIGKILL" in said(output) for output in outputs)
+    second_attempt = outputs[0].partition("starting the command again")[2]
+    steps = re.findall(r"completed step: (\d+)", second_attempt)
+    assert (steps[0], steps[-1]) == ("101", "299"), steps
+    print("killed at step 150: resumed from the checkpoint of step 100, and finished", flush=True)
+
+
+def run(script, *words, options=""):
+    return f"tpucluster run {options} {shlex.quote(str(HERE / script))} {' '.join(words)}"
 
 
 def blocked_line(script):
@@ -82,6 +93,8 @@ def check():
         words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER", "jax_cache_dir=$FOLDER/cache"]
         is_silent(" ".join([recipe("maxtext").strip(), *words]))
         shows(run(script, "run_name=first", *words), blocked_line(script))
+        words[-1] = "jax_cache_dir="
+        resumes(run("with_killed_maxtext.py", "run_name=first", *words, options="--max-restarts 1"))
     else:
         is_silent(run(script, "none", "$FOLDER"))
         report = shows(run(script, "loader", "$FOLDER"), blocked_line(script))
