@@ -59,6 +59,7 @@ def leftovers_are_spared():
 def the_command_outlives_its_supervisor():
     replace(parent, "_SET_PARENT_DEATH_SIGNAL", parent._SET_CHILD_SUBREAPER)
     replace(Settings, "watch", False)  # Or it would end by itself, for the loss of its peers.
+    replace(follower, "KILL_GRACE", 0)  # Or they would all finish first.
 
 
 @mutant("bounded", "command")

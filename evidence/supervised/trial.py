@@ -56,6 +56,8 @@ def deal(blow, supervisor):
     if not supervisor.is_running:
         return False
     with contextlib.suppress(OSError):  # It has just ended.
+        if blow.target == "command":
+            Deadline(3).wait_until(lambda: commands_of(supervisor.pid))
         for pid in [supervisor.pid] if blow.target == "supervisor" else commands_of(supervisor.pid):
             os.kill(pid, blow.signal)
             return True
