@@ -10,6 +10,10 @@ import atheris
 
 with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster import TpuClusterError
+    from tpucluster._compare import messages as c
+    from tpucluster._compare import words
+    from tpucluster._compare.arguments import named_values
+    from tpucluster._compare.comparison import Comparison
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
@@ -30,13 +34,15 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._supervisor.machine import Phase, SupervisorMachine
     from tpucluster._supervisor.restarts import Policy
     from tpucluster._values.address import parse_address
+    from tpucluster._values.fingerprint import MOST_READINGS, OwnWords
     from tpucluster._watch import messages as w
     from tpucluster._watch.coordinator.machine import CoordinatorWatch
     from tpucluster._watch.coordinator.members import Members
     from tpucluster._watch.process.machine import ProcessWatch
     from tpucluster._watch.timing import Limits
 
-OWN = m.Hello(0, 4, "own")
+DIGESTS = c.Digests("a", "b", "c")
+OWN = m.Hello(0, 4, "own", digests=DIGESTS)
 GIVEN = {"coordinator_address": "a:1", "num_processes": 4, "process_id": 0}
 PLAN = make_plan(Resolver(Settings({}), GIVEN), 10)
 LIMITS = Limits(exit_after=5, stall_warn=2, stall_exit=3, heartbeat=4)
@@ -90,7 +96,7 @@ def variables(data):
 
 def decoder(data):
     roster, decoders = (
-        Roster(OWN, 0, 10),
+        Roster(OWN, PLAN.names, 0, 10),
         [wire.Decoder(m.TYPES, wire.MAX_PEER_LINE) for _ in range(3)],
     )
     for now, chunk in enumerate(data.split(b"|")):
@@ -104,12 +110,12 @@ def decoder(data):
             roster.advance(now)
             if isinstance(message, m.Ping | m.TimedOut):
                 assert len(PLAN.names.list(message.absent)) < 1000
-            if isinstance(message, m.TimedOut | m.Conflict):
+            if isinstance(message, m.TimedOut | m.Conflict | c.Compared):
                 assert str(explain.failure(PLAN, message, 1)).replace("\n", "").isprintable()
 
 
 def watch(data):
-    hellos = {rank: m.Hello(rank, 4, "t", watch=True) for rank in range(4)}
+    hellos = {rank: m.Hello(rank, 4, "t", watch=True, digests=DIGESTS) for rank in range(4)}
     members = Members(PLAN.names, hellos, {rank: rank for rank in hellos})
     coordinator = CoordinatorWatch(members, LIMITS, 1)
     process = ProcessWatch(PLAN.names, hellos[1], LIMITS)
@@ -163,13 +169,28 @@ def supervisor(data):
     assert all(each.text.isprintable() for each in machine.actions if type(each) is actions.Say)
 
 
+def comparison(data):
+    """Each chunk has one host's items."""
+    chunks = data.split(b"|")[:4]
+    hosts = Comparison({rank: c.Digests(*[str(len(one))] * 3) for rank, one in enumerate(chunks)})
+    for rank, chunk in enumerate(chunks):
+        for part in decoded(wire.by_type([c.Items]), wire.MAX_PEER_LINE, chunk):
+            hosts.take(rank, part)
+    result = words.result_of(hosts, PLAN.names.of)
+    assert decoded(m.TYPES, wire.MAX_COORDINATOR_LINE, wire.encode(result)) == [result]
+    assert words.warning(result).replace("\n", "").isprintable()
+
+
 def command_line(data):
-    words = ["python", *data.decode(errors="replace").split("\0")]
-    program = parse_command(words)
-    assert program is None or program.arguments == words[len(words) - len(program.arguments) :]
+    line = ["python", *data.decode(errors="replace").split("\0")]
+    program = parse_command(line)
+    assert program is None or program.arguments == line[len(line) - len(program.arguments) :]
+    own = OwnWords({"rank": 0, "slice": 1}, {"vm": "host"})
+    for given in named_values(line).values():
+        assert 1 <= len(own.fingerprint("".join(given))) <= MOST_READINGS
 
 
-TARGETS = [host_list, tpu_env, variables, decoder, watch, supervisor, command_line]
+TARGETS = [host_list, tpu_env, variables, decoder, watch, supervisor, comparison, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note(m.NoteKind.FAILED, (1,), "a", 1, "{x}", "y")
 FAILURE = w.Failure(
@@ -178,7 +199,9 @@ FAILURE = w.Failure(
 STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
 SNAPSHOT = w.Snapshot("a.py:1", (STACK,) * 2, (w.DeadThread("t", "E", "a"),))
 HERE = w.Here(1, w.State.RUNNING, snapshot=SNAPSHOT, milliseconds_still=9000)
+ITEMS = [c.Items(tuple(c.Item(k, "arg1", (v,)) for k in c.Subject), True) for v in ("1", "22")]
 WATCH_SEEDS = [
+    [*[c.Digests("x", "y", "z", is_strict=True)] * 4, *ITEMS * 2, c.Compared(("x",), ("y",), (1,))],
     [FAILURE, w.Finished(), w.Bye(w.State.FAILED)],
     [w.StatusRequest(), w.BackendIsSlow(), HERE, w.EndJob(), w.Where(1, (w.Activity.BUSY,))],
     [*[w.NotMoving(9000)] * 4, *[HERE] * 4, w.Moving(), w.Idle()],
@@ -213,12 +236,14 @@ SEEDS = [
         + wire.encode(m.Conflict(m.ConflictKind.RANK, OWN, PEER)),
         wire.encode(m.TimedOut(m.Absent(((0, 0), (2, 9)), 3))) + wire.encode(m.Release()),
         b"PRI * HTTP/2.0",
+        wire.encode(PEER) + wire.encode(ITEMS[0]) + wire.encode(c.Compared(("x",), is_fatal=True)),
         wire.encode(m.Trouble(NOTE, "t")) + b"|" + wire.encode(PEER) + wire.encode(m.Listing("a")),
         wire.encode(m.TimedOut(m.Absent(((1, 1),), 1, notes=(NOTE,), hosts=("a",)))),
         wire.encode(m.Inquiry()) + b"|" + wire.encode(m.Hello(0, 4, "t", run="b", port_taken=True)),
     ],
     [b"|".join(map(wire.encode, seed)) for seed in WATCH_SEEDS],
     [b"|".join(wire.encode(each) if each else b"" for each in seed) for seed in SUPERVISOR_SEEDS],
+    [b"|".join(map(wire.encode, [ITEMS[0], *ITEMS]))],
     [b"-u\0-Xdev\0-m\0tpucluster\0run\0python3\0a.py\0b"],
 ]
 

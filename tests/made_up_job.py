@@ -4,6 +4,7 @@ import collections
 
 from problems import plan_for
 
+from tpucluster._compare.messages import Compared
 from tpucluster._exit.ending import Ending, Way
 from tpucluster._net import wire
 from tpucluster._rollcall.messages import Hello
@@ -32,7 +33,7 @@ def through_the_wire(message):
 class MadeUpJob:
     """Its processes compute, unless they are in ``stopped`` or have one of ``activities``."""
 
-    def __init__(self, count, not_watching=(), libtpu_logs="", **limits):
+    def __init__(self, count, not_watching=(), libtpu_logs="", digests=None, **limits):
         self.limits = Limits(**limits)
         self.now = 1
         names = plan_for(0, count).names
@@ -46,12 +47,14 @@ class MadeUpJob:
                 watch=rank not in not_watching,
                 ends_stalls="stall_exit" in limits,
                 libtpu_logs=libtpu_logs,
+                digests=digests,
             )
             for rank in range(count)
         }
         self.hosts = {r: ProcessWatch(names, h, self.limits) for r, h in hellos.items() if h.watch}
         self.members = Members(names, hellos, {rank: rank for rank in self.hosts})
-        self.coordinator = CoordinatorWatch(self.members, self.limits, self.now)
+        compared = digests and Compared()
+        self.coordinator = CoordinatorWatch(self.members, self.limits, self.now, compared)
         self.frozen = set()  # The coordinator freezes with process 0.
         self.cut_off = set()
         self.stopped = {}

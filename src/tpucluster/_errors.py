@@ -111,7 +111,8 @@ class CoordinatorUnresolvedError(CoordinatorUnreachableError, RuntimeError):
 class HostConflictError(TpuClusterError, _retryable=True, reason="", ranks=(), hosts=(), pids=()):
     """Two processes cannot be in one job. Each tuple has one item for each of the two.
 
-    ``reason`` is ``"rank"``, ``"count"``, ``"version"`` or ``"earlier-run"``.
+    ``reason`` is ``"rank"``, ``"count"``, ``"version"`` or ``"earlier-run"``. It is
+    ``"program"`` if the hosts do not run the same thing, and the tuples then have the odd hosts.
     """
 
     reason: str

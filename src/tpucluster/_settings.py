@@ -130,6 +130,22 @@ class Settings:
         return self.flag("TPUCLUSTER_WATCH", default=True)
 
     @property
+    def compare(self) -> str:
+        """What follows if the hosts differ: "warn", "strict" or "off"."""
+        found = self.first("TPUCLUSTER_COMPARE")
+        text = found.value.lower() if found else "warn"
+        if found and text not in ("warn", "strict", *_TRUE, *_FALSE):
+            raise malformed(found, "there is no such mode", "Set it to warn, strict or off.")
+        if text in _FALSE:
+            return "off"
+        return "strict" if text == "strict" else "warn"
+
+    @property
+    def compare_ignore(self) -> list[str]:
+        """The names, or patterns, of what may differ between hosts."""
+        return re.findall(r"[^\s,;'\"]+", self.text("TPUCLUSTER_COMPARE_IGNORE"))
+
+    @property
     def exit_after(self) -> float | None:
         seconds = self.seconds("TPUCLUSTER_EXIT_AFTER", default=30, may_be_zero=True)
         return min(seconds, LONGEST_WAIT) if self.text("TPUCLUSTER_EXIT_AFTER") else None

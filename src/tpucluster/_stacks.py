@@ -154,6 +154,12 @@ def _distance_from_user(place: Place) -> int:
     return int(place.package in _from_index(installed[1]))
 
 
+def site_folder_of(file: str) -> str:
+    """The folder of installed packages that the file lies in, if any."""
+    installed = _INSTALLED.match(file)
+    return installed[1] if installed else ""
+
+
 def package_of(file: str, module: str) -> str:
     """The top package. A launcher's script, such as Ray's, is __main__, so the path decides."""
     installed = _INSTALLED.match(file)

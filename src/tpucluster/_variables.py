@@ -15,6 +15,7 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_(HOST|PORT)|PORT)(_\w+)?")
 
 # Reading one raises ConfigurationError if it is malformed.
 _READERS: dict[str, Callable[[Settings], object]] = {
+    "TPUCLUSTER_COMPARE": lambda settings: settings.compare,
     "TPUCLUSTER_EXIT_AFTER": lambda settings: settings.exit_after,
     "TPUCLUSTER_METADATA_DEADLINE": lambda settings: settings.metadata_deadline,
     "TPUCLUSTER_METADATA_TIMEOUT": lambda settings: settings.metadata_timeout,
@@ -28,6 +29,7 @@ _READERS: dict[str, Callable[[Settings], object]] = {
 }
 # These take any text, or are checked where they are needed.
 _OTHERS = (
+    "TPUCLUSTER_COMPARE_IGNORE",
     "TPUCLUSTER_DISABLE",
     "TPUCLUSTER_ENABLE",
     "TPUCLUSTER_NUM_PROCESSES",

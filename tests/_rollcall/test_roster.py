@@ -5,6 +5,7 @@ import pickle
 from dataclasses import replace
 
 import pytest
+from problems import plan_for
 
 from tpucluster._rollcall.messages import (
     Absent,
@@ -33,7 +34,7 @@ class Bench:
     def __init__(self, count=3, deadline=100, **own):
         self.now = 0
         self.own = Hello(0, count, "0", **{"jax": "0.6.2", "jaxlib": "0.6.2", "age": OLD, **own})
-        self.roster = Roster(self.own, 0, deadline)
+        self.roster = Roster(self.own, plan_for(0, count).names, 0, deadline)
         self.heard = collections.defaultdict(list)
         self.open = set()
 

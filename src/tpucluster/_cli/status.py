@@ -56,9 +56,14 @@ def as_text(answer: Answer) -> str:
     size = f", {counted(picture.size(answer.rows), 'process')}" if answer.is_complete else ""
     lines = [f"Job at {answer.job.coordinator_address}{size}:"]
     lines += picture.in_lines(answer.rows, answer.snapshots)
+    lines += [f"The hosts differ: {line}" for line in _differences(answer)]
     if first := answer.job.first_failure:
         lines.append(f"First failure: {first.message}")
     return "\n  ".join(lines) + "\n"
+
+
+def _differences(answer: Answer) -> list[str]:
+    return list(answer.job.compared.lines) if answer.job.compared else []
 
 
 def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -80,6 +85,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
     return {
         "coordinator_address": answer.job.coordinator_address,
         "first_failure": answer.job.first_failure and asdict(answer.job.first_failure),
+        "differences": _differences(answer),
         "processes": [
             {
                 "rank": row.rank,

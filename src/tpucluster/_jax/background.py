@@ -25,7 +25,7 @@ from tpucluster._progress import Progress
 from tpucluster._rollcall.meeting import Meeting
 from tpucluster._rollcall.messages import Busy, Occasion, Release
 from tpucluster._rollcall.peer import Status
-from tpucluster._rollcall.plan import Plan, job_key, make_plan, token_of
+from tpucluster._rollcall.plan import Plan, job_key, make_plan, token_of, with_inventory
 from tpucluster._settings import Settings
 from tpucluster._stacks import note_callers
 from tpucluster._threads import HiddenThread, why_no_threads
@@ -200,7 +200,7 @@ class BackgroundWatch:
         if not plan.is_direct or (self._place and self._place.count != plan.hello.count):
             raise TpuClusterError(f"{plan} does not fit the TPU backend's processes.")
         loop = self._start_loop(plan)
-        meeting = _BackgroundMeeting(plan, self._keep_in_step)
+        meeting = _BackgroundMeeting(with_inventory(plan, self._settings), self._keep_in_step)
         loop.attend(meeting)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(meeting.close)

@@ -22,7 +22,7 @@ from tpucluster._log import log, warn
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
 from tpucluster._rollcall.meeting import LARGE_POD, JobMeeting
-from tpucluster._rollcall.plan import Plan, make_plan
+from tpucluster._rollcall.plan import Plan, make_plan, with_inventory
 from tpucluster._rollcall.ports import check_port
 from tpucluster._settings import Settings
 from tpucluster._stacks import note_callers
@@ -105,7 +105,7 @@ def bring_up(call: Call) -> "Membership":
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
             if holds_roll_call:
-                meeting = JobMeeting(plan, call.service_is_up)
+                meeting = JobMeeting(with_inventory(plan, settings), call.service_is_up)
                 meeting.is_repeat = call.is_repeat
                 meeting.may_rejoin = call.is_recoverable
                 membership.join(meeting, settings, preflight.limits_of(settings, arguments))

@@ -55,6 +55,10 @@ def is_transient(text: str) -> bool:
     return is_listed and not is_caused_by_program(text)
 
 
+def says_programs_differ(text: str) -> bool:
+    return _DIFFERENT_PROGRAMS in text
+
+
 def says_chips_are_busy(text: str) -> bool:
     return _BUSY_CHIPS.search(text) is not None
 

@@ -14,6 +14,7 @@ from tpucluster._values.address import Address
 from tpucluster._values.deadline import Deadline, jittered
 
 _POLL = 0.25
+_SEND_SECONDS = 5.0  # Only a long list of items can fill the buffers.
 _TURN_WHILE_DIALLING = 0.1
 _FIRST_CONNECT_SECONDS = 1.0
 _LONGEST_CONNECT_SECONDS = 4.0
@@ -52,15 +53,16 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list
 
 def _converse(peer: Peer, connection: socket.socket, each_turn: Callable[[], None]) -> wire.Decoder:
     """Run ``peer`` until this connection is over, and return its decoder."""
-    connection.settimeout(_POLL)
     sockets.keep_alive(connection, timing.HOST_GONE)
     decoder = wire.Decoder(messages.TYPES, wire.MAX_COORDINATOR_LINE, last=messages.Release)
     peer.connected(time.monotonic())
     while peer.is_connected:
         # A verdict may have arrived ahead of a close, and the read below finds it.
         with contextlib.suppress(OSError):
+            connection.settimeout(_SEND_SECONDS)
             while peer.outbox:
                 connection.sendall(wire.encode(peer.outbox.pop(0)))
+        connection.settimeout(_POLL)
         # Taken first, so that a stall in this process does not pass for silence in the other.
         before_read = time.monotonic()
         try:

@@ -5,6 +5,8 @@ from typing import Any
 
 from tpucluster import _errors as errors
 from tpucluster._advice import WAIT_LONGER, stop_everywhere
+from tpucluster._compare import words
+from tpucluster._compare.messages import Compared
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._machine.processes import describe
 from tpucluster._rollcall.guard import how_to_stop
@@ -24,6 +26,8 @@ from tpucluster._rollcall.naming import as_absent
 from tpucluster._rollcall.peer import Status, Symptom, Unreachable
 from tpucluster._rollcall.plan import Plan
 from tpucluster._values.text import counted
+
+Failed = TimedOut | Conflict | Compared | Unreachable
 
 _SYMPTOMS = {
     Symptom.REFUSED: "the connection is refused, so nothing listens there",
@@ -102,15 +106,28 @@ def describe_note(plan: Plan, note: Note) -> str:
     return f"{who} {what} Fix, on {host}: {note.fix}" if note.fix else f"{who} {what}"
 
 
-def failure(
-    plan: Plan, outcome: TimedOut | Conflict | Unreachable, waited: float
-) -> TpuClusterError:
+def failure(plan: Plan, outcome: Failed, waited: float) -> TpuClusterError:
     """The error for a roll call with that outcome."""
     if isinstance(outcome, TimedOut):
         return _missing(plan, outcome.absent, waited)
     if isinstance(outcome, Conflict):
         return _conflict(plan, outcome)
+    if isinstance(outcome, Compared):
+        return _difference(plan, outcome)
     return _unreachable(plan, outcome)
+
+
+def _difference(plan: Plan, result: Compared) -> TpuClusterError:
+    ranks = tuple(rank for rank in result.ranks if rank < plan.hello.count)
+    return errors.HostConflictError(
+        words.HEADLINE,
+        *result.lines,
+        fix=words.fix_for(result),
+        retryable=False,
+        reason="program",
+        ranks=ranks,
+        hosts=tuple(filter(None, map(plan.names.host, ranks))),
+    )
 
 
 def rank_held(plan: Plan, problem: Problem, pid: int) -> TpuClusterError:

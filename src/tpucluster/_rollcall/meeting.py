@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from tpucluster._compare import words
+from tpucluster._compare.messages import Compared
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
 from tpucluster._log import warn
@@ -47,7 +49,8 @@ class Meeting:
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         self.plan = plan
-        self.peer = Peer(plan.hello, plan.made_at, plan.seconds)
+        items = plan.inventory.stock.in_parts if plan.inventory else tuple
+        self.peer = Peer(plan.hello, plan.made_at, plan.seconds, items)
         self.server: loop.RollCallLoop | None = None
         self.make_server: Callable[..., loop.RollCallLoop] = loop.RollCallLoop
         self.last_heard: Status | None = None
@@ -82,7 +85,7 @@ class Meeting:
             if isinstance(listeners, Conflict):
                 return listeners
             own = replace(plan.hello_now(), watch=may_watch)
-            roster = Roster(own, time.monotonic(), self.next_stage().end)
+            roster = Roster(own, plan.names, time.monotonic(), self.next_stage().end)
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
         self.peer.times.deadline = self.next_stage().end
@@ -95,7 +98,7 @@ class Meeting:
                 self.server.port_is_free.wait(timing.LINGER + 1)
         return outcome
 
-    def error_for(self, outcome: messages.TimedOut | Conflict | Unreachable) -> TpuClusterError:
+    def error_for(self, outcome: explain.Failed) -> TpuClusterError:
         # Another host's time-out may have ended the wait before ours.
         waited = min(time.monotonic() - self.peer.times.welcomed_at, self.plan.seconds)
         return explain.failure(self.plan, outcome, waited)
@@ -192,6 +195,8 @@ class JobMeeting(Meeting):
         if self.may_rejoin and outcome.to is Destination.JAX_ALONE and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
+        if peer.compared is not None and peer.compared.lines:
+            _warn_of_difference(peer.compared)
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.process_0.libtpu)
@@ -268,6 +273,10 @@ class JobMeeting(Meeting):
             hosts, own = self._slices.get()
             self.peer.place(own)
             self.tell_roster(lambda roster: roster.table.use_host_list(hosts))
+
+
+def _warn_of_difference(result: Compared) -> None:
+    warn(words.warning(result), words.KIND, ranks=list(result.ranks), names=list(result.names))
 
 
 def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:

@@ -5,6 +5,7 @@ import itertools
 from dataclasses import replace
 from typing import Annotated, get_args
 
+from tpucluster._compare.messages import Compared, Digests, Items, SendItems
 from tpucluster._net.wire import Record, by_type
 
 MAX_RANGES = 2000
@@ -80,6 +81,7 @@ class Hello(Record):
     ends_stalls: bool = False  # It has TPUCLUSTER_STALL_EXIT.
     libtpu_logs: Annotated[str, 200] = ""  # The folder, on a TPU host.
     job: str = ""  # Tells apart jobs that share both their hosts and the coordinator's port.
+    digests: Digests | None = None  # Of what it runs, unless it is not to be compared.
 
     def __post_init__(self) -> None:
         if self.rank >= self.count:
@@ -199,6 +201,7 @@ class Busy(Record):
     is_other_job: bool = False  # It is a like meeting, after which the caller's own may follow.
 
 
-Verdict = Release | TimedOut | Conflict | Busy
-Message = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave | Verdict
+Verdict = Release | TimedOut | Conflict | Busy | Compared  # The last only if it is fatal.
+Gathering = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave
+Message = Gathering | SendItems | Items | Verdict
 TYPES = by_type(get_args(Message))

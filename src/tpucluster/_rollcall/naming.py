@@ -57,6 +57,9 @@ class RankNames:
         details = filter(None, [self.host(rank) or host, pid and f"pid {pid}"])
         return f"{self.title(rank)} ({', '.join(map(str, details))})".removesuffix(" ()")
 
+    def of(self, ranks: Iterable[int]) -> str:
+        return self.list(as_absent(ranks))
+
     def list(self, absent: Absent) -> str:
         """The names of those ranks, singly if they are few."""
         runs: Iterable[tuple[int, int]] = self._by_slice(self._clamp(absent))

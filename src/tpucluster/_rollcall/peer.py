@@ -11,9 +11,11 @@ time, and sends whatever it then finds in ``outbox``.
 
 import enum
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tpucluster._compare.messages import Compared, Items, SendItems
 from tpucluster._rollcall import messages, timing
 from tpucluster._rollcall.messages import ConflictKind, Destination, Hello, Note, NoteKind
 
@@ -80,7 +82,9 @@ class PeerTimes:
 class Peer:
     """See the module's docstring. A guest has one time limit, and leaves a port that is in use."""
 
-    def __init__(self, hello: Hello, now: float, seconds: float) -> None:
+    def __init__(
+        self, hello: Hello, now: float, seconds: float, items: Callable[[], Iterable[Items]] = tuple
+    ) -> None:
         self.phase = PeerPhase.DIALLING
         self.outbox: list[messages.Message] = []
         self.times = PeerTimes(now, seconds)
@@ -91,6 +95,8 @@ class Peer:
         self.final_ping: FinalPing | None = None  # A job's shell confirms it when that is safe.
         # From then on it goes on with a JAX that answers on the port.
         self.joins_jax_from = 0.0 if hello.may_join_jax else math.inf
+        self.compared: Compared | None = None
+        self._items = items
         self._hello = hello
         self._unconfirmed_for: Note | None = None
 
@@ -145,6 +151,12 @@ class Peer:
                 self.disconnected(now)  # That process 0 is about to be started again.
             case messages.Release() | messages.TimedOut() | messages.Conflict() | messages.Busy():
                 self.finish(message)
+            case Compared(is_fatal=True):
+                self.finish(message)
+            case Compared():
+                self.compared = message
+            case SendItems():
+                self.outbox += self._items()
             case messages.Welcome():
                 self._welcomed(message, now)
             case messages.Ping():

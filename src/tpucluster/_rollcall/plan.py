@@ -5,13 +5,15 @@ import os
 import re
 import socket
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpucluster._advice import Advice, run_alone
+from tpucluster._compare.inventory import Inventory, own_folders
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._log import never_failing
 from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._machine.processes import own_age
 from tpucluster._machine.tpu import libtpu_log_folder
@@ -19,7 +21,7 @@ from tpucluster._net.local_names import digest
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._settings import Settings
-from tpucluster._values.address import Address, GrpcTarget
+from tpucluster._values.address import Address, GrpcTarget, is_ip
 from tpucluster._values.fingerprint import OwnWords
 from tpucluster._values.text import fitted
 
@@ -37,6 +39,7 @@ class Plan:
     seconds: float  # For each stage.
     advice: Advice
     run_alone: str = ""  # The advice for that, if variables can make it so.
+    inventory: Inventory | None = None  # What it runs, if that is to be compared.
     made_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -91,13 +94,28 @@ def make_plan(resolver: Resolver, seconds: float, **details: Any) -> Plan:
     return Plan(cluster, hello, coordinator, bind, seconds, resolver.advice, alone)
 
 
+def with_inventory(plan: Plan, settings: Settings) -> Plan:
+    """The plan of a process that is compared with the others, unless that is off."""
+    if plan.hello.count > 1 and settings.compare != "off":
+        with never_failing("comparison"):
+            inventory = Inventory(settings, own_words(plan))
+            hello = replace(plan.hello, digests=inventory.stock.digests)
+            return replace(plan, hello=hello, inventory=inventory)
+    return plan
+
+
 def own_words(plan: Plan) -> OwnWords:
     """The numbers and the names by which a value may differ on this host, and still agree."""
     cluster = plan.cluster
-    numbers = (cluster.process_id, cluster.process_id_in_slice, cluster.slice_id)
+    numbers = {"rank": cluster.process_id}
+    if (cluster.num_slices or 1) > 1:
+        numbers |= {"worker": cluster.process_id_in_slice or 0, "slice": cluster.slice_id or 0}
     host = plan.hello.host
-    names = (host, host.partition(".")[0], plan.hello.listed)
-    return OwnWords((number for number in numbers if number is not None), names)
+    listed = plan.hello.listed
+    hosts = [host, host.partition(".")[0], listed]
+    if not is_ip(listed):
+        hosts.append(listed.partition(".")[0])
+    return OwnWords(numbers, dict.fromkeys(own_folders(), "folder") | dict.fromkeys(hosts, "host"))
 
 
 def job_key(resolver: Resolver) -> str:

@@ -2,6 +2,7 @@
 
     GATHERING <--every rank is claimed, one is lost--> CONFIRMING
     CONFIRMING --all have answered the last ping--> HANDING_OVER --JAX listens--> CLOSED
+    CONFIRMING --the hosts differ, under TPUCLUSTER_COMPARE=strict--> CLOSED
     either --a conflict--> LINGERING --everyone is told, or 5 s--> CLOSED
     either --a host without the roll call--> HANDING_OVER
     either --the time is up, or a newer launch comes--> CLOSED
@@ -19,8 +20,10 @@ import itertools
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 
+from tpucluster._compare.messages import Items, SendItems
 from tpucluster._machine.packages import same_release
 from tpucluster._rollcall import messages, timing
+from tpucluster._rollcall.comparing import RollCallComparison
 from tpucluster._rollcall.messages import (
     Absent,
     ConflictKind,
@@ -29,6 +32,7 @@ from tpucluster._rollcall.messages import (
     NoteKind,
     Occasion,
 )
+from tpucluster._rollcall.naming import RankNames
 from tpucluster._rollcall.rank_table import Member, RankTable, note_about
 
 _RANGES_IN_PING = 32
@@ -71,13 +75,14 @@ class Lingering:
 class Roster:
     """See the module's docstring. A guest's roster leaves as soon as a job turns up."""
 
-    def __init__(self, own: messages.Hello, now: float, deadline: float) -> None:
+    def __init__(self, own: messages.Hello, names: RankNames, now: float, deadline: float) -> None:
         self.phase = RosterPhase.GATHERING
         self.outbox: list[tuple[Hashable, messages.Message | None]] = []
         self.verdict: messages.Verdict | None = None
         self.table = RankTable(own)
         self.links: dict[Hashable, Member] = {}
         self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
+        self.comparison = RollCallComparison(names)
         self._own = own
         self._start = now
         self._deadline = deadline
@@ -109,6 +114,8 @@ class Roster:
             return
         elif isinstance(message, messages.Leave):
             self._leaving[member.hello.rank] = None
+        elif isinstance(message, Items):
+            self.comparison.take(member.hello.rank, message)
         elif isinstance(message, messages.Listing):
             member.hello = replace(member.hello, listed=message.listed)
             self.table.attendance[member.hello.rank] = member.hello
@@ -161,10 +168,9 @@ class Roster:
             if self._pings.asked.get(rank, now) <= now - timing.answer(self._own.count):
                 self._dismiss(table.holders[rank], None)
         if self.phase is RosterPhase.CONFIRMING and not self._pings.asked:
-            self._release(_RELEASE)
+            self._confirmed()
         elif self.phase is RosterPhase.GATHERING and table.is_full and not table.challengers:
-            self.phase = RosterPhase.CONFIRMING
-            self._ping(table.holders.values(), now)
+            self._confirm(now)
         elif now >= self._deadline or self._leaving:
             self._time_out(now)
         if self.verdict is None and now >= self._pings.next_round:
@@ -298,6 +304,23 @@ class Roster:
             self.conclude(verdict)
         for rank in list(self._leaving):
             self._dismiss(self.table.holders[rank], verdict)
+
+    def _confirm(self, now: float) -> None:
+        table = self.table
+        self.phase = RosterPhase.CONFIRMING
+        if not self._own.is_guest:  # A guest leaves the comparison to its watch.
+            speakers = self.comparison.begin(table.attendance)
+            self.outbox += [(table.holders[rank].link, SendItems()) for rank in speakers]
+        self._ping(table.holders.values(), now)
+
+    def _confirmed(self) -> None:
+        result = self.comparison.finish(self.table.attendance)
+        if result is not None and result.is_fatal:
+            self.conclude(result)
+            return
+        if result is not None:
+            self.outbox += [(link, result) for link in self.links]
+        self._release(_RELEASE)
 
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings.number += 1

@@ -68,7 +68,8 @@ def find_launch(settings: Settings, words: Sequence[str]) -> Launch | None:
             key = local_names.digest(f"{plan.coordinator} {hello.count} {hello.run} {share}")
             last = messages.MOST_WORDS - 1
             parts = [*words[:last], "\0".join(words[last:])]
-            command = tuple(map(own_words(plan).fingerprint, parts))
+            fingerprints = map(own_words(plan).fingerprint, parts)
+            command = tuple(each[: messages.MOST_READINGS] for each in fingerprints)
             return Launch(plan, Join(key, hello.rank, command, 0, hello.listed or hello.host))
     return None
 

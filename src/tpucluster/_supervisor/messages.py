@@ -9,8 +9,10 @@ from tpucluster._rollcall.messages import HostName
 MAX_LINE = 16 * 1024
 LONGEST_TEXT = 2000
 MOST_WORDS = 64
+MOST_READINGS = 16  # Of one word.
 
 LongText = Annotated[str, LONGEST_TEXT]
+WordFingerprint = Annotated[tuple[str, ...], MOST_READINGS]
 
 
 class Stage(str, enum.Enum):
@@ -57,7 +59,7 @@ class Join(Record):
 
     key: str  # Of the cluster and the run id.
     rank: int
-    command: Annotated[tuple[tuple[str, str], ...], MOST_WORDS]  # A fingerprint of each word.
+    command: Annotated[tuple[WordFingerprint, ...], MOST_WORDS]
     age: int  # In milliseconds.
     host: HostName = ""
 

@@ -1,42 +1,69 @@
-"""Comparing a value between hosts without sending it, and without minding each host's own numbers.
+"""Comparing a value between hosts without sending it, and without minding each host's own words.
 
-A value such as ``--rank=3`` or ``/logs/vm-3`` differs from host to host by design. Masking a host's
-own words would make those agree, but would part ``--steps=1`` on rank 1 from the same on rank 2. So
-a value has two digests, and agrees with another if either does.
+A value such as ``/logs/run-2/host-5`` differs from host to host by design. Masking all of a host's
+own words would not do, since rank 2 would mask the run's number too. So a value has a digest for
+each way of reading it, and agrees with another if they have one in common.
 """
 
 import hashlib
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 
-Fingerprint = tuple[str, str]  # Of the value as it stands, and masked.
+MOST_READINGS = 64
+
+Fingerprint = tuple[str, ...]  # The first digest is of the value as it stands.
 
 _DIGEST_LENGTH = 8
-# Not a part of a word or of a decimal fraction.
+_MOST_PLACES = 64
+# Not a part of a longer number or of a decimal fraction.
 _NUMBER = r"(?<![0-9])(?<![0-9]\.)0*{}(?![0-9]|\.[0-9])"
+# A seed or a port, to which a host may have added its rank.
+_SUM = re.compile(r"(.*:|)([0-9]{1,18})", re.DOTALL)
 
 
 class OwnWords:
-    """The numbers and the names that are particular to this host."""
+    """What is particular to this host. ``numbers`` has them by role, and ``names`` their roles."""
 
-    def __init__(self, numbers: Iterable[int], names: Iterable[str]) -> None:
-        self._numbers = sorted(set(numbers))
-        self._names = sorted(set(filter(None, names)), key=len, reverse=True)
+    def __init__(self, numbers: Mapping[str, int], names: Mapping[str, str]) -> None:
+        self._numbers = numbers
+        self._names = names
+        longest_first = sorted(filter(None, names), key=len, reverse=True)
+        patterns = [*map(re.escape, longest_first), *map(_NUMBER.format, numbers.values())]
+        self._pattern = re.compile(f"({'|'.join(patterns)})")
 
     def fingerprint(self, text: str) -> Fingerprint:
-        return _digest(text), _digest(self._masked(text))
+        return tuple(map(short_digest, itertools.islice(self._readings(text), MOST_READINGS)))
 
-    def _masked(self, text: str) -> str:
-        for name in self._names:
-            text = text.replace(name, "\0")
-        for number in self._numbers:
-            text = re.sub(_NUMBER.format(number), "\0", text)
-        return text
+    def masked(self, text: str) -> str:
+        """The text without any own word, which is the same on most hosts of a healthy job."""
+        return self._pattern.sub("\0", text)
+
+    def _readings(self, text: str) -> Iterator[str]:
+        """The text with ever more of its own words replaced by their roles."""
+        yield text
+        if match := _SUM.fullmatch(text):
+            for role, number in self._numbers.items():
+                yield f"{match[1]}\0{role}+{int(match[2]) - number}"
+        parts = self._pattern.split(text, _MOST_PLACES)
+        places = range(1, len(parts), 2)
+        for size in range(1, len(places) + 1):
+            for chosen in itertools.combinations(places, size):
+                for roles in itertools.product(*(self._roles(parts[place]) for place in chosen)):
+                    masks = dict(zip(chosen, roles, strict=True))
+                    yield "".join(masks.get(place, part) for place, part in enumerate(parts))
+
+    def _roles(self, word: str) -> list[str]:
+        if word in self._names:
+            return [f"\0{self._names[word]}"]
+        digits = word.lstrip("0") or "0"
+        return [f"\0{role}" for role, number in self._numbers.items() if str(number) == digits]
 
 
 def agree(one: Fingerprint, other: Fingerprint) -> bool:
-    return one[0] == other[0] or one[1] == other[1]
+    return not set(one).isdisjoint(other)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:_DIGEST_LENGTH]
+def short_digest(text: str) -> str:
+    """Too short to say anything of a long secret."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_DIGEST_LENGTH]

@@ -3,6 +3,7 @@
 import enum
 from typing import Annotated, get_args
 
+from tpucluster._compare import messages as comparison
 from tpucluster._net.wire import Record, by_type
 from tpucluster._rollcall.messages import HostName, Text
 
@@ -64,6 +65,8 @@ class Kind(str, enum.Enum):
     # TPUCLUSTER_STALL_EXIT has passed.
     JOB_STALLED = "job-stalled"
     PROCESS_STALLED = "process-stalled"
+    # The comparison has found this, under TPUCLUSTER_COMPARE=strict.
+    HOSTS_DIFFER = "hosts-differ"
 
 
 PROGRAM_ENDINGS = (Kind.RAISED, Kind.EXITED_WITH_STATUS, Kind.EXITED_WITH_TEXT)
@@ -85,6 +88,7 @@ class Failure(Record):
     fix: Text = ""
     retryable: bool = False
     is_runtime_error: bool = False
+    says_programs_differ: bool = False  # The TPU runtime does.
     status: int | None = None  # With which the process exits.
     lasted: int = 0  # The seconds of a silence, a wait or a stall.
     finished_earlier: int | None = None  # The rank of a process that had finished by then.
@@ -98,7 +102,7 @@ class Failure(Record):
     @property
     def identity(self) -> tuple[int | None, Kind | None]:
         """Equal for two reports of one event. A process ends only once, however that is seen."""
-        is_an_end = self.kind not in (Kind.BACKEND, *STALLS)
+        is_an_end = self.kind not in (Kind.BACKEND, Kind.HOSTS_DIFFER, *STALLS)
         return self.rank, None if is_an_end else self.kind
 
 
@@ -297,5 +301,6 @@ class Bye(Record):
 
 FromProcess = Finished | Idle | InShutdown | BackendIsSlow | NotMoving | Moving | Here
 ToProcess = Probe | Where | SharedSnapshot | Rows | Remark | EndJob | KeepPicture | Suspect
-Message = FromProcess | ToProcess | StatusRequest | Failure | Heard | BackendStarted | Sigterm | Bye
+BothWays = Failure | Heard | BackendStarted | Sigterm | Bye
+Message = FromProcess | ToProcess | BothWays | StatusRequest | comparison.Message
 TYPES = by_type(get_args(Message))

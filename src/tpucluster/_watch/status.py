@@ -12,6 +12,7 @@ import socket
 import time
 from typing import Annotated
 
+from tpucluster._compare.messages import Compared
 from tpucluster._exit.report import Report
 from tpucluster._net import local_names, wire
 from tpucluster._rollcall.plan import Plan
@@ -34,6 +35,7 @@ class Greeting(wire.Record):
     first_failure: Report | None = None
     count: int = 0
     idle: int | None = None  # The seconds since this process last computed.
+    compared: Compared | None = None
 
 
 _TYPES = wire.by_type([Greeting, messages.SharedSnapshot, Rows])

@@ -59,7 +59,8 @@ class CoordinatorLoop(RollCallLoop):
             self.finish()
             return
         members = Members(self._names, self.roster.table.attendance, kept)
-        self._watch = CoordinatorWatch(members, self._limits, time.monotonic())
+        compared = self.roster.comparison.result
+        self._watch = CoordinatorWatch(members, self._limits, time.monotonic(), compared)
         for key in kept:
             link = self.links[key]
             link.decoder = wire.Decoder(messages.TYPES, messages.MAX_LINE)

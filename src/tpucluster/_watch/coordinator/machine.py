@@ -15,8 +15,10 @@ sends what is in ``members.outbox``.
 from collections.abc import Hashable
 from dataclasses import replace
 
+from tpucluster._compare.messages import Compared, Digests, Items
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.barrier import BarrierWaits
+from tpucluster._watch.coordinator.comparing import Rounds
 from tpucluster._watch.coordinator.failures import FailureOrder
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.coordinator.silence import Silence
@@ -32,14 +34,14 @@ class JobEnd:
     """Tells every process when TPUCLUSTER_EXIT_AFTER starts, and when there is no need to wait."""
 
     def __init__(self, members: Members) -> None:
-        self.has_a_process_ended = False
+        self.is_called_for = False  # A process has ended, or the hosts must not differ and do.
         self.working = set(members.hellos)  # Those that may have work to lose.
         self._members = members
         self._last_told: messages.EndJob | None = None
 
     def tell_if_changed(self) -> None:
         news = messages.EndJob(is_all_idle=not self.working)
-        if self.has_a_process_ended and news != self._last_told:
+        if self.is_called_for and news != self._last_told:
             self._last_told = news
             self._members.tell_all(news)
 
@@ -47,7 +49,9 @@ class JobEnd:
 class CoordinatorWatch:
     """See the module's docstring."""
 
-    def __init__(self, members: Members, limits: Limits, now: float) -> None:
+    def __init__(
+        self, members: Members, limits: Limits, now: float, compared: Compared | None = None
+    ) -> None:
         self.members = members
         self.failures = FailureOrder(members)
         self.sigterm_time = ""
@@ -56,6 +60,7 @@ class CoordinatorWatch:
         self._silence = Silence(members, limits)
         self._stalls = Stalls(members, limits, self._surveys, self._silence)
         self._barrier = BarrierWaits(members, limits)
+        self._rounds = Rounds(members, compared, now)
         self._end = JobEnd(members)
         self._leaving: set[int] = set()  # Their close is no failure.
         self._has_explained_backend = False
@@ -68,7 +73,8 @@ class CoordinatorWatch:
     @property
     def next_due(self) -> float:
         parts = (self.failures, self._surveys, self._silence, self._stalls)
-        return min(self._barrier.early_finish.due, *(part.next_due for part in parts))
+        timers = (self._barrier.early_finish, self._rounds.timer)
+        return min(*(timer.due for timer in timers), *(part.next_due for part in parts))
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
         rank = self.members.links[link]
@@ -102,6 +108,10 @@ class CoordinatorWatch:
                 self._surveys.ask(Purpose.SLOW_BACKEND, now)
             case messages.Here():
                 self._surveys.answered(rank, message, now)
+            case Digests():
+                self._rounds.digests_came(rank, message, now)
+            case Items():
+                self._rounds.items_came(rank, message)
 
     def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
         rank = self.members.links.pop(link, None)
@@ -115,6 +125,10 @@ class CoordinatorWatch:
             self.members.tell_all(messages.Sigterm(time))
 
     def advance(self, now: float) -> None:
+        result = self._rounds.advance(now)
+        if result is not None and result.is_fatal:
+            self.failures.add(failures.hosts_differ(result, self.members.names), now)
+            self._end.is_called_for = True
         self.failures.advance(now)
         if not self.failures.is_settling:
             self._end.tell_if_changed()
@@ -159,7 +173,7 @@ class CoordinatorWatch:
         elif failure.kind is not messages.Kind.BACKEND:
             self.members.states[rank] = State.FAILED
         if failure.kind in (*messages.PROGRAM_ENDINGS, *messages.LOSSES):
-            self._end.has_a_process_ended = True
+            self._end.is_called_for = True
         earlier = self._barrier.finished_before(now) if self.failures.is_empty else None
         failure = replace(failure, finished_earlier=None if earlier == rank else earlier)
         self.failures.add(failure, now)

@@ -5,6 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tpucluster._compare import words as comparison
+from tpucluster._compare.messages import Compared
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Failure, Kind, Picture, Remark
@@ -78,6 +80,7 @@ class KnownFailures:
         self.findings: Findings | None = None
         self.suspects = Suspects()
         self.sigterm_time = ""
+        self.compared: Compared | None = None  # The last comparison of the hosts.
         self._lines = lines
         self._is_first_settled = False  # Else ``findings`` are of this process's own, unheard.
         self._logged: set[Hashable] = set()
@@ -137,12 +140,14 @@ class KnownFailures:
         self._is_first_settled = True
         if not failure.is_ordered and order is not Order.FIRST_TO_GO:
             order = Order.UNKNOWN
-        sigterm = [words.sigterm_note(self.sigterm_time)] if self.sigterm_time else []
+        notes = [words.sigterm_note(self.sigterm_time)] if self.sigterm_time else []
+        if self.compared and (failure.says_programs_differ or failure.kind in messages.STALLS):
+            notes.append(comparison.reminder(self.compared))
         if order is Order.FIRST_TO_GO and picture is not None:
-            self.findings = Findings(failure, (*sigterm, order.value), picture, picture.ranks)
+            self.findings = Findings(failure, (*notes, order.value), picture, picture.ranks)
         else:
-            self.findings = Findings(failure, tuple(sigterm), picture)
-        self._log(failure, names, order, *sigterm, fix=failure.fix)
+            self.findings = Findings(failure, tuple(notes), picture)
+        self._log(failure, names, order, *notes, fix=failure.fix)
         if picture is not None and failure.kind not in messages.STALLS:  # Those had their remark.
             self._lines.say(remarks.stood_still(picture, now - self._picture_taken_at))
 

@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from tpucluster._compare.messages import Compared, SendItems, TakeStock
 from tpucluster._exit.ending import Ending
 from tpucluster._exit.report import Report
 from tpucluster._exit.shell import this_process
@@ -31,6 +32,7 @@ from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter
 from tpucluster._watch.process.reporting import report_of
 from tpucluster._watch.process.snapshots import Snapshots
+from tpucluster._watch.process.stocktaking import Stocktaking
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.words.failures import own_failure
 
@@ -62,6 +64,7 @@ class ProcessLoop(SocketLoop):
         self._errands = Errands(settings)
         self._link: Link | None = None
         self._meeting: Meeting | None = None
+        self._stocktaking: Stocktaking | None = None
 
     @property
     def sigterm_time(self) -> str:
@@ -79,7 +82,7 @@ class ProcessLoop(SocketLoop):
         kept = meeting.take_connection()
         welcome = meeting.peer.welcome
         if kept is not None and welcome is not None:
-            self.post(lambda: self._take_link(kept, welcome.process_0))
+            self.post(lambda: self._take_link(kept, welcome.process_0, meeting.peer.compared))
             return
         if meeting.plan.hello.count > 1:
             self._settings.without_ending(_UNWATCHED)
@@ -142,6 +145,7 @@ class ProcessLoop(SocketLoop):
             first_failure=self._errands.first_failure,
             count=self._plan.hello.count,
             idle=None if idle is None else int(idle),
+            compared=self._watch.failures.compared,
         )
         self.post(lambda: self.carry_out([(link, greeting)]))
         return link
@@ -151,6 +155,8 @@ class ProcessLoop(SocketLoop):
             self._watch.received(message, time.monotonic())
             if isinstance(message, messages.SharedSnapshot | messages.Rows):
                 self._callers.relay(message)
+            elif isinstance(message, TakeStock | SendItems) and self._stocktaking:
+                self._stocktaking.received(message)
         elif isinstance(message, messages.StatusRequest):
             self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
 
@@ -166,6 +172,8 @@ class ProcessLoop(SocketLoop):
             self._look(now)
         watch.advance(now)
         callers.advance(now)
+        if self._stocktaking:
+            self._stocktaking.advance(now)
         if watch.needs_snapshot(now) or callers.needs_own_view:
             snapshot = self._take_snapshot()
             watch.saw(snapshot, now)
@@ -177,7 +185,9 @@ class ProcessLoop(SocketLoop):
             self._errands.add(self._ask_roll_call)
         self._send_all()
         self._errands.follow(watch, now)
-        return math.inf if self._errands.is_ending else min(watch.next_due, callers.patience.due)
+        next_stock = self._stocktaking.timer.due if self._stocktaking else math.inf
+        next_due = min(watch.next_due, callers.patience.due, next_stock)
+        return math.inf if self._errands.is_ending else next_due
 
     def ended(self, *, broke_down: bool) -> None:
         self._errands.add(self._errands.is_first_failure_out.set)
@@ -203,6 +213,8 @@ class ProcessLoop(SocketLoop):
 
     def _look(self, now: float) -> None:
         self._watch.looked(self._meter.look(now), now)
+        if self._stocktaking:
+            self._stocktaking.look()
         if this_process.may_have_missed_an_error:
             self._errands.add(this_process.look_for_missed_error)
         coordinator = self._coordinator
@@ -228,13 +240,17 @@ class ProcessLoop(SocketLoop):
         with contextlib.suppress(OSError):  # The watch can do without `status`.
             self.listen(local_names.listen(status.name_for(plan)))
 
-    def _take_link(self, kept: Kept, process_0: Hello) -> None:
+    def _take_link(self, kept: Kept, process_0: Hello, compared: Compared | None) -> None:
         connection, decoder = kept
         sockets.keep_alive(connection, self.limits.host_gone)
         decoder.switch_to(messages.TYPES)
         self._link = Link(connection, decoder)
         self.add(self._link)
-        self._watch.released(process_0, time.monotonic())
+        now = time.monotonic()
+        self._watch.failures.compared = compared
+        self._watch.released(process_0, now)
+        if inventory := self._plan.inventory:
+            self._stocktaking = Stocktaking(inventory, self._watch.contact, self.post, now)
         for message in decoder.feed(b""):  # Whatever came in behind the release.
             self.received(self._link, message)
 

@@ -15,6 +15,7 @@ After each call the loop sends ``contact.outbox`` and logs ``lines``. It calls `
 import math
 from dataclasses import replace
 
+from tpucluster._compare.messages import Compared
 from tpucluster._exit.ending import Ending
 from tpucluster._rollcall.messages import Hello
 from tpucluster._rollcall.naming import RankNames
@@ -208,6 +209,10 @@ class ProcessWatch:
                 self._learn(message, now)
             case Remark():
                 self._remark(message)
+            case Compared():
+                self.failures.compared = message
+                if message.lines and not message.is_fatal:  # Else a failure follows.
+                    self.lines.say(remarks.hosts_differ(message), names=list(message.names))
             case messages.Probe():
                 self.contact.tell(messages.Heard())
             case messages.Where():
@@ -287,6 +292,8 @@ class ProcessWatch:
             self.end.after_stall(now)
 
     def _remark(self, remark: Remark) -> None:
+        if remark.kind == remarks.STALL and self.failures.compared is not None:
+            remark = remarks.with_comparison(remark, self.failures.compared)
         self.lines.say(remark)
         if remark.kind == remarks.FAILED_ALIKE:
             self.failures.count_alike(remark)
@@ -364,7 +371,7 @@ class ProcessWatch:
         self.failures.keep_picture(picture, now)
         self._countdown.step(now)
         if self._countdown.stage is CountdownStage.BEFORE_END:
-            self.lines.say(remarks.own_stall(picture, self._countdown.due(since) - now))
+            self._remark(remarks.own_stall(picture, self._countdown.due(since) - now))
         else:
             failure = words.stalled(Kind.PROCESS_STALLED, now - since, overview)
             # With process 0 silent, this process cannot know what else has failed.

@@ -2,7 +2,10 @@
 
 import enum
 
+from tpucluster._compare import words as comparison
+from tpucluster._compare.messages import Compared
 from tpucluster._exit.ending import Ending, Way
+from tpucluster._machine import runtime_errors
 from tpucluster._rollcall.messages import LONGEST_TEXT, Hello
 from tpucluster._rollcall.naming import RankNames
 from tpucluster._values.text import duration, fitted
@@ -19,6 +22,7 @@ _ERROR_NAMES = {
     Kind.CLOSED: "LostContact",
     Kind.SILENT: "LostContact",
     Kind.FINISHED_EARLY: "FinishedEarly",
+    Kind.HOSTS_DIFFER: "HostConflictError",
     Kind.JOB_STALLED: "Stalled",
     Kind.PROCESS_STALLED: "Stalled",
 }
@@ -60,6 +64,7 @@ def own_failure(ending: Ending, own: Hello, names: RankNames, kind: Kind | None 
         fix=fitted(fix, LONGEST_TEXT),
         retryable=ending.retryable,
         is_runtime_error=ending.is_runtime_error,
+        says_programs_differ=runtime_errors.says_programs_differ(ending.message),
         status=ending.status,
     )
 
@@ -102,6 +107,18 @@ def stalled(kind: Kind, seconds: float, overview: Overview) -> Failure:
         fix=fix,
         retryable=True,
         lasted=max(1, round(seconds)),
+    )
+
+
+def hosts_differ(result: Compared, names: RankNames) -> Failure:
+    """It names the odd process, if there is just one."""
+    rank = result.ranks[0] if len(result.ranks) == 1 else None
+    return Failure(
+        Kind.HOSTS_DIFFER,
+        rank,
+        "" if rank is None else names.host(rank),
+        message=fitted(" ".join(result.lines), LONGEST_TEXT),
+        fix=fitted(comparison.fix_for(result), LONGEST_TEXT),
     )
 
 
@@ -153,6 +170,8 @@ def _what_happened(failure: Failure, names: RankNames) -> str:
             return f"{who} raised {error}{where}, and has waited in shutdown() for {lasted}."
         case Kind.FINISHED_EARLY:
             return f"{who} finished, and waited for the rest until JAX gave up after {lasted}."
+        case Kind.HOSTS_DIFFER:
+            return f"the hosts do not all run the same thing: {failure.message}"
         case Kind.JOB_STALLED:
             return f"no process has moved for {lasted}: {failure.message}."
         case Kind.PROCESS_STALLED:

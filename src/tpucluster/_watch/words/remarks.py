@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from tpucluster._compare import words as comparison
+from tpucluster._compare.messages import Compared
 from tpucluster._rollcall.naming import RankNames, as_absent
 from tpucluster._values.text import counted, duration, fitted
 from tpucluster._watch import messages
@@ -13,6 +16,7 @@ from tpucluster._watch.words.failures import error_text
 
 FAILED_ALIKE = "failed-alike"
 SLOW_BACKEND = "slow-backend"
+STALL = "stall"
 MOVING_AGAIN = Remark("moving-again", "the job is moving again.")
 PROCESS_MOVING_AGAIN = Remark("moving-again", "this process is moving again.")
 ALL_ANSWER_AGAIN = Remark("answering-again", "every process answers again.")
@@ -38,7 +42,7 @@ def stall(picture: Picture, movers: str = "", ends_in: float = math.inf) -> Rema
     if movers:
         text += f" Meanwhile {movers}."
     text += _notice_of_end("the job", ends_in)
-    return _remark("stall", text, picture.ranks, picture.seconds, picture.lines)
+    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
 
 
 def own_stall(picture: Picture, ends_in: float) -> Remark:
@@ -47,7 +51,7 @@ def own_stall(picture: Picture, ends_in: float) -> Remark:
         f"this process has not moved for {duration(picture.seconds)}. This may be a hang, or a "
         f"long step.{_notice_of_end('it', ends_in)}"
     )
-    return _remark("stall", text, picture.ranks, picture.seconds, picture.lines)
+    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
 
 
 def _notice_of_end(whom: str, seconds: float) -> str:
@@ -79,7 +83,16 @@ def stood_still(picture: Picture, age: float) -> Remark:
         f"{duration(age)} before that, {picture.still} of {picture.count} processes had not moved "
         f"for {duration(picture.seconds)}:"
     )
-    return _remark("stall", text, picture.ranks, picture.seconds, picture.lines)
+    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
+
+
+def hosts_differ(result: Compared) -> Remark:
+    return Remark(comparison.KIND, comparison.warning(result), result.ranks)
+
+
+def with_comparison(remark: Remark, result: Compared) -> Remark:
+    """A stall's remark, with what is known of whether the hosts run the same thing."""
+    return replace(remark, text=f"{remark.text} {comparison.reminder(result)}")
 
 
 def no_stall_exit(ranks: Sequence[int], names: RankNames, reason: str) -> Remark:

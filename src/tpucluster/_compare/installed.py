@@ -1,0 +1,62 @@
+"""Which distribution an imported package belongs to.
+
+``importlib.metadata`` takes seconds for that in a training image. The names of the folders that
+installers leave beside a package say nearly as much.
+"""
+
+import contextlib
+import os
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+_METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)\.dist-info")
+
+
+class Distribution(NamedTuple):
+    """An installed distribution."""
+
+    name: str  # In lower case, with underscores.
+    version: str
+    folder: str  # Of its metadata.
+
+
+class SiteFolder:
+    """The distributions in one folder of installed packages."""
+
+    def __init__(self, path: str) -> None:
+        self._by_name: dict[str, Distribution] = {}
+        with contextlib.suppress(OSError):
+            for match in filter(None, map(_METADATA_FOLDER.fullmatch, sorted(os.listdir(path)))):
+                name = match[1].lower().replace(".", "_")
+                self._by_name[name] = Distribution(name, match[2], f"{path}/{match[0]}")
+
+    @cached_property
+    def by_likely_module(self) -> dict[str, Distribution]:
+        """Each by its name, and by that with dots, as orbax_checkpoint has orbax.checkpoint."""
+        dotted = {name.replace("_", "."): each for name, each in self._by_name.items()}
+        return self._by_name | dotted
+
+    @cached_property
+    def by_listed_package(self) -> dict[str, Distribution]:
+        """Those that list their packages, as PyYAML does yaml. A shared name is left out."""
+        owners: dict[str, list[Distribution]] = {}
+        for each in self._by_name.values():
+            for package in _read(f"{each.folder}/top_level.txt").split():
+                owners.setdefault(package, []).append(each)
+        return {package: found[0] for package, found in owners.items() if len(found) == 1}
+
+    @cached_property
+    def own_packages(self) -> set[str]:
+        """Those that were installed from a path or a URL, whose version may say nothing."""
+        packages = set()
+        for each in self._by_name.values():
+            if os.access(f"{each.folder}/direct_url.json", os.F_OK):
+                packages.update(re.findall(r"^[A-Za-z]\w*", _read(f"{each.folder}/RECORD"), re.M))
+        return packages
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
+    return ""

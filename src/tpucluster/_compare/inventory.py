@@ -1,0 +1,110 @@
+"""All that one process compares with the others."""
+
+import fnmatch
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tpucluster._compare.arguments import POSITIONAL, named_values
+from tpucluster._compare.code import ImportedCode, attributes_of, place_of_module
+from tpucluster._compare.messages import MOST_WORD_ITEMS, Digests, Item, Items, Subject
+from tpucluster._compare.variables import program_variables
+from tpucluster._interactive import is_interactive
+from tpucluster._net import wire
+from tpucluster._settings import Settings
+from tpucluster._stacks import Origin
+from tpucluster._values.fingerprint import OwnWords, short_digest
+from tpucluster._values.text import fitted
+
+SCRIPT = f"{POSITIONAL}0"
+
+_ROOM = wire.MAX_PEER_LINE - 200
+
+
+class Stock(NamedTuple):
+    """A process's items at one moment."""
+
+    digests: Digests
+    items: Sequence[Item]
+
+    def in_parts(self) -> Iterator[Items]:
+        """As messages that each fit a line."""
+        part: list[Item] = []
+        size = 0
+        for item in self.items:
+            length = len(wire.encode(item))
+            if size + length > _ROOM:
+                yield Items(tuple(part), is_last=False)
+                part = []
+                size = 0
+            part.append(item)
+            size += length
+        yield Items(tuple(part), is_last=True)
+
+
+class Inventory:
+    """The arguments and variables as they are now, and the code as it is imported."""
+
+    def __init__(self, settings: Settings, own_words: OwnWords) -> None:
+        self._exempt = [name.lstrip("-") for name in settings.compare_ignore]
+        self._is_strict = settings.compare == "strict"
+        self._code = ImportedCode()
+        found = {Subject.ARGUMENT: _arguments(), Subject.VARIABLE: program_variables(settings)}
+        texts = [
+            (subject, fitted(name, 100), "\n".join(given))
+            for subject, values in found.items()
+            for name, given in sorted(values.items())
+            if not self._is_exempt(name)
+        ][:MOST_WORD_ITEMS]
+        self._words = [Item(kind, name, own_words.fingerprint(text)) for kind, name, text in texts]
+        self._words_digests = (
+            short_digest(repr(texts)),
+            short_digest(repr([(name, own_words.masked(text)) for _, name, text in texts])),
+        )
+        self.stock = self.take_stock()
+
+    @property
+    def may_have_grown(self) -> bool:
+        return self._code.may_have_grown
+
+    def take_stock(self) -> Stock:
+        """Take in what has been imported since the last time. It reads files."""
+        self._code.take_in_new_modules()
+        code = [item for item in self._code.items.values() if not self._is_exempt(item.name)]
+        digest = short_digest(repr(sorted((item.name, item.digests) for item in code)))
+        digests = Digests(digest, *self._words_digests, is_strict=self._is_strict)
+        self.stock = Stock(digests, [*self._words, *code])
+        return self.stock
+
+    def _is_exempt(self, name: str) -> bool:
+        """A flag within a variable goes by its own name, and by the variable's."""
+        if not self._exempt:
+            return False
+        names = [_plain(part.lstrip("-")) for part in name.split(" in ")]
+        return any(
+            each == _plain(pattern) or fnmatch.fnmatchcase(each, _plain(pattern))
+            for each in names
+            for pattern in self._exempt
+        )
+
+
+def own_folders() -> list[str]:
+    """The folders that may have other names on other hosts."""
+    script = place_of_module(attributes_of(sys.modules.get("__main__")))
+    folders = [os.path.expanduser("~"), Settings({}).path("")]
+    if script is not None:
+        folders.append(os.path.abspath(script.file).removesuffix(script.path))
+    return [folder.rstrip("/") for folder in folders]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _arguments() -> dict[str, list[str]]:
+    """None where they are a launcher's own, as in Ray's workers and in notebooks."""
+    script = place_of_module(attributes_of(sys.modules.get("__main__")))
+    if is_interactive() or (script is not None and script.origin is Origin.LIBRARY):
+        return {}
+    return {SCRIPT: [script.path if script else ""], **named_values(map(str, sys.argv[1:]))}

@@ -1,0 +1,107 @@
+"""Comparing the hosts again, when one has imported more.
+
+    RESTING --a process's digests change--> POLLING --all have sent theirs--> FETCHING
+       ^---------------------the few that were asked have sent their items-------'
+
+Every process takes stock at the same moment, so that one which is late to look is not left out of
+the majority. Neither wait outlasts a few seconds.
+"""
+
+import enum
+
+from tpucluster._compare import messages, words
+from tpucluster._compare.comparison import Comparison
+from tpucluster._compare.messages import Compared, Digests
+from tpucluster._watch import timing
+from tpucluster._watch.coordinator.members import Members
+from tpucluster._watch.timers import Timer
+
+_MOST_TOLD = 3
+
+
+class RoundStage(enum.Enum):
+    """See the module's docstring."""
+
+    RESTING = enum.auto()
+    POLLING = enum.auto()
+    FETCHING = enum.auto()
+
+
+class Rounds:
+    """See the module's docstring. ``known`` is the roll call's result, if it has compared."""
+
+    def __init__(self, members: Members, known: Compared | None, now: float) -> None:
+        self.timer = Timer()  # For the end of the stage.
+        self._members = members
+        self._stage = RoundStage.RESTING
+        self._digests = {
+            rank: each.digests for rank, each in members.hellos.items() if each.digests
+        }
+        self._unpolled: set[int] = set()
+        self._comparison = Comparison({})
+        self._told = [known] if known else []
+        self._is_another_due = False
+        if known is None and len(self._digests) > 1:
+            self.timer.start(now)
+
+    def digests_came(self, rank: int, digests: Digests, now: float) -> None:
+        if rank not in self._digests:
+            return
+        has_changed = digests != self._digests[rank]
+        self._digests[rank] = digests
+        self._unpolled.discard(rank)
+        if has_changed and self._stage is RoundStage.RESTING:
+            self.timer.start(now + timing.reuse(self._members.count))
+        self._is_another_due |= has_changed and self._stage is RoundStage.FETCHING
+
+    def items_came(self, rank: int, items: messages.Items) -> None:
+        self._comparison.take(rank, items)
+
+    def advance(self, now: float) -> Compared | None:
+        """Returns a result when there is a new one, which every process has then been sent."""
+        is_time_up = self.timer.expire(now)
+        if self._stage is RoundStage.RESTING and is_time_up:
+            self._poll(now)
+        elif self._stage is RoundStage.POLLING and (is_time_up or not self._unpolled):
+            self._fetch(now)
+        elif self._stage is RoundStage.FETCHING and is_time_up:
+            return self._conclude(now)
+        if self._stage is RoundStage.FETCHING and not self._comparison.awaited:
+            return self._conclude(now)
+        return None
+
+    def _poll(self, now: float) -> None:
+        self._unpolled = self._digests.keys() & self._members.links.values()
+        self._ask(RoundStage.POLLING, self._unpolled, messages.TakeStock(), now)
+
+    def _fetch(self, now: float) -> None:
+        linked = self._digests.keys() & self._members.links.values()
+        self._comparison = Comparison({rank: self._digests[rank] for rank in linked})
+        self._ask(RoundStage.FETCHING, self._comparison.awaited, messages.SendItems(), now)
+
+    def _ask(
+        self, stage: RoundStage, ranks: set[int], message: messages.Message, now: float
+    ) -> None:
+        self._stage = stage
+        self.timer.cancel()
+        self.timer.start(now + timing.survey_result(self._members.count))
+        for link, rank in self._members.links.items():
+            if rank in ranks:
+                self._members.tell(link, message)
+
+    def _conclude(self, now: float) -> Compared | None:
+        comparison = self._comparison
+        self._comparison = Comparison({})
+        self._stage = RoundStage.RESTING
+        self.timer.cancel()
+        if self._is_another_due:
+            self._is_another_due = False
+            self.timer.start(now + timing.reuse(self._members.count))
+        result = words.result_of(comparison, self._members.names.of)
+        named = {name for each in self._told for name in each.names}
+        is_news = not self._told or not named.issuperset(result.names)
+        if comparison.size < 2 or not is_news or len(self._told) > _MOST_TOLD:
+            return None
+        self._told.append(result)
+        self._members.tell_all(result)
+        return result

@@ -1,0 +1,194 @@
+"""Real processes, each with its own copy of the project. REAL_JAX=1 runs them on JAX itself."""
+
+import json
+import re
+import shutil
+import time
+
+import pytest
+from children import PROGRAMS, command
+
+from harness.jobs import Job
+
+pytestmark = [pytest.mark.spawns, pytest.mark.python]
+
+HEADLINE = "The hosts do not all run the same thing"
+WORKER_2 = "worker 2 (127.0.1.3) differs from the other 2 in"
+
+
+def project(job, host):
+    folder = job.folder / f"home-{'abcd'[host]}" / "project"
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        shutil.copy(PROGRAMS / "compared.py", folder / "train.py")
+        shutil.copy(PROGRAMS.parent / "stand_in_tpu.py", folder)
+        for name in ("model.py", "late.py"):
+            (folder / name).write_text("WIDTH = 1\n")
+    return folder
+
+
+def install(job, host, name, version, *, is_from_a_path=False, text=""):
+    site = project(job, host).parent / "site-packages"
+    (metadata := site / f"Py_{name}-{version}.dist-info").mkdir(parents=True)
+    (metadata / "top_level.txt").write_text(f"{name}\n")
+    (metadata / "RECORD").write_text(f"{name}.py,,\n")
+    (site / f"{name}.py").write_text(text)
+    if is_from_a_path:
+        (metadata / "direct_url.json").write_text("{}")
+
+
+def start(job, words=lambda host: [], env=lambda host: {}):
+    for host in range(job.pod.size):
+        folder = project(job, host)
+        site = folder.parent / "site-packages"
+        job.start(host, folder / "train.py", *words(host), ALSO_ON_PATH=site, **env(host))
+    return job.processes
+
+
+def finish(job, statuses=0):
+    (job.folder / "go").touch()
+    assert [host.wait() for host in job.processes] == [statuses] * job.pod.size, job.processes
+
+
+def assert_warned_once(job, line):
+    for host in job.processes:
+        host.wait_for(line)
+    finish(job)
+    assert [host.output.count(HEADLINE) for host in job.processes] == [1] * job.pod.size
+
+
+@pytest.mark.connects
+def test_a_stale_file_and_a_flag_are_named_and_no_value_is():
+    with Job(3, real=True) as job:
+        (project(job, 2) / "model.py").write_text("WIDTH = 'hunter2'\n")
+        hosts = start(job, lambda host: ["--lr", "0.375" if host == 2 else "0.125"])
+        assert_warned_once(job, f"tpucluster:   {WORKER_2} model.py, and in the value of --lr.\n")
+        said = "".join(line for line in hosts[0].output.splitlines() if "tpucluster" in line)
+        assert not re.search(r"hunter2|375|125|\b[0-9a-f]{8}", said)
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "what"),
+    [
+        (["data", "--lr=7", "steps=9"], {}, "the value of --lr"),
+        (["data", "--lr", "5", "steps=90"], {}, "the value of steps"),
+        (["other", "--lr", "5", "steps=9"], {}, "the value of positional argument 1"),
+        (["data", "--lr", "5", "steps=9", "--fast"], {}, "whether --fast is given"),
+        (None, {"JAX_ENABLE_X64": "1"}, "whether JAX_ENABLE_X64 is set"),
+        (None, {"LIBTPU_INIT_ARGS": "--fuse=false"}, "the value of --fuse in LIBTPU_INIT_ARGS"),
+    ],
+)
+def test_each_kind_of_word_is_named_and_the_fix_for_it_works(words, env, what):
+    usual = ["data", "--lr", "5", "steps=9"]
+
+    def play(**more):
+        with Job(3, LIBTPU_INIT_ARGS="--fuse=true", **more) as job:
+            start(job, lambda n: (n == 2 and words) or usual, lambda n: env if n == 2 else {})
+            finish(job)
+            return [host.output for host in job.processes]
+
+    outputs = play()
+    assert all(f"{WORKER_2} {what}.\n" in output for output in outputs), outputs
+    (names,) = re.findall(r"add (\S+) to TPUCLUSTER_COMPARE_IGNORE", outputs[0])
+    assert "tpucluster:" not in "".join(play(TPUCLUSTER_COMPARE_IGNORE=names))
+
+
+def test_a_package_goes_by_its_version_unless_it_came_from_a_path():
+    with Job(3, IMPORTS="widgets ours") as job:
+        for host in range(3):
+            install(job, host, "widgets", "1.0" if host == 2 else "2.0", text=f"# {host}")
+            install(job, host, "ours", "0.1", is_from_a_path=True, text=f"# {host == 2}")
+        start(job)
+        version = "the version of py_widgets (1.0, not 2.0)"
+        assert_warned_once(job, f"{WORKER_2} ours.py, and in {version}.")
+
+
+def test_two_hosts_are_shown_and_neither_is_blamed():
+    with Job(2, TPUCLUSTER_WATCH="0") as job:
+        (project(job, 1) / "model.py").write_text("")
+        start(job)
+        groups = "worker 0 (127.0.0.1); worker 1 (127.0.1.2)"
+        assert_warned_once(job, f"2 groups differ in model.py: {groups}.")
+
+
+def test_what_may_differ_draws_no_word():
+    def words(host):
+        paths = [f"--log=/runs/2/host-{host}", f"--config={project(job, host)}/a.yaml"]
+        name = job.pod.environ(host)["TPU_WORKER_HOSTNAMES"].split(",")[host]
+        return [*paths, "--steps", "1", f"--rank={host}", f"seed={100 + host}", f"me={name}"]
+
+    def env(host):
+        imports = "huge gone" if host else "huge gone logs"
+        own = {"JAX_COMPILATION_CACHE_DIR": "abc"[host], "IMPORTS": imports}
+        return {**own, "LIBTPU_INIT_ARGS": ["--a=1 --b=2 --xla_dump_to=x", "--b=2 --a=1"][host > 0]}
+
+    with Job(3, THEN="works", TPUCLUSTER_COMPARE="strict") as job:
+        (project(job, 0) / "logs.py").write_text("")
+        (project(job, 1) / "model.py").write_bytes(b"WIDTH = 1\r\n")
+        for host in range(3):
+            (project(job, host) / "huge.py").write_text(f"#{host}" * 2_200_000)
+            (project(job, host) / "gone.py").write_text(f"import os; os.remove(__file__) #{host}")
+        hosts = start(job, words, env)
+        for host in hosts:
+            host.wait_for("joined")
+        (project(job, 2) / "model.py").write_text("# An edit after the import.")
+        time.sleep(1)
+        finish(job)
+        assert [host.said for host in hosts] == [[], [], []]
+
+
+@pytest.mark.parametrize("env", [{}, {"WITHOUT_INITIALIZE": "1"}], ids=["initialize", "without"])
+@pytest.mark.parametrize("file", ["model.py", "late.py"])
+def test_a_difference_is_found_whenever_the_import_comes_and_status_shows_it(file, env):
+    with Job(3, THEN="works", **env) as job:
+        (project(job, 2) / file).write_text("WIDTH = 2\n")
+        for host in start(job):
+            host.wait_for(HEADLINE)
+        jobs = json.loads(command("status", "--json").stdout)["jobs"]
+        (ours,) = [
+            each for each in jobs if each["coordinator_address"].endswith(f":{job.pod.port}")
+        ]
+        assert [file in line for line in ours["differences"]] == [True]
+        assert f"The hosts differ: {ours['differences'][0]}" in command("status").stdout
+        assert_warned_once(job, file)
+
+
+def test_strict_raises_on_every_host_before_jax_connects():
+    with Job(3, TPUCLUSTER_COMPARE="strict", TPUCLUSTER_RETRY_STATUS="42") as job:
+        (project(job, 2) / "model.py").write_text("WIDTH = 2\n")
+        hosts = start(job)
+        finish(job, 1)
+        assert all(f"HostConflictError: {HEADLINE}" in host.output for host in hosts)
+        assert all(f"{WORKER_2} model.py." in host.output for host in hosts)
+        assert not list(job.folder.glob("connect-*"))
+
+
+def test_under_strict_a_later_difference_is_a_failure():
+    asked = {"TPUCLUSTER_EXIT_AFTER": "0", "TPUCLUSTER_RETRY_STATUS": "42"}
+    with Job(3, THEN="works", TPUCLUSTER_COMPARE="strict", **asked) as job:
+        (project(job, 2) / "late.py").write_text("WIDTH = 2\n")
+        hosts = start(job, env=lambda host: {"TPUCLUSTER_REPORT": f"{host}.json"})
+        assert [host.wait() for host in hosts] == [1, 1, 1]
+        report = json.loads((job.folder / "0.json").read_text())
+        assert (report["error"], report["retryable"]) == ("HostConflictError", False)
+        assert "late.py" in report["message"]
+
+
+def test_off_compares_nothing():
+    with Job(2, TPUCLUSTER_COMPARE="off") as job:
+        hosts = start(job, lambda host: ["ab"[host]])
+        finish(job)
+        assert [host.said for host in hosts] == [[], []]
+
+
+@pytest.mark.parametrize(("then", "kind"), [("works", "have not moved"), ("halts", "raised")])
+@pytest.mark.parametrize(
+    ("text", "reminder"),
+    [("WIDTH = 1\n", "No difference between the hosts was found"), ("", f"{WORKER_2} model.py.")],
+)
+def test_a_stall_and_a_halt_repeat_the_comparison(then, kind, text, reminder):
+    with Job(3, THEN=then, TPUCLUSTER_STALL_WARN="2") as job:
+        (project(job, 2) / "model.py").write_text(text)
+        for host in start(job):
+            host.wait_for(kind)
+            assert reminder in next(line for line in host.said if kind in line)

@@ -1,0 +1,29 @@
+"""A job whose hosts are compared. Each runs its own copy, beside a model.py and a late.py.
+
+THEN says what it does once it is in its job.
+"""
+
+import importlib
+import os
+import time
+
+import jax
+import model  # noqa: F401
+
+THEN = os.environ.get("THEN", "")
+for name in os.environ.get("IMPORTS", "").split():
+    importlib.import_module(name)
+if "WITHOUT_INITIALIZE" in os.environ:
+    importlib.import_module("stand_in_tpu").use()
+    jax.devices()
+else:
+    jax.distributed.initialize()
+print("joined", flush=True)
+if THEN:
+    importlib.import_module("late")
+if THEN == "halts" and os.environ["TPU_WORKER_ID"] == "0":
+    raise ValueError(f"INTERNAL: Core halted unexpectedly: {'x' * 900} a different launch id")
+for _ in range(1200 if THEN else 0):
+    if os.path.exists("go"):
+        break
+    time.sleep(0.05)
