@@ -14,7 +14,7 @@ from tpucluster._exit import hooks, report
 from tpucluster._exit.describe import is_named_in
 from tpucluster._exit.ending import Ending, Way
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import internals
+from tpucluster._jax import internals, slices
 from tpucluster._jax.background import BackendPlace, BackgroundWatch
 from tpucluster._log import never_failing, warn
 from tpucluster._machine import runtime_errors
@@ -35,6 +35,7 @@ def start_tpu(
     ``where`` is the location from which the script has started the backend.
     """
     place = None
+    settings = Settings()
     if background is not None:
         background.start()
     if watch is not None:
@@ -56,6 +57,8 @@ def start_tpu(
                 background.backend_ended(place)
     if place is not None:
         _compare_with_job(place)
+        if settings.flag("TPUCLUSTER_WATCH", default=True, strict=False):
+            slices.look_out_after_backend_start(settings)
     return backend
 
 
@@ -66,8 +69,16 @@ def _place_in(backend: Any) -> BackendPlace:
 
 
 def _compare_with_job(place: BackendPlace) -> None:
-    """Warn if libtpu has not joined the processes that initialize() has."""
-    expected = getattr(internals.find("distributed", "global_state"), "num_processes", None) or 1
+    """Warn if libtpu has joined other processes than initialize() has."""
+    state = internals.find("distributed", "global_state")
+    expected = getattr(state, "num_processes", None) or 1
+    if place.count > expected and internals.is_connected(state):
+        warn(
+            f"the job's num_processes is {expected}, but the TPU backend has joined {place.count} "
+            "processes. JAX's barriers then do not wait for the other hosts, so a checkpoint can "
+            "count as complete before they have written their parts. Call initialize() with no "
+            "arguments on every host."
+        )
     if 0 < place.count < expected:
         warn(
             f"the job has {expected} processes, but the TPU backend has joined only {place.count} "

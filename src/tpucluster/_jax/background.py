@@ -82,6 +82,9 @@ class BackgroundWatch:
     def is_in_job(self) -> bool:
         return not self._is_called_off
 
+    def backend_is_starting(self) -> None:
+        """There has been no initialize(), for which a variable could have come too late."""
+
     def start(self) -> None:
         progress.arrived(self._settings, 0, timing.SLOW_BACKEND)
         HiddenThread("backend", self._run).start()

@@ -85,6 +85,8 @@ def bring_up(call: Call) -> "Membership":
             preflight.check_local_settings(settings, arguments)
             wants_exports = call.export_libtpu_env and resolver.on_tpu
             exports = unset_libtpu_variables(resolver) if wants_exports else {}
+            if problem := preflight.lone_process_dials_worker_0(resolver):
+                warn(problem)
             resolver.metadata.close()
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 plan = membership.on_free_port(plan)

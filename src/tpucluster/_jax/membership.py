@@ -3,11 +3,12 @@
 import contextlib
 from dataclasses import replace
 
+from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import Resolver
 from tpucluster._exit import report
 from tpucluster._exit.describe import describe
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import progress
+from tpucluster._jax import progress, slices
 from tpucluster._net import sockets
 from tpucluster._rollcall.meeting import JobMeeting, Meeting
 from tpucluster._rollcall.messages import Occasion
@@ -32,6 +33,7 @@ class Membership:
         self._runtime = runtime
         self._parts = contextlib.ExitStack()
         self._meeting: Meeting | None = None
+        self._cluster: Cluster | None = None  # From the connect until the first backend starts.
 
     def on_free_port(self, plan: Plan) -> Plan:
         """The plan with a port of its own, so that several jobs of one can share a host."""
@@ -63,11 +65,17 @@ class Membership:
         watch.released(meeting)
 
     def connected(self, plan: Plan) -> None:
+        self._cluster = plan.cluster
         if self._meeting is None:
             _tell_of_joining(plan, "")
         else:  # Whether or not its thread has seen JAX's service yet.
             self._meeting.tell_roster(Roster.service_started)
         this_process.connected(lambda: self._runtime.sigterm_time(may_wait=True))
+
+    def backend_is_starting(self) -> None:
+        if self._cluster is not None:
+            slices.warn_if_set_since_initialize(self._cluster, self._settings)
+        self._cluster = None
 
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Tell whoever should know. Every failure of a bring-up of ours comes through here."""

@@ -4,12 +4,14 @@ A process that failed on one of them would have checked in already, and the rest
 into a connect that cannot succeed. So they are tried here first, by JAX's own rules.
 """
 
+import contextlib
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tpucluster._detect.libtpu_env import clash_with_libtpu
-from tpucluster._errors import ConfigurationError, Problem
+from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._interactive import is_interactive
 from tpucluster._machine.libtpu_lock import tpu_in_use
 from tpucluster._machine.packages import source_of
@@ -84,6 +86,22 @@ def _check_variable(settings: Settings, name: str, example: str) -> None:
                 f"{name} is {quoted(settings.environ[name])}, which JAX cannot read.",
                 fix=f"Set it to a value such as {example}, or unset it.",
             ) from None
+
+
+def lone_process_dials_worker_0(resolver: Resolver) -> Problem | None:
+    """The problem of ``initialize("", 1, 0)`` on any worker but the first."""
+    if resolver.num_processes.value > 1 or resolver.explicit.has("coordinator_address"):
+        return None
+    with contextlib.suppress(TpuClusterError):
+        worker = resolver.rank_in_slice.value
+        if worker and resolver.coordinator.value.host != resolver.slice_list.hosts[worker]:
+            return Problem(
+                "num_processes is 1 and no coordinator address is given, so JAX will dial worker 0 "
+                f"({resolver.coordinator.value.host}), although this is worker {worker}. It aborts "
+                "when it finds no coordinator of its own there.",
+                fix="To join the pod, call initialize() with no arguments on every host.",
+            )
+    return None
 
 
 def warnings_before(plan: Plan, settings: Settings, holds_roll_call: bool) -> Iterator[Problem]:

@@ -134,6 +134,8 @@ class Wrappers:
         start: Original = functools.partial(original, platform, *args, **kw)
         is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
         with never_failing():
+            for membership in self._memberships.values():
+                membership.backend_is_starting()
             has_tpu = platform == "tpu" and is_tpu_host(Settings())
             # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
             if has_tpu or (platform == "tpu" and internals.asks_for_tpu()):

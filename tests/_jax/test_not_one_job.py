@@ -1,0 +1,43 @@
+"""A process that takes itself for the whole job, or for a part of it, is told so."""
+
+import pytest
+from children import PROGRAMS
+
+from harness.jobs import Job
+
+pytestmark = pytest.mark.spawns
+
+
+def said(script, size=2, *, real=False):
+    with Job(size, real=real) as job:
+        hosts = job.start_all(PROGRAMS / "not_one_job.py", script)
+        assert [host.wait() for host in hosts] == [0] * size, hosts
+        return [" ".join(host.said) for host in hosts]
+
+
+@pytest.mark.jax
+def test_a_backend_with_more_processes_than_the_job():
+    for text in said("is_alone_in_a_pod", real=True):
+        assert "num_processes is 1, but the TPU backend has joined 2" in text
+        assert "checkpoint" in text
+
+
+def test_a_job_of_one_that_would_dial_worker_0():
+    on_worker_0, on_worker_1 = said("has_no_address")
+    assert on_worker_0 == ""
+    assert "will dial worker 0 (127.0.0.1), although this is worker 1" in on_worker_1
+
+
+def test_slices_that_are_set_after_initialize():
+    for text in said("sets_slices_after_initialize"):
+        assert text.startswith("MEGASCALE_NUM_SLICES was set after initialize(), too late")
+
+
+def test_slices_may_be_set_after_an_initialize_that_was_given_its_ranks():
+    assert said("gives_ranks_and_then_sets_slices") == ["", ""]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_slices_that_are_set_after_the_backend_has_started(size):
+    for text in said("sets_slices_after_the_backend", size):
+        assert "MEGASCALE_SLICE_ID were set after the TPU backend had started" in text
