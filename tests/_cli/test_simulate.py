@@ -65,6 +65,7 @@ def test_simulate_refuses_bad_options(words):
             ["stall"],
             "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:65 in <module> > train.py",
         ),
+        (["stale"], "[host 0] tpucluster:   2 groups differ in train.py: worker 0"),
         (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),
         (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),
     ],

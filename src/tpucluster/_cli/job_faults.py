@@ -20,6 +20,7 @@ JOB_FAULTS = {
     "kill": "is killed",
     "stall": f"never reaches the next collective (TPUCLUSTER_STALL_WARN is {_STALL_WARN} here)",
     "restart": "is killed, under `tpucluster run --max-restarts 1` and TPUCLUSTER_EXIT_AFTER=0",
+    "stale": "has an older train.py",
     "backend": "cannot start its TPU backend (a function stands in for libtpu)",
 }
 _RUN_PYTHON = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
@@ -29,11 +30,16 @@ _STARTUP = 600.0  # seconds; the hosts' own time limit ends this wait sooner.
 def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
     """Watch the other hosts for ``seconds`` after the fault, and print what they learn of it."""
     with tempfile.TemporaryDirectory() as folder, pod:
-        script = shutil.copy(_mishaps.__file__, Path(folder, "train.py"))
+        script = str(shutil.copy(_mishaps.__file__, Path(folder, "train.py")))
         if fault == "restart":
-            return _show_restart(pod, [str(script), fault, str(culprit)])
+            return _show_restart(pod, [script, fault, str(culprit)])
         env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
-        hosts = [pod.start(n, [script, fault, str(culprit)], env=env) for n in range(pod.size)]
+        scripts = [script] * pod.size
+        if fault == "stale":
+            scripts[culprit] = _older_copy(script)
+        hosts = [
+            pod.start(n, [each, fault, str(culprit)], env=env) for n, each in enumerate(scripts)
+        ]
         victim = hosts[culprit]
         Deadline(_STARTUP).wait_until(lambda: _mishaps.GO in victim.output or has_ended(victim))
         if _mishaps.GO not in victim.output:
@@ -48,6 +54,13 @@ def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
         print(f"\n$ tpucluster status\n{_status(pod)}\n")
         print(verdict)
     return 1
+
+
+def _older_copy(script: str) -> str:
+    copy = Path(script).parent / "older" / Path(script).name
+    copy.parent.mkdir()
+    copy.write_text(f"{Path(script).read_text()}LEARNING_RATE = 0.1\n")
+    return str(copy)
 
 
 def _show_restart(pod: Pod, script: list[str]) -> int:
