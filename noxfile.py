@@ -237,6 +237,8 @@ def frameworks(session, name):
     session.install("uv")  # Unlike pip, it can leave a dependency out.
     session.run("uv", "pip", "install", "-q", "--excludes", unwanted, ".", *FRAMEWORKS[name])
     session.run("python", "-m", "evidence.frameworks", name)
+    if name == "maxtext":
+        session.run("python", "-m", "evidence.benchmark", "comparison")
 
 
 @nox.session(python=False)

@@ -144,6 +144,22 @@ def measure_crowds():
         row(f"{peers:,}", cpu, f"{each[-1] * 1e6:.0f} µs", f"{mebibytes:.0f} MiB")
         target(f"{peers} peers", seconds <= 5 and mebibytes <= 100)
     target("linear growth", each[-1] <= 2 * each[0])
+    runs = [crowd.measure(12500, all_differ=True) for _ in range(3)]
+    seconds, mebibytes = (statistics.median(r[k] for r in runs) for k in ("cpu", "mebibytes"))
+    row(
+        "12,500, which all differ", spread([run["cpu"] for run in runs]), "", f"{mebibytes:.0f} MiB"
+    )
+    target("peers that all differ", seconds <= 5 and mebibytes <= 100)
+
+
+def measure_comparison():
+    """It needs MaxText, and so runs in `nox -s frameworks`."""
+    header("With MaxText imported", "Measured", "Target")
+    on, off = connecting.with_maxtext()
+    added = [one - other for one, other in zip(on, off, strict=True)]
+    row("Time to connected, 2 processes, `TPUCLUSTER_COMPARE=off`", spread(off), "")
+    row("What the comparison adds to it", spread(added), "20 ms")
+    target("the comparison's cost", statistics.median(added) <= 0.02)
 
 
 def compare_failing():
@@ -250,7 +266,7 @@ def main():
         "success": [lambda: compare_success(options.plot)],
     }
     for part in options.parts or parts:
-        for measure in parts[part]:
+        for measure in {**parts, "comparison": [measure_comparison]}[part]:
             measure()
     if missed:
         print("\nMissed targets:", "; ".join(missed))

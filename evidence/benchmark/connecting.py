@@ -1,7 +1,9 @@
 """Bring-ups of real JAX processes."""
 
+import re
 import time
 
+from harness.jobs import Job
 from tpucluster._values.deadline import Deadline
 from tpucluster.testing import Pod
 
@@ -10,6 +12,14 @@ MISSING_TIMEOUT = 10
 CONNECT = """import jax
 jax.distributed.initialize()
 jax._src.distributed.global_state.client.wait_at_barrier("connected", 60_000)"""
+AFTER_MAXTEXT = """import os, time, jax, maxtext.trainers.pre_train.train
+for mode in ["off", *["warn", "off"] * 9]:  # The first waits for the other host's imports.
+    os.environ["TPUCLUSTER_COMPARE"] = mode
+    time.sleep(1 + int(os.environ["TPU_WORKER_ID"]) / 2)
+    began = time.monotonic()
+    jax.distributed.initialize()
+    print("took", time.monotonic() - began)
+    jax.distributed.shutdown()"""
 
 
 def time_to_connected(hosts, late, stock):
@@ -45,3 +55,12 @@ def time_to_named(stock):
                 return clock.elapsed()
             time.sleep(0.02)
     return None
+
+
+def with_maxtext():
+    """The times of the last host's initialize(), with the comparison and without it, in turns."""
+    with Job(2, real=True, DECOUPLE_GCLOUD="TRUE") as job:
+        _, last = job.start_all("-c", AFTER_MAXTEXT)
+        assert last.wait(300) == 0, last
+        times = [float(each) for each in re.findall(r"took (\S+)", last.output)]
+        return times[1::2], times[2::2]

@@ -11,6 +11,8 @@ import sys
 import time
 
 from evidence import ROOT
+from tpucluster._compare import messages as comparison
+from tpucluster._compare.inventory import Stock
 from tpucluster._detect.resolver import Resolver
 from tpucluster._jax.membership import Membership
 from tpucluster._net import file_limit, wire
@@ -64,7 +66,7 @@ def process_0(port, count):
             show()
 
 
-def measure(peers, then=lambda *_: {}):
+def measure(peers, then=lambda *_: {}, *, all_differ=False):
     """The roll call's CPU seconds and peak MiB, and the figures that ``then`` gives."""
     make_room_for(peers)
     with reserve_port() as reservation, selectors.DefaultSelector() as selector:
@@ -79,7 +81,7 @@ def measure(peers, then=lambda *_: {}):
 
             try:
                 began = json.loads(child.stdout.readline())[0]
-                attend(selector, port, peers)
+                attend(selector, port, peers, all_differ)
                 cpu, mebibytes, _ = usage()
                 figures = {"cpu": cpu - began, "mebibytes": mebibytes}
                 return figures | then(selector, port, usage)
@@ -164,11 +166,11 @@ def here(where):
     return wire.encode(watch.Here(where.number, watch.State.RUNNING, True, SNAPSHOT, 10**9))
 
 
-def attend(selector, port, peers):
+def attend(selector, port, peers, all_differ):
     deadline, joined, released = Deadline(SECONDS), 0, 0
     while released < peers:
         if joined < peers:
-            joined += join(selector, port, joined + 1, peers + 1)
+            joined += join(selector, port, joined + 1, peers + 1, all_differ)
         released += serve(selector, deadline, messages.Release, seconds=0 if joined < peers else 1)
 
 
@@ -185,21 +187,33 @@ def serve(selector, deadline, counted, seconds=1):
                 key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
             elif isinstance(message, watch.Where):
                 key.fileobj.sendall(here(message))
+            elif isinstance(message, comparison.SendItems):
+                parts = stock_of(f"{key.fd:08}").in_parts()
+                key.fileobj.sendall(b"".join(map(wire.encode, parts)))
             elif isinstance(message, watch.Probe):
                 key.fileobj.sendall(wire.encode(watch.Heard()))
     return number
 
 
-def join(selector, port, rank, count):
+def stock_of(variant):
+    """As many items as a host may have."""
+    files = range(comparison.MOST_CODE_ITEMS)
+    flags = range(comparison.MOST_WORD_ITEMS)
+    items = [comparison.Item(comparison.Subject.FILE, f"{n}.py", (variant,)) for n in files]
+    items += [comparison.Item(comparison.Subject.ARGUMENT, f"--{n}", (variant,)) for n in flags]
+    return Stock(comparison.Digests(variant, variant, variant), items)
+
+
+def join(selector, port, rank, count, all_differ):
     try:
         connection = socket.create_connection(("127.0.0.1", port), SECONDS)
     except ConnectionRefusedError:
         time.sleep(0.01)
         return False
     host = f"t1v-n-0a1b2c3d-w-{rank}"
-    connection.sendall(
-        wire.encode(messages.Hello(rank, count, f"{rank:016}", host=host, age=10**9, watch=True))
-    )
+    digests = comparison.Digests(*[f"{rank * all_differ:08}"] * 3)
+    details = {"host": host, "age": 10**9, "watch": True, "digests": digests}
+    connection.sendall(wire.encode(messages.Hello(rank, count, f"{rank:016}", **details)))
     selector.register(
         connection, selectors.EVENT_READ, wire.Decoder(messages.TYPES | watch.TYPES, 65536)
     )

@@ -25,7 +25,7 @@ ORBAX_SHOWS = {
 }
 
 
-def play(command, size=2):
+def play(command, size=2, on_last_host=""):
     """Each host's status and output, and process 0's report. ``command`` is a line for sh."""
     with Job(size, real=True, environment="gce", DECOUPLE_GCLOUD="TRUE", **ASKED) as job:
         for rank in range(size):
@@ -33,7 +33,8 @@ def play(command, size=2):
             if "hardware=cpu" in command:  # There MaxText takes its ranks from these.
                 env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
                 env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
-            job.start(rank, command, before=["sh", "-c"], TPUCLUSTER_ENABLE="", **env)
+            line = f"{command} {on_last_host}" if rank == size - 1 else command
+            job.start(rank, line, before=["sh", "-c"], TPUCLUSTER_ENABLE="", **env)
         statuses = [host.wait(SECONDS) for host in job.processes]
         path = job.folder / "0.json"
         report = json.loads(path.read_text()) if path.exists() else None
@@ -61,6 +62,14 @@ def shows(command, pattern, size=2):
     return report
 
 
+def differs(command, argument, what, size=2):
+    """The last host is given one more argument, with which the job still runs to its end."""
+    statuses, outputs, _ = play(command, size, argument)
+    print(said(outputs[0]), flush=True)
+    assert statuses == [0] * size, (statuses, outputs[-1][-6000:])
+    assert all(said(output).count(f" in {what}") == 1 for output in outputs), what
+
+
 def resumes(command):
     statuses, outputs, report = play(command)
     print(said(outputs[0]), flush=True)
@@ -86,17 +95,21 @@ def check():
     script = f"with_{name}.py"
     if name == "orbax":
         is_silent(run(script, "none", "$FOLDER"), size=3)
+        differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given", size=3)
         for fault, pattern in ORBAX_SHOWS.items():
             shows(run(script, fault, "$FOLDER"), pattern, size=3)
     elif name == "maxtext":
         # With the cache of an earlier run, its first step hangs on the CPU, on JAX alone too.
         words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER", "jax_cache_dir=$FOLDER/cache"]
-        is_silent(" ".join([recipe("maxtext").strip(), *words]))
+        healthy = " ".join([recipe("maxtext").strip(), *words])
+        is_silent(healthy)
+        differs(healthy, "learning_rate=0.002", "whether learning_rate is given")
         shows(run(script, "run_name=first", *words), blocked_line(script))
         words[-1] = "jax_cache_dir="
         resumes(run("with_killed_maxtext.py", "run_name=first", *words, options="--max-restarts 1"))
     else:
         is_silent(run(script, "none", "$FOLDER"))
+        differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given")
         report = shows(run(script, "loader", "$FOLDER"), blocked_line(script))
         assert f"at {script}:" in report["message"], report
 

@@ -58,4 +58,4 @@ def main(fault, folder):
     print("trained to", loss)
 
 
-main(*sys.argv[1:])
+main(*sys.argv[1:3])
