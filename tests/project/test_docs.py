@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -32,8 +31,7 @@ tpucluster() { "$PYTHON" -m tpucluster "$@"; }
 xpk() { for word; do case $word in --command=*) eval "${word#--command=}";; esac; done; }
 docker() { test -s tpu.env; while [ "$1" != tpucluster ]; do shift; done; "$@"; }
 """
-HARDWARE_CHECK = "# Run on every host."
-ELSEWHERE = re.compile(rf"python3 -m venv|gcloud|srun|{HARDWARE_CHECK}")
+ELSEWHERE = re.compile("python3 -m venv|gcloud|srun")
 
 
 def text(page):
@@ -60,7 +58,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("source", blocks("python", unless="import ray"))  # That is nox -s ray.
+# The sessions `ray` and `frameworks` run the others.
+@pytest.mark.parametrize("source", blocks("python", unless=("import ray", "import orbax")))
 @pytest.mark.spawns
 def test_python_examples(source):
     if "tpucluster.testing" in source:
@@ -76,8 +75,7 @@ def test_python_examples(source):
 
 def shell(script, pod, host):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    more = {"PYTHON": sys.executable, "PATH": path, "FIT_JAX_TO_LOOPBACK": "1", "DELAY": "0"}
-    more["STALL"] = "6"
+    more = {"PYTHON": sys.executable, "PATH": path, "FIT_JAX_TO_LOOPBACK": "1"}
     return subprocess.run(
         ["sh", "-ec", STAND_INS + script],
         env={**pod.environ(host), **more},
@@ -106,32 +104,6 @@ def test_the_documented_use_of_env_stops_a_script():
     assert (result.returncode, result.stdout) == (1, "")
 
 
-@pytest.mark.isolated
-def test_the_hardware_check():
-    (script,) = [each.values[0] for each in blocks("sh") if HARDWARE_CHECK in each.values[0]]
-    stand_in = 'if "unconnected" in step: import stand_in_tpu; stand_in_tpu.use()\n'
-    script = script.replace("is_first =", f"{stand_in}is_first =")
-    with Pod(2) as pod, ThreadPoolExecutor() as pool:
-        first, _ = pool.map(lambda host: shell(script, pod, host).stdout, range(2))
-    steps = dict(part.split("\n", 1) for part in first.split("== ")[1:])
-    assert "all 2 processes checked in" in steps["doctor"]
-    for name in ("connect", "no-metadata", "backend"):
-        assert steps[name] == "processes 2 devices 2\n"
-    assert steps["unconnected"] == "processes 2 devices 1\n"  # The stand-in counts only its own.
-    for words in ("worker 1 (127.0.1.2) raised ValueError: on purpose, at check.py:", "status 1"):
-        assert words in steps["watch"]
-        assert words in steps["unconnected-failure"]
-    for words in (
-        "2 of 2 processes have not moved",
-        "worker 1 (127.0.1.2): check.py:",
-        "in <module>, waiting in JAX",  # The CPU runs this collective before it has a result.
-        "exit status 1",
-    ):
-        assert words in steps["stall"]
-    assert "which holds rank 0" in steps["stop"]
-    assert "Missing: worker 1 (127.0.1.2)" in steps["missing"]
-
-
 def test_the_sample_report_has_the_real_fields():
     (block,) = blocks("json")
     assert Report(**json.loads(block.values[0])).to_json() == block.values[0].strip()
@@ -147,6 +119,7 @@ def test_the_jobset_fits_together():
     chips = spec["parallelism"] * container["resources"]["limits"]["google.com/tpu"]
     assert chips == int(rows) * int(columns)
     assert build_parser().parse_args(container["command"][1:]).name == "run"
+    assert pod["terminationGracePeriodSeconds"] > 30
     env = {each["name"]: each.get("value", "") for each in container["env"]}
     assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
     settings, (rule,) = Settings(env), spec["podFailurePolicy"]["rules"]

@@ -19,7 +19,7 @@ def main() -> int:
     options = build_parser().parse_args(words)
     try:
         # Each command loads only what it needs.
-        name = "detect" if options.name == "env" else options.name
+        name = "detect" if options.name == "env" else options.name.replace("-", "_")
         command = getattr(importlib.import_module(f"tpucluster._cli.{name}"), name)
         status: int = command(options)
         sys.stdout.flush()

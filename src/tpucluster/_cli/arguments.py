@@ -51,6 +51,9 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--no-supervisor", action="store_true", help="become it, and not its parent")
     run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
 
+    check = command("hardware-check", "on every host of an idle pod: try what only a TPU can show")
+    check.add_argument("--output", default="tpucluster-check.txt", metavar="FILE", help="to send")
+
     _add_simulate(command("simulate", "bring up an emulated pod of real JAX processes on the CPU"))
     return parser
 
@@ -66,7 +69,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
-        "of the running job: raise, exit, kill, stall, backend or restart; or none",
+        "of the running job: raise, exit, kill, stall, backend, restart or stale; or none",
     )
     add("--fault-seconds", **_seconds(), help="how long it lasts (default: 1 for metadata, else 5)")
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")
