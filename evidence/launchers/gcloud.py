@@ -31,12 +31,11 @@ def ssh_with_retries(host):
 
 
 def main(words):
-    if words[:2] == ["storage", "ls"]:
-        return int(not os.path.exists(words[2]))
     if "list-instances" in words:
-        return print(*HOSTS, sep="\n")
+        assert {"--zone", "--uri"} <= set(words)
+        return print(*(f"projects/p/zones/z/instances/{host}" for host in HOSTS), sep="\n")
     if words[:2] == ["compute", "ssh"]:
-        return ssh(words[2])
+        return ssh(words[2].rpartition("/")[2])
     assert option("--worker") == "all"
     size = BATCH if "queued-resources" in words and option("--batch-size") != "all" else len(HOSTS)
     statuses = []

@@ -60,7 +60,7 @@ def check():
         for mishap, status, words, times in [
             ("", 0, f" of {TASKS}\n", TASKS),
             ("exception", 1, "raised ValueError: bad shard, at train.py", TASKS),
-            ("import", 1, "before initialize(). Start the job with srun", TASKS - 1),
+            ("import", 1, "raised ModuleNotFoundError: No module named", TASKS),
         ]:
             (home / "mishap").write_text(mishap)
             result = subprocess.run(

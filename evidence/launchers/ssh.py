@@ -17,9 +17,9 @@ from tpucluster.testing import Pod
 HERE = Path(__file__).parent
 FIRST_PORT = 2200
 PASSED_ON = ("JAX_", "GCE_", "TPU", "PYTHONPATH", "LOOPBACK_", "ISOLATED")
-# What the retry loop must do about each mishap: its attempts, and its exit status.
-LOOP = {"": (1, 0), "kill": (2, 0), "abort": (2, 0), "stall": (2, 0), "preemption": (2, 0)}
-LOOP |= {"exception": (1, 1), "exit": (1, 1)}
+# What must become of each mishap: the loop's launches, the starts on each host, and the status.
+LOOP = {"": (1, 1, 0), "exception": (1, 1, 1), "exit": (1, 1, 1), "preemption": (2, 2, 0)}
+LOOP |= dict.fromkeys(["kill", "abort", "stall"], (1, 2, 0))
 
 
 def write(path, text, mode=0o600):
@@ -67,12 +67,11 @@ def hosts(home, **shape):
         while not all(listening_sockets(FIRST_PORT + host) for host in range(pod.size)):
             assert not deadline.expired(), "sshd did not start"
             time.sleep(0.05)
-        env = {**os.environ, "SSH_CONFIG": f"{home}/ssh", "DONE": f"{home}/done"}
+        env = {**os.environ, "SSH_CONFIG": f"{home}/ssh"}
         env.update(SSH_HOSTS=" ".join(f"host-{n}" for n in range(pod.size)))
         env.update(PATH=f"{home}/bin:/usr/bin:/bin")
 
         def run(script, mishap=""):
-            (home / "done").unlink(missing_ok=True)
             write(home / "mishap", mishap)
             write(home / "starts", "")
             result = subprocess.run(
@@ -85,30 +84,32 @@ def hosts(home, **shape):
         yield run
 
 
-def expect(name, result, attempts, status, size):
+def expect(name, result, launches, starts, status, size):
     found = (len(set(result.starts)), len(result.starts), result.returncode)
-    assert found == (attempts, attempts * size, status), (name, found, result.output)
+    assert found == (launches, starts * size, status), (name, found, result.output)
     assert status or result.stdout.count(f" of {size}\n") == size, (name, result.output)
-    print(f"{name}: {attempts} started on every host, exit status {status}")
+    print(f"{name}: {launches} launched, {starts} started on every host, exit status {status}")
 
 
 def check():
     prepare(home := namespaces.folder())
     with hosts(home, hosts=2) as run:
         plain = recipe("# On TPU VMs")
-        expect("TPU VMs", run(plain), 1, 0, 2)
-        expect("instance group", run(recipe("instance-groups")), 1, 0, 2)
-        death = "gcloud x --worker=all --command=\"python3 -c 'import os; os.abort()'{}\""
-        ending = plain[plain.index("; exit") :].partition('"')[0]
-        assert [run(death.format(each)).returncode for each in ("", ending)] == [255, 134]
-        print("an abort arrives as 134, and without the recipe's ending as 255")
+        expect("TPU VMs", run(plain), 1, 1, 0, 2)
+        expect("instance group", run(recipe("instance-groups")), 1, 1, 0, 2)
+        death = "gcloud x --worker=all --command=\"python3 {} -c 'import os; os.abort()'\""
+        assert [run(death.format(each)).returncode for each in ("", "-m tpucluster run")] == [
+            255,
+            134,
+        ]
+        print("an abort arrives as 134, and without the supervisor as 255")
         loop = recipe("for attempt").replace("sleep 30", "sleep 1")
-        loop = loop.replace("STALL_EXIT=1800", "STALL_EXIT=8").replace("AFTER=60", "AFTER=3")
-        for mishap, (attempts, status) in LOOP.items():
-            expect(f"retry loop, {mishap or 'healthy'}", run(loop, mishap), attempts, status, 2)
+        loop = loop.replace("STALL_EXIT=1800", "STALL_EXIT=8 TPUCLUSTER_EXIT_AFTER=3")
+        for mishap, outcome in LOOP.items():
+            expect(f"retry loop, {mishap or 'healthy'}", run(loop, mishap), *outcome, 2)
     with hosts(home, hosts=2, slices=2, env={"TPUCLUSTER_TIMEOUT": "15"}) as run:
         multislice = recipe("queued-resources")
-        expect("multislice", run(multislice), 1, 0, 4)
+        expect("multislice", run(multislice), 1, 1, 0, 4)
         assert "HostsMissingError" in run(multislice.replace("--batch-size=all", "")).output
         print("without --batch-size=all, the hosts of a later batch are missing")
 

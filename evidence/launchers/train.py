@@ -13,7 +13,7 @@ mishap = Path("mishap").read_text()
 with open("starts", "a") as starts:
     print(os.environ["TPUCLUSTER_RUN_ID"], file=starts)
 if mishap == "import" and os.environ["SLURM_PROCID"] == "1":
-    sys.exit()
+    import no_such_package  # noqa: F401
 jax.distributed.initialize()
 sync_global_devices("started")
 if jax.process_index() == jax.process_count() - 1:
@@ -28,7 +28,10 @@ if jax.process_index() == jax.process_count() - 1:
         sys.exit(1)
     if mishap == "stall":
         time.sleep(600)
-if mishap != "preemption":  # Then it saves, and exits with 0.
+    if mishap == "preemption":
+        os.kill(os.getppid(), signal.SIGTERM)
+if mishap == "preemption":  # It saves, and exits with 0.
+    time.sleep(2)
+else:
     sync_global_devices("trained")
-    Path("done").touch()
     print("trained", jax.process_index(), "of", jax.process_count())
