@@ -124,6 +124,7 @@ def oldest(session):
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
     session.run(*PYTEST, "-m", "dependencies or connects")
+    session.run(*PYTEST, "tests/_supervisor/test_causes.py", "-m", "barrier", env={"REAL_JAX": "1"})
 
 
 @nox.session
@@ -139,7 +140,7 @@ def connects(session, version):
 @nox.session
 @nox.parametrize("source", SOURCES, ids=SOURCES)
 def package(session, source):
-    """However it is installed, the hook works, simulate passes and simulate --stock fails."""
+    """However it is installed, the hook, the supervisor and simulate work."""
     folder, root = Path(session.create_tmp()).resolve(), Path.cwd()
     env = {"PYTHONPATH": str(folder / "target")} if source == "target" else {}
     if source == "wheel":
@@ -159,6 +160,10 @@ def package(session, source):
         outputs.append(session.run("python", *show, env={"TPUCLUSTER_ENABLE": "1"}, silent=True))
     if set(outputs) != {"True\nTrue\n"}:
         session.error(outputs)
+    (folder / "dies.py").write_text("import os; os.kill(os.getpid(), 9)")
+    said = tpucluster("run", "--max-restarts=1", "dies.py", success_codes=[137], silent=True)
+    if said.count("was killed by SIGKILL") != 2:
+        session.error(said)
     tpucluster("simulate")
     if "ConnectionError" not in (
         said := tpucluster("simulate", "--stock", success_codes=[1], silent=True)
