@@ -81,6 +81,13 @@ def resumes(command):
     print("killed at step 150: resumed from the checkpoint of step 100, and finished", flush=True)
 
 
+def keeps_its_checkpoint():
+    """The manual's example, in which one host raises while a slow save is on its way."""
+    statuses, outputs, _ = play(f"TPUCLUSTER_EXIT_AFTER=60 {run('with_a_save.py', '$FOLDER')}")
+    assert (statuses, "saved: ['1']" in outputs[0]) == ([1, 1], True), outputs[0][-6000:]
+    print("a host raised during a save, and the checkpoint was completed", flush=True)
+
+
 def run(script, *words, options=""):
     return f"tpucluster run {options} {shlex.quote(str(HERE / script))} {' '.join(words)}"
 
@@ -96,6 +103,7 @@ def check():
     if name == "orbax":
         is_silent(run(script, "none", "$FOLDER"), size=3)
         differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given", size=3)
+        keeps_its_checkpoint()
         for fault, pattern in ORBAX_SHOWS.items():
             shows(run(script, fault, "$FOLDER"), pattern, size=3)
     elif name == "maxtext":
