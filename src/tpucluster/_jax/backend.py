@@ -14,7 +14,7 @@ from tpucluster._exit import hooks, report
 from tpucluster._exit.describe import is_named_in
 from tpucluster._exit.ending import Ending, Way
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import internals, slices
+from tpucluster._jax import internals
 from tpucluster._jax.background import BackendPlace, BackgroundWatch
 from tpucluster._log import never_failing, warn
 from tpucluster._machine import runtime_errors
@@ -35,7 +35,6 @@ def start_tpu(
     ``where`` is the location from which the script has started the backend.
     """
     place = None
-    settings = Settings()
     if background is not None:
         background.start()
     if watch is not None:
@@ -57,8 +56,6 @@ def start_tpu(
                 background.backend_ended(place)
     if place is not None:
         _compare_with_job(place)
-        if settings.flag("TPUCLUSTER_WATCH", default=True, strict=False):
-            slices.look_out_after_backend_start(settings)
     return backend
 
 

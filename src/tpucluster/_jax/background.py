@@ -19,7 +19,7 @@ from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem, TpuClusterError
 from tpucluster._exit import report
 from tpucluster._exit.shell import this_process
-from tpucluster._jax import preflight, progress
+from tpucluster._jax import preflight, progress, slices
 from tpucluster._log import is_muted, never_failing, warn
 from tpucluster._progress import Progress
 from tpucluster._rollcall.meeting import Meeting
@@ -84,6 +84,10 @@ class BackgroundWatch:
 
     def backend_is_starting(self) -> None:
         """There has been no initialize(), for which a variable could have come too late."""
+
+    def tpu_has_started(self) -> None:
+        with self._lock:
+            self._parts.callback(slices.look_out_after_backend_start())
 
     def start(self) -> None:
         progress.arrived(self._settings, 0, timing.SLOW_BACKEND)

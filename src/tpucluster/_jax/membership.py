@@ -77,6 +77,10 @@ class Membership:
             slices.warn_if_set_since_initialize(self._cluster, self._settings)
         self._cluster = None
 
+    def tpu_has_started(self) -> None:
+        if self.watch is not None and self.is_in_job:
+            self._parts.callback(slices.look_out_after_backend_start())
+
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Tell whoever should know. Every failure of a bring-up of ours comes through here."""
         if self._meeting is not None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-import time
+import threading
+from collections.abc import Callable
 
 from tpucluster._detect.cluster import Cluster
 from tpucluster._log import warn
@@ -27,17 +28,21 @@ def warn_if_set_since_initialize(cluster: Cluster, before: Settings) -> None:
         _warn(sorted(late), "initialize(), too late to count for its ranks")
 
 
-def look_out_after_backend_start(before: Settings) -> None:
-    """Look a few times in the next minute. ``before`` is what libtpu has read."""
+def look_out_after_backend_start() -> Callable[[], None]:
+    """Look a few times in the next minute. Returns the function that calls that off."""
+    before = _current()
+    is_called_off = threading.Event()
 
     def look_out() -> None:
         for pause in _PAUSES:
-            time.sleep(pause)
+            if is_called_off.wait(pause):
+                return
             if late := _set_between(before, _current()):
                 _warn(late, "the TPU backend had started, too late to count")
                 return
 
     HiddenThread("slices", look_out).start()
+    return is_called_off.set
 
 
 def _current() -> Settings:

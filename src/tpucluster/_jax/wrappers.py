@@ -142,6 +142,8 @@ class Wrappers:
                 start = self._watched(start, where, needs_meeting=has_tpu and is_unconnected)
         started = start()
         self._backend_started = f"at {where}"
+        for membership in self._memberships.values() if platform == "tpu" else ():
+            membership.tpu_has_started()
         is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
         if is_unwatched and platform not in ("cpu", "tpu"):
             Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
