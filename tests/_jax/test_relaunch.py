@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 from children import PROGRAMS, background
@@ -15,6 +16,7 @@ from hosts import (
     wait_for_roll_call,
 )
 
+from harness import LIGHT_JAX
 from harness.waiting import wait_until
 from tpucluster._machine.processes import open_files
 from tpucluster._machine.tcp import listening_sockets
@@ -32,7 +34,7 @@ def launch(request, tmp_path):
 
     A stand-in takes JAX's place, unless the test is marked jax.
     """
-    path = f"{PROGRAMS.parent / 'light_jax'}:{os.environ['PYTHONPATH']}"
+    path = f"{LIGHT_JAX}:{os.environ['PYTHONPATH']}"
     light = {"PYTHONPATH": path, "LIGHT_JAX_FOLDER": str(tmp_path)}
     jax = {} if request.node.get_closest_marker("jax") else light
     with Pod(3, environment="gke") as pod, contextlib.ExitStack() as running:
@@ -55,11 +57,15 @@ def launch(request, tmp_path):
         yield start
 
 
-def wait_until_waiting(processes):
-    def is_waiting(process):
-        return not local_names.in_use("rank/").keys().isdisjoint(open_files(process.pid))
+def waiting_child(supervisor):
+    """The pid of its command, once that holds a rank."""
+    ranks = local_names.in_use("rank/").keys()
+    children = Path(f"/proc/{supervisor.pid}/task/{supervisor.pid}/children").read_text().split()
+    return next((pid for pid in map(int, children) if not ranks.isdisjoint(open_files(pid))), None)
 
-    wait_until(lambda: all(map(is_waiting, processes)))
+
+def wait_until_waiting(supervisors):
+    wait_until(lambda: all(map(waiting_child, supervisors)))
 
 
 def outcomes(processes):
@@ -105,10 +111,10 @@ def test_a_launcher_that_probes_the_port_does_not_hide_its_children(launch):
 def test_a_frozen_leftover_is_named_on_every_host(launch):
     (old,) = launch("old", 1)
     wait_until_waiting([old])
-    os.kill(old.pid, signal.SIGSTOP)
+    os.kill(pid := waiting_child(old), signal.SIGSTOP)
     for _, errors, status in outcomes(launch("new", 0, 1, 2, TPUCLUSTER_TIMEOUT="8")):
         assert status == 1
-        assert f"`kill -9 {old.pid}`" in errors.partition("HostsMissingError")[2], errors
+        assert f"`kill -9 {pid}`" in errors.partition("HostsMissingError")[2], errors
 
 
 def test_an_unrelated_script_is_no_copy(launch, tmp_path):

@@ -319,7 +319,8 @@ def test_every_interleaving_is_safe_and_ends(count, links, depth):
         for saved in saved_benches:
             for event in events_of(pickle.loads(saved), links.split()):
                 apply(bench := pickle.loads(saved), *event)
-                own = repr({**vars(bench.roster), "table": vars(bench.roster.table)})
+                parts = {name: vars(getattr(bench.roster, name)) for name in ("table", "_pings")}
+                own = repr({**vars(bench.roster), **parts, "comparison": None})
                 state = (
                     own,
                     bench.now,

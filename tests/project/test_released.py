@@ -52,7 +52,7 @@ def test_a_stored_report_keeps_its_fields(released):
     down = {"JAX_FORCE_TPU_INIT": "1", "TPU_SKIP_MDS_QUERY": "1"}
     old = {**down, "PYTHONPATH": f"{released}:{os.environ['PYTHONPATH']}"}
     stored, new = (json.loads(command("detect", "--json", env=env).stdout) for env in (old, down))
-    added = {"run_id": None, "status": None, "picture": [], "last_computation": None}
+    added = {"run_id": None, "status": None, "picture": [], "last_computation": None, "earlier": []}
     assert json.loads(Report(**stored).to_json()) == {**added, **stored}
     assert {**stored, "time": ""}.items() <= {**new, "time": ""}.items()
 
