@@ -54,3 +54,9 @@ def test_a_script_in_bin_is_own_code_unless_an_installer_wrote_it(
     monkeypatch.setattr(_stacks, "_SCRIPTS_FOLDER", f"{tmp_path}/")
     (tmp_path / "train").write_text(source)
     assert place("__main__", f"{tmp_path}/train").origin is origin
+
+
+def test_the_launcher_is_not_own_code_wherever_the_package_lies(monkeypatch):
+    monkeypatch.setattr(_stacks, "_OUR_FOLDER", "/opt/target/tpucluster/")
+    launcher = "/opt/target/tpucluster/_jax/startup/tpucluster_launcher.py"
+    assert _stacks.origin_of(launcher, "__main__") is _stacks.Origin.STANDARD

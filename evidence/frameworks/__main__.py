@@ -63,11 +63,11 @@ def shows(command, pattern, size=2):
 
 
 def differs(command, argument, what, size=2):
-    """The last host is given one more argument, with which the job still runs to its end."""
-    statuses, outputs, _ = play(command, size, argument)
+    """The last host is given one more argument. MaxText then hangs, and the others finish."""
+    _, outputs, _ = play(command, size, argument)
     print(said(outputs[0]), flush=True)
-    assert statuses == [0] * size, (statuses, outputs[-1][-6000:])
-    assert all(said(output).count(f" in {what}") == 1 for output in outputs), what
+    for text in map(said, outputs):
+        assert (text.count("may silently differ"), f" in {what}" in text) == (1, True), text
 
 
 def resumes(command):

@@ -38,6 +38,7 @@ _LIBRARY_NAMES = """
 _LIBRARIES = frozenset(_LIBRARY_NAMES.split())
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
 _STANDARD_FOLDER = f"{os.path.dirname(os.__file__)}/"
+_OUR_FOLDER = f"{os.path.dirname(__file__)}/"
 _SCRIPTS_FOLDER = f"{sysconfig.get_path('scripts')}/"
 # All that an installer's script does is to call the function that it has imported.
 _CONSOLE_SCRIPT = re.compile(
@@ -174,7 +175,8 @@ def origin_of(file: str, module: str) -> Origin:
     is_installed = _INSTALLED.match(file) is not None
     if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
         return Origin.OWN if package == "__main__" else Origin.STANDARD
-    if package == "tpucluster" or (file.startswith(_STANDARD_FOLDER) and not is_installed):
+    is_ours = package == "tpucluster" or file.startswith(_OUR_FOLDER)  # Our launcher is __main__.
+    if is_ours or (file.startswith(_STANDARD_FOLDER) and not is_installed):
         return Origin.STANDARD
     if file.startswith(_SCRIPTS_FOLDER) and _is_console_script(file):
         return Origin.STANDARD
