@@ -119,12 +119,12 @@ def pythons(session):
 
 @nox.session(python=PYTHON_FOR["0.4.23"])
 def oldest(session):
-    """The metadata client and a bring-up, on the oldest release of every dependency."""
+    """The metadata client, a bring-up and the supervisor, on the oldest release of every dependency."""
     allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
     session.run(*PYTEST, "-m", "dependencies or connects")
-    session.run(*PYTEST, "tests/_supervisor/test_causes.py", "-m", "barrier", env={"REAL_JAX": "1"})
+    session.run(*PYTEST, "tests/_supervisor", "-m", "barrier", env={"REAL_JAX": "1"})
 
 
 @nox.session

@@ -44,13 +44,15 @@ def train():
     import jax
 
     import tpucluster
+    from tpucluster._watch.status import ask_local_jobs
 
     assert jax._src.distributed.global_state.num_processes == 2
     assert tpucluster.is_installed()
     # The watch runs only if the hook was there before Ray called initialize().
-    assert "tpucluster-watch" in [thread.name for thread in threading.enumerate()]
+    (answer,) = ask_local_jobs(is_brief=True)
+    assert answer.job.compared.lines == ()
     # If either wait passed for a stall, TPUCLUSTER_STALL_EXIT would end it.
-    assert threading.current_thread().daemon  # As the recipe says.
+    assert threading.current_thread().daemon
     for _ in range(20):
         jax.numpy.arange(4).sum().block_until_ready()
         time.sleep(0.5)
