@@ -119,7 +119,7 @@ def pythons(session):
 
 @nox.session(python=PYTHON_FOR["0.4.23"])
 def oldest(session):
-    """The metadata client, a bring-up and the supervisor, on the oldest release of every dependency."""
+    """The metadata client, a bring-up and the supervisor, on the oldest dependencies."""
     allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)

@@ -73,6 +73,7 @@ def check():
             )
             output = result.stdout + result.stderr
             assert (result.returncode, output.count(words)) == (status, times), output
+            assert "run the same thing" not in output, output
             print(f"{mishap or 'healthy'}: exit status {status}, and {times} tasks say {words!r}")
     starts = (home / "starts").read_text().split()
     assert starts == [f"{job}.0.0" for job in (1, 2, 3) for _ in range(TASKS)], starts

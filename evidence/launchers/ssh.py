@@ -88,6 +88,7 @@ def expect(name, result, launches, starts, status, size):
     found = (len(set(result.starts)), len(result.starts), result.returncode)
     assert found == (launches, starts * size, status), (name, found, result.output)
     assert status or result.stdout.count(f" of {size}\n") == size, (name, result.output)
+    assert "run the same thing" not in result.output, (name, result.output)
     print(f"{name}: {launches} launched, {starts} started on every host, exit status {status}")
 
 
