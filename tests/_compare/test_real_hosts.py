@@ -174,6 +174,16 @@ def test_under_strict_a_later_difference_is_a_failure():
         assert "late.py" in report["message"]
 
 
+@pytest.mark.parametrize(
+    ("other", "both"), [({"TPUCLUSTER_COMPARE": "off"}, {}), ({}, {"TPUCLUSTER_ROLL_CALL": "0"})]
+)
+def test_strict_says_when_it_has_no_effect(other, both):
+    with Job(2, TPUCLUSTER_COMPARE="strict", **both) as job:
+        hosts = start(job, env=lambda host: other if host else {})
+        finish(job)
+        assert hosts[0].said[0].startswith("TPUCLUSTER_COMPARE=strict has no effect, because")
+
+
 def test_off_compares_nothing():
     with Job(2, TPUCLUSTER_COMPARE="off") as job:
         hosts = start(job, lambda host: ["ab"[host]])

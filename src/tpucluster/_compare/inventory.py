@@ -1,5 +1,6 @@
 """All that one process compares with the others."""
 
+import contextlib
 import fnmatch
 import os
 import sys
@@ -92,9 +93,11 @@ class Inventory:
 def own_folders() -> list[str]:
     """The folders that may have other names on other hosts."""
     script = place_of_module(attributes_of(sys.modules.get("__main__")))
-    folders = [os.path.expanduser("~"), Settings({}).path("")]
-    if script is not None:
-        folders.append(os.path.abspath(script.file).removesuffix(script.path))
+    folders = [os.path.expanduser("~")]
+    with contextlib.suppress(OSError):  # The working folder has been deleted.
+        folders.append(os.getcwd())
+        if script is not None:
+            folders.append(os.path.abspath(script.file).removesuffix(script.path))
     return [folder.rstrip("/") for folder in folders]
 
 

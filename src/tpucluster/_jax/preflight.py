@@ -110,6 +110,8 @@ def warnings_before(plan: Plan, settings: Settings, holds_roll_call: bool) -> It
         yield Problem(f"{held.cause}, so JAX will fail to start it.", fix=f"To free it: {held.fix}")
     if plan.hello.run and plan.hello.count > 1 and not holds_roll_call:
         yield Problem("TPUCLUSTER_RUN_ID has no effect, because there is no roll call.")
+    if settings.compare == "strict" and plan.hello.count > 1 and not holds_roll_call:
+        yield Problem("TPUCLUSTER_COMPARE=strict has no effect, because there is no roll call.")
     # Moving it is no cure: a host without tpucluster, or in another slice, would not follow.
     if clash := clash_with_libtpu(plan.coordinator, settings):
         yield clash

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpucluster._compare import words
-from tpucluster._compare.messages import Compared
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
 from tpucluster._log import warn
@@ -195,13 +194,22 @@ class JobMeeting(Meeting):
         if self.may_rejoin and outcome.to is Destination.JAX_ALONE and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
-        if peer.compared is not None and peer.compared.lines:
-            _warn_of_difference(peer.compared)
+        self._tell_of_comparison()
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.process_0.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
             warn(problem)
+
+    def _tell_of_comparison(self) -> None:
+        result = self.peer.compared
+        digests = self.plan.hello.digests
+        if result is not None and result.lines:
+            facts = {"ranks": list(result.ranks), "names": list(result.names)}
+            warn(words.warning(result), words.KIND, **facts)
+        elif result is None and digests is not None and digests.is_strict:
+            text = "TPUCLUSTER_COMPARE=strict has no effect, because no other host was compared."
+            warn(text, "not-in-effect", variables=["TPUCLUSTER_COMPARE"])
 
     def _join_alone(self) -> None:
         """Check the rank and the port of a job of one. JAX would share a taken port, or crash."""
@@ -273,10 +281,6 @@ class JobMeeting(Meeting):
             hosts, own = self._slices.get()
             self.peer.place(own)
             self.tell_roster(lambda roster: roster.table.use_host_list(hosts))
-
-
-def _warn_of_difference(result: Compared) -> None:
-    warn(words.warning(result), words.KIND, ranks=list(result.ranks), names=list(result.names))
 
 
 def _own_slice(settings: Settings) -> tuple[tuple[str, ...], str]:
