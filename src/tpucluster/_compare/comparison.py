@@ -84,7 +84,7 @@ class Comparison:
         """
         item = self._items[group[0]].get(key)
         witness = self._items.get(group[-1], {}).get(key)
-        if item is None or witness is None:
+        if item is None or witness is None or len(item.digests) == 1:
             return item
         shared = tuple(digest for digest in item.digests if digest in witness.digests)
         return replace(item, digests=shared or item.digests)
@@ -101,17 +101,17 @@ def _largest_groups(digests: Mapping[int, str]) -> Groups:
 
 def _camps(items: Mapping[int, Item | None], groups: Groups) -> list[list[int]]:
     """The speakers, by the digest that most hosts share, then by the next, and so on."""
-    rest = {speaker: item.digests if item else ("",) for speaker, item in items.items()}
-    camps: list[list[int]] = []
-    while rest and len(camps) < MOST_SPEAKERS:
-        votes = collections.Counter[str]()
-        for speaker, digests in rest.items():
-            votes.update(dict.fromkeys(digests, len(groups[speaker])))
-        as_they_stand = {digests[0] for digests in rest.values()}
-        best = max(votes, key=lambda digest: (votes[digest], digest in as_they_stand))
-        camps.append([speaker for speaker, digests in rest.items() if best in digests])
-        rest = {speaker: digests for speaker, digests in rest.items() if best not in digests}
-    return camps
+    readings = {speaker: item.digests if item else ("",) for speaker, item in items.items()}
+    votes: dict[str, int] = collections.defaultdict(int)
+    for speaker, digests in readings.items():
+        for digest in set(digests):
+            votes[digest] += len(groups[speaker])
+    as_they_stand = {digests[0] for digests in readings.values()}
+    camps = collections.defaultdict(list)
+    for speaker, digests in readings.items():
+        best = max(digests, key=lambda digest: (votes[digest], digest in as_they_stand, digest))
+        camps[best].append(speaker)
+    return sorted(camps.values(), key=lambda camp: -sum(len(groups[each]) for each in camp))
 
 
 def _ranks_of(speakers: Sequence[int], groups: Groups) -> tuple[int, ...]:

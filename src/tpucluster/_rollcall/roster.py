@@ -190,8 +190,7 @@ class Roster:
     def conclude(self, verdict: messages.Verdict) -> None:
         self.phase = RosterPhase.CLOSED
         self.verdict = verdict
-        for member in list(self.links.values()):
-            self._dismiss(member, verdict)
+        self._let_go(list(self.links.values()), verdict)
 
     def disagreement(self, other: messages.Hello) -> ConflictKind | None:
         """Why ``other`` cannot be in this job, if it cannot."""
@@ -317,10 +316,8 @@ class Roster:
         result = self.comparison.finish(self.table.attendance)
         if result is not None and result.is_fatal:
             self.conclude(result)
-            return
-        if result is not None:
-            self.outbox += [(link, result) for link in self.links]
-        self._release(_RELEASE)
+        else:
+            self._release(_RELEASE)
 
     def _ping(self, members: Collection[Member], now: float) -> None:
         self._pings.number += 1
@@ -337,8 +334,14 @@ class Roster:
     def _release(self, verdict: messages.Release) -> None:
         self.phase = RosterPhase.HANDING_OVER
         self.verdict = verdict
-        for rank in {0, *self._leaving} & self.table.holders.keys():
-            self._dismiss(self.table.holders[rank], verdict)
+        first_to_go = {0, *self._leaving} & self.table.holders.keys()
+        self._let_go([self.table.holders[rank] for rank in first_to_go], verdict)
+
+    def _let_go(self, members: Collection[Member], verdict: messages.Verdict) -> None:
+        if verdict == _RELEASE and self.comparison.result is not None:
+            self.outbox += [(member.link, self.comparison.result) for member in members]
+        for member in members:
+            self._dismiss(member, verdict)
 
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
         self.phase = RosterPhase.LINGERING
