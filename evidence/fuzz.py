@@ -212,7 +212,7 @@ WATCH_SEEDS = [
 ]
 JOIN = s.Join("key", 0, (("a", "b"),), 0)
 CAUSE = s.Cause(s.Fate.KILLED, 2, "Killed", "was killed.", retryable=True, job="j")
-REPORT = Report(error="LostContact", message="x", fix="y", retryable=True, ranks=(2,))
+REPORT = Report(error="E", message="x", fix="y", retryable=True, ranks=(2,), hosts=(), phase="a")
 ENDING = Ending(Way.EXCEPTION, error="E", message="x", bring_up=REPORT)
 IN_JOB = [channel.ImportedJax(), channel.Arrived(4, 1), channel.Joined("j", 4, 1)]
 SUPERVISOR_SEEDS = [
