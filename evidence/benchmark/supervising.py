@@ -49,7 +49,7 @@ def delay_of_first_line():
         host.wait()
         return times("at", host)[0] - began
 
-    with Job(2, real=True) as job:
+    with Job(2) as job:  # A real one's hook would add the emulator's imports to each Python.
         return seconds(RUN) - seconds(RUN[:2])
 
 
