@@ -1,6 +1,6 @@
 """tpucluster run: start a command with tpucluster switched on, and stay as its parent.
 
-The script's start waits for this module, so it imports little.
+The script's start waits for this module, so it imports little, and some of that only if needed.
 """
 
 import os
@@ -15,8 +15,6 @@ from typing import NamedTuple
 from tpucluster._commands import check_command
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._exit import SUPERVISOR
-from tpucluster._settings import Settings
-from tpucluster._values.sourced import Sourced, in_range
 from tpucluster._values.text import quoted
 
 MOST_RESTARTS = 1000
@@ -37,8 +35,7 @@ def run(words: list[str]) -> int:
     """Returns only if the command cannot be started."""
     try:
         options = parse_options(words)
-        is_disabled = Settings().flag("TPUCLUSTER_DISABLE", default=False)
-        is_supervised = options.is_supervised and not is_disabled
+        is_supervised = not _is_disabled() and options.is_supervised
         command = _command_for(options.words, is_supervised=is_supervised)
     except TpuClusterError as error:
         print(f"tpucluster: {error}", file=sys.stderr)
@@ -71,9 +68,7 @@ def parse_options(words: list[str]) -> RunOptions:
         if option == "--no-supervisor" and not has_value:
             is_supervised = False
         elif option == "--max-restarts":
-            text = Sourced(value if has_value or not rest else rest.pop(0), option)
-            fix = "Give a number of restarts before the command, as in --max-restarts 3."
-            max_restarts = in_range(text, 0, MOST_RESTARTS, fix).value
+            max_restarts = _parse_max_restarts(value if has_value or not rest else rest.pop(0))
         else:
             raise ConfigurationError(
                 f"`tpucluster run` has no option {quoted(option)}.",
@@ -82,6 +77,21 @@ def parse_options(words: list[str]) -> RunOptions:
     if max_restarts and not is_supervised:
         raise ConfigurationError("--max-restarts needs the supervisor.", fix="Drop one of the two.")
     return RunOptions(rest[1:] if rest[:1] == ["--"] else rest, max_restarts, is_supervised)
+
+
+def _parse_max_restarts(text: str) -> int:
+    from tpucluster._values.sourced import Sourced, in_range
+
+    fix = "Give a number of restarts before the command, as in --max-restarts 3."
+    return in_range(Sourced(text, "--max-restarts"), 0, MOST_RESTARTS, fix).value
+
+
+def _is_disabled() -> bool:
+    if "TPUCLUSTER_DISABLE" not in os.environ:
+        return False
+    from tpucluster._settings import Settings
+
+    return Settings().flag("TPUCLUSTER_DISABLE", default=False)
 
 
 def _command_for(words: list[str], *, is_supervised: bool) -> list[str]:
