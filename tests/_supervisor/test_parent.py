@@ -172,7 +172,7 @@ def test_a_lack_of_memory_is_named_only_if_the_kernel_has_counted_one(tmp_path, 
     group.mkdir(parents=True)
     (group / "memory.events").write_text("oom 0\noom_kill 4\n")
     (group / "memory.max").write_text(f"{8 << 30}\n")
-    line = f"sleep 2; echo oom_kill {4 + counter_rises} > {group}/memory.events; kill -9 $$"
+    line = f"echo oom_kill {4 + counter_rises} > {group}/memory.events; kill -9 $$"
     result = python(PROGRAMS / "on_a_machine.py", tmp_path, "run", "sh", "-c", line)
     assert "the command was killed by SIGKILL." in result.stderr
     assert ("likely cause" in result.stderr) == counter_rises

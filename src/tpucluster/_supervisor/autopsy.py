@@ -18,11 +18,11 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 class Autopsy:
     """Call ``sample`` every SAMPLE_SECONDS, so that an old out-of-memory kill is not blamed."""
 
-    def __init__(self, crash_file: int) -> None:
+    def __init__(self, crash_file: int, oom_kills: int) -> None:
         self._crash_file = crash_file
         self._counter = memory.oom_counter()
         # A large process takes seconds to die, so the count from before the last one is needed.
-        self._counts = collections.deque[int](maxlen=2)
+        self._counts = collections.deque([oom_kills], maxlen=2)
 
     def begin_attempt(self) -> None:
         self._counts.clear()

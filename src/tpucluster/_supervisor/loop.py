@@ -49,7 +49,7 @@ class SupervisorLoop(SocketLoop):
         self._setup = setup
         self._settings = settings
         self._machine = SupervisorMachine(policy, parent.command_pid, time.monotonic() - own_age())
-        self._autopsy = Autopsy(setup.crash_file)
+        self._autopsy = Autopsy(setup.crash_file, setup.oom_kills)
         self._next_sample = Timer()
         self._pids: dict[Link, int] = {}  # At the other end of each local link.
         self._locators: set[Link] = set()
@@ -59,7 +59,6 @@ class SupervisorLoop(SocketLoop):
         self._hub: HubLoop | None = None
 
     def start(self) -> None:
-        self._autopsy.begin_attempt()
         self._next_sample.start(time.monotonic() + SAMPLE_SECONDS)
         self._parent.listen(lambda event: self.post(lambda: self._take(event)))
         super().start()

@@ -14,4 +14,5 @@ class Setup(NamedTuple):
     max_restarts: int
     listener: socket.socket | None  # For the command's processes, and for `status`.
     crash_file: int  # A descriptor.
+    oom_kills: int  # The kernel's count, from before the command started.
     other_children: Sequence[int]  # This process had them before it became the supervisor.

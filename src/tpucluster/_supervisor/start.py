@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tpucluster._exit import SUPERVISOR
-from tpucluster._machine import paths
+from tpucluster._machine import memory, paths
 from tpucluster._net import local_names, sockets
 from tpucluster._supervisor.parent import Parent
 from tpucluster._supervisor.setup import NAME_PREFIX, Setup
@@ -32,6 +32,7 @@ def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -
         max_restarts=max_restarts,
         listener=_listen(name),
         crash_file=os.memfd_create("tpucluster-crash"),
+        oom_kills=memory.oom_kills(memory.oom_counter()) or 0,
         other_children=[int(child) for child in children.split()],
     )
     address = f"{name}:/proc/{pid}/fd/{setup.crash_file}"
