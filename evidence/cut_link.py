@@ -12,10 +12,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tpucluster._watch.text import FIRST
-
 from evidence import namespaces
 from tpucluster._values.deadline import Deadline
+from tpucluster._watch.words.failures import Order
 
 JOB = """
 import signal, jax
@@ -87,7 +86,8 @@ def play(number, seconds):
             hosts[2].send_signal(signal.SIGUSR1)
             wait_until(all_say("raised ZeroDivisionError"), 60, logs)
             result = f"cut for {seconds} s: the watch carries on, and names a later exception"
-    lines = [line for log in logs for line in log.read_text().splitlines() if FIRST in line]
+    said = [line for log in logs for line in log.read_text().splitlines()]
+    lines = [line for line in said if Order.FIRST.value in line]
     wanted = "lost contact with process 2" if seconds is None else "raised ZeroDivisionError"
     assert all(wanted in line for line in lines), lines
     assert seconds is None or len(lines) == 3, lines

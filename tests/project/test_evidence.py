@@ -1,5 +1,6 @@
 """A short slice of the chaos run, and proof that the checks in evidence/ can fail."""
 
+import ast
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,18 @@ def test_a_listed_difference_excuses_only_its_own_result():
         return Trial("", True, [("a", 2, 1)], ours, [(("row",), [("a", 1, 0)])]).judge({"row"})
 
     assert (judged([("a", 1, 0)]), judged([("a", 2, 0)])) == ("documented: row", "FAILED")
+
+
+def test_every_name_that_a_run_imports_from_the_library_exists():
+    """Some runs are too long for CI, so nothing else would notice a renamed module."""
+    imports = {
+        ast.unparse(node)
+        for path in (ROOT / "evidence").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("tpucluster")
+    }
+    result = python("-c", "\n".join(sorted(imports)))
+    assert (len(imports) > 0, result.returncode) == (True, 0), result.stderr
 
 
 def test_every_mutant_still_applies():
