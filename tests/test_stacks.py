@@ -1,7 +1,9 @@
 import sysconfig
+import threading
 import types
 
 import pytest
+from children import program
 
 from tpucluster import _stacks
 from tpucluster._stacks import Origin, location, place_of
@@ -60,3 +62,29 @@ def test_the_launcher_is_not_own_code_wherever_the_package_lies(monkeypatch):
     monkeypatch.setattr(_stacks, "_OUR_FOLDER", "/opt/target/tpucluster/")
     launcher = "/opt/target/tpucluster/_jax/startup/tpucluster_launcher.py"
     assert _stacks.origin_of(launcher, "__main__") is _stacks.Origin.STANDARD
+
+
+@pytest.mark.spawns
+@pytest.mark.python
+def test_no_local_outlives_a_function_that_returns_while_a_picture_is_taken():
+    assert program("race_the_picture").stdout == "seen 0\n"
+
+
+@pytest.mark.python
+@pytest.mark.parametrize(
+    "file", ["<string>", "/données/模型\\é.py", "/a'b\"c, line 1, code \udc80\n.py"]
+)
+def test_another_threads_place_has_its_file_line_function_and_module(file):
+    namespace = {"__name__": "model"}
+    exec(
+        compile("def größe(*barriers):\n  for each in barriers: each.wait(60)", file, "exec"),
+        namespace,
+    )
+    arrived, may_leave = threading.Barrier(2), threading.Barrier(2)
+    thread = threading.Thread(target=namespace["größe"], args=(arrived, may_leave))
+    thread.start()
+    arrived.wait(60)
+    places = {each.ident: each.places for each in _stacks.program_threads()}[thread.ident]
+    may_leave.wait(60)
+    thread.join(60)
+    assert (file, 2, "größe", "model") in places

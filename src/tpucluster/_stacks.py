@@ -1,4 +1,4 @@
-"""The only reader of frames: which are the user's own code, and where a thread or an exception is.
+"""Which frames are the user's own code, and where a thread or an exception is.
 
 Own code is everything but the standard library, JAX, tpucluster and the libraries listed here, so
 that a training package counts whether or not it is installed. A framework that may run the whole
@@ -15,12 +15,12 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-from tpucluster._old_pythons import without_collector
+from tpucluster import _running_threads
 from tpucluster._threads import hidden_threads
 from tpucluster._values.text import fitted
 
@@ -90,30 +90,29 @@ class ThreadPlaces(NamedTuple):
 
 
 def program_threads() -> list[ThreadPlaces]:
-    """Where all threads but ours are, the main one first.
-
-    A frame keeps its function's locals alive, even after the function has returned. So each
-    thread's frames are let go as soon as they are copied.
-    """
+    """Where all threads but ours are, the main one first."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     main = threading.main_thread().ident
-    ours = hidden_threads()
-    frames = without_collector(sys._current_frames)
-    del frames[threading.get_ident()]  # This very frame would be in a cycle with them.
+    ours = {threading.get_ident(), *hidden_threads()}
     threads = []
-    for ident in sorted(frames, key=lambda ident: ident != main):
-        places = places_of(frames.pop(ident))
+    for ident in sorted(_running_threads.idents(), key=lambda ident: ident != main):
         name = names.get(ident, "unnamed")
-        if ident not in ours and not name.startswith("tpucluster-"):
+        if ident in ours or name.startswith("tpucluster-"):
+            continue
+        if places := [_place(*frame) for frame in _running_threads.stack_of(ident)]:
             threads.append(ThreadPlaces(ident, name, ident == main, places))
     return threads
 
 
 def place_of(frame: FrameType, line: int | None) -> Place:
-    spec = frame.f_globals.get("__spec__")  # It has the real name of a module run with -m.
-    module = str(getattr(spec, "name", None) or frame.f_globals.get("__name__"))
     code = frame.f_code
-    return Place(code.co_filename, line or 0, code.co_name, module)
+    return _place(code.co_filename, line or 0, code.co_name, frame.f_globals)
+
+
+def _place(file: str, line: int, function: str, namespace: Mapping[str, object]) -> Place:
+    spec = namespace.get("__spec__")  # It has the real name of a module run with -m.
+    module = str(getattr(spec, "name", None) or namespace.get("__name__"))
+    return Place(file, line, function, module)
 
 
 def places_of(frame: FrameType | None) -> list[Place]:
