@@ -45,6 +45,8 @@ def one_of_each():
     plan = plan_for(1)
     for reason in Symptom:
         yield explain.failure(plan, Unreachable(reason), 1)
+    for met in (Symptom.OTHER_LAUNCH, Symptom.OTHER_RELEASE):
+        yield explain.failure(plan, Unreachable(Symptom.REFUSED, mismatch=met), 1)
     yield explain.failure(plan_for(0), Unreachable(Symptom.REFUSED), 1)
     for reason in ConflictKind:
         yield explain.failure(plan, Conflict(reason, replace(plan.hello, rank=0), plan.hello), 1)

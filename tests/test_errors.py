@@ -44,6 +44,7 @@ def test_what_is_retryable():
         ("HostConflictError", "count"),
         ("HostConflictError", "version"),
         ("CoordinatorUnreachableError", "unresponsive"),  # It runs another release.
+        ("CoordinatorUnreachableError", "refused"),  # It did, and has timed out since.
         ("ClusterNotFoundError", ""),
         ("ConfigurationError", ""),
     }

@@ -1,6 +1,9 @@
 """A peer's logic, with a made-up clock and no sockets."""
 
-from tpucluster._rollcall import timing
+import pytest
+from problems import plan_for
+
+from tpucluster._rollcall import explain, timing
 from tpucluster._rollcall.messages import Absent, Busy, Hello, Leave, Ping, Pong, Release, Welcome
 from tpucluster._rollcall.peer import Peer, PeerPhase, Symptom, Unreachable
 
@@ -34,6 +37,33 @@ def test_a_lost_connection_is_final_only_at_the_deadline():
         PeerPhase.DONE,
         Unreachable(Symptom.REFUSED, seen_before=True),
     )
+
+
+@pytest.mark.parametrize(
+    ("mismatch", "other_run", "said", "retryable"),
+    [
+        (Symptom.OTHER_RELEASE, "", "ran another release of tpucluster", False),
+        (Symptom.OTHER_LAUNCH, "monday", "had the id 'monday'", True),
+    ],
+)
+def test_a_mismatch_is_named_though_its_process_0_times_out_first(
+    mismatch, other_run, said, retryable
+):
+    peer = Peer(HELLO, 0, 100)
+    peer.disconnected(1, mismatch, other_run)
+    peer.disconnected(90)
+    peer.disconnected(100, Symptom.REFUSED)
+    error = explain.failure(plan_for(1), peer.outcome, 100)
+    assert (said in str(error), error.reason, error.retryable) == (True, "refused", retryable)
+
+
+def test_a_mismatch_is_forgotten_once_its_own_process_0_is_found():
+    peer = Peer(HELLO, 0, 100)
+    peer.disconnected(1, Symptom.OTHER_LAUNCH, "monday")
+    peer.connected(2)
+    peer.received(Welcome(Hello(0, 2, "zero")), 2)
+    peer.disconnected(200, Symptom.REFUSED)
+    assert peer.outcome == Unreachable(Symptom.REFUSED, seen_before=True)
 
 
 def test_it_asks_before_it_leaves():

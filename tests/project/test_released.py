@@ -76,5 +76,5 @@ def test_a_mixed_pod_connects_through_jax_alone(released, old):
 def test_with_a_run_id_it_names_the_other_release(released, old):
     with Pod(2, timeout=3) as pod:
         results = finish(*start_mixed(pod, released, old, TPUCLUSTER_RUN_ID="one"))
-    assert "runs another release of tpucluster" in results[1 - old].error
+    assert "another release of tpucluster" in results[1 - old].error
     assert "Install the same release on every host." in results[1 - old].error

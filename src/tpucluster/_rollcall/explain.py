@@ -83,9 +83,7 @@ def _compare(plan: Plan) -> str:
 
 def _seems_alone(plan: Plan, status: Status) -> bool:
     if isinstance(status, Unreachable):
-        return (
-            status.symptom is Symptom.REFUSED and not status.seen_before and status.failure is None
-        )
+        return status == Unreachable(Symptom.REFUSED)
     return status.total == plan.hello.count - 1 and not status.noted and not status.came
 
 
@@ -234,6 +232,15 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
     elif outcome.symptom is Symptom.OTHER_RELEASE:
         detail = "With TPUCLUSTER_RUN_ID set, the hosts cannot go on without the roll call."
         fix = _SAME_RELEASE
+    elif outcome.mismatch is Symptom.OTHER_RELEASE:
+        detail = "Earlier, a process 0 there ran another release of tpucluster."
+        fix = _SAME_RELEASE
+    elif outcome.mismatch is Symptom.OTHER_LAUNCH:
+        detail = (
+            f"Earlier, a process 0 there had the id {outcome.other_run!r}, and this one's is "
+            f"{plan.hello.run!r}."
+        )
+        fix = f"If that was this launch's, {_SAME_RUN_ID}. If not: {_start_the_rest(plan, outcome)}"
     elif outcome.symptom is Symptom.DROPPED:
         fix = (
             f"Check that its host is up and that the firewall allows TCP port "
@@ -261,7 +268,7 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         reason=outcome.symptom.value if outcome.symptom.is_nobody_there else "unresponsive",
         retryable=outcome.failure.retryable
         if outcome.failure
-        else outcome.symptom is not Symptom.OTHER_RELEASE,
+        else Symptom.OTHER_RELEASE not in (outcome.symptom, outcome.mismatch),
         missing_ranks=(0,),
         missing_hosts=(plan.coordinator.host,),
     )

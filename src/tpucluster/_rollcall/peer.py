@@ -53,6 +53,8 @@ class Unreachable:
     seen_before: bool = False
     failure: Note | None = None  # What process 0 said before it stopped.
     other_run: str = ""
+    # OTHER_LAUNCH or OTHER_RELEASE, if it met one. That process 0 may have timed out since.
+    mismatch: Symptom | None = None
 
 
 class FinalPing(NamedTuple):
@@ -225,4 +227,10 @@ class Peer:
     def _unreachable(self, symptom: Symptom, other_run: str = "") -> Unreachable:
         failures = (note for note in self.notes if note.kind is NoteKind.FAILED)
         failure = next((note for note in failures if note.ranks == (0,)), None)
-        return Unreachable(symptom, self.welcome is not None, failure, other_run)
+        mismatch: Symptom | None = None
+        if symptom in (Symptom.OTHER_LAUNCH, Symptom.OTHER_RELEASE):
+            mismatch = symptom
+        elif isinstance(self.status, Unreachable):
+            mismatch = self.status.mismatch
+            other_run = self.status.other_run
+        return Unreachable(symptom, self.welcome is not None, failure, other_run, mismatch)
