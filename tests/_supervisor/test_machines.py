@@ -6,6 +6,7 @@ import pytest
 
 from tpucluster._detect.resolver import Resolver
 from tpucluster._exit import channel
+from tpucluster._exit.report import Report
 from tpucluster._rollcall.plan import make_plan
 from tpucluster._settings import Settings
 from tpucluster._supervisor import actions, messages
@@ -108,6 +109,30 @@ def test_a_sigterm_during_the_pause_keeps_every_host_from_starting_again():
     for rank in range(3):
         assert len(pod.times(rank, actions.StartAgain)) == 1
         assert "SIGTERM" in pod.said(rank)[-1]
+
+
+@pytest.mark.parametrize("watch_speaks_after", [0, 1])
+def test_a_death_just_before_the_word_of_joining_explains_the_lost_contact(watch_speaks_after):
+    pod = Supervisors()
+    for machine, job in zip(pod.machines, ["a", "a", ""], strict=True):
+        machine.process_said(100, channel.Arrived(3, 9000), 0)
+        machine.process_said(100, channel.Joined(job, 3), 0)
+    pod.machines[2].command_ended(KILLED, 0)
+    pod.run(watch_speaks_after)
+    lost = Report(
+        phase="running",
+        error="LostContact",
+        message="",
+        fix="",
+        retryable=True,
+        ranks=(2,),
+        hosts=(),
+    )
+    pod.machines[0].process_said(100, channel.FirstFailure(lost), pod.now)
+    pod.run(1)
+    assert "was killed by SIGKILL" in pod.said(0)[0]
+    assert pod.machines[0].attempt.failure(pod.names).error == "Killed"
+    assert pod.said(1) == []
 
 
 def test_a_death_in_another_job_is_not_this_ones():

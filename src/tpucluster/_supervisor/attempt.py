@@ -43,7 +43,10 @@ class Attempt:
 
     def concerns_us(self, cause: Cause) -> bool:
         """Whether it is of the job that the command is in, or like the command of none yet."""
-        return cause.job == self.process.token and self.process.stage is not Stage.LEFT
+        if self.process.stage is Stage.LEFT:
+            return False
+        # A process can die in our job before it has told its supervisor of joining it.
+        return cause.job == self.process.token or (not cause.job and self._has_lost(cause.rank))
 
     @property
     def is_loss_unexplained(self) -> bool:
@@ -67,6 +70,10 @@ class Attempt:
             notes = (text[0].upper() + text[1:] for text in self.absences if text)
             return replace(first, message=" ".join([first.message, "Earlier:", *notes]))
         return first
+
+    def _has_lost(self, rank: int) -> bool:
+        first = self.process.first_failure
+        return first is not None and first.error == LOST_CONTACT and rank in first.ranks
 
     def _explanation(self) -> Cause | None:
         """A supervisor's word on the process with which the watch has lost contact."""

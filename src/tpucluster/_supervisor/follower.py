@@ -89,6 +89,7 @@ class Follower:
                 self._reach(Stage.LEFT, process.token, now)
             case channel.FirstFailure(failure) if is_the_job:
                 process.first_failure = failure
+                self._take_causes(now)
             case channel.ProgramFailed(ending):
                 attempt.last_error = ending
                 if is_the_job:
