@@ -58,6 +58,7 @@ def assert_warned_once(job, line):
 
 
 @pytest.mark.connects
+@pytest.mark.jax
 def test_a_stale_file_and_a_flag_are_named_and_no_value_is():
     with Job(3, real=True) as job:
         (project(job, 2) / "model.py").write_text("WIDTH = 'hunter2'\n")

@@ -98,7 +98,7 @@ def is_profiled():
             time.sleep(0.1)
 
     jax.distributed.initialize()
-    time.sleep(0.5)  # The connections have settled.
+    time.sleep(14)  # The early looks for new imports are over.
     with cProfile.Profile() as profile:
         work()
     # The other host's finish would wake the watch, so neither finishes while one is profiled.
