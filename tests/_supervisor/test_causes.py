@@ -54,6 +54,15 @@ def test_a_script_without_initialize(culprit):
         assert_all_name(job, hosts, culprit, "Killed", "was killed by SIGKILL.")
 
 
+@pytest.mark.python
+def test_a_crash_has_its_line_on_every_build_of_python():
+    error, words, _ = DEATHS["crashes"]
+    with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
+        hosts = launch(job, "crashes", 1)
+        go(job, hosts)
+        assert_all_name(job, hosts, 1, error, words)
+
+
 def test_what_the_watch_has_said_is_not_repeated():
     with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
         hosts = launch(job, "raises", 1)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_TCP_USER_TIMEOUT = 18  # Linux's number. Some of conda's Pythons lack the name.
 _LONGEST_SILENCE = 1_000_000  # The option is milliseconds in a C int.
 
 no_fork = threading.RLock()
@@ -86,7 +87,7 @@ def keep_alive(connection: socket.socket, seconds: int) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, min(seconds // 10, 10))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 127)
         milliseconds = min(seconds, _LONGEST_SILENCE) * 1000
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        connection.setsockopt(socket.IPPROTO_TCP, _TCP_USER_TIMEOUT, milliseconds)
 
 
 def _close_in_child() -> None:
