@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from children import PROGRAMS, command
+from children import PROGRAMS, command, program
 
 from harness.jobs import Job
 
@@ -203,3 +203,7 @@ def test_a_stall_and_a_halt_repeat_the_comparison(then, kind, text, reminder):
         for host in start(job):
             host.wait_for(kind)
             assert reminder in next(line for line in host.said if kind in line)
+
+
+def test_a_script_that_has_ended_is_still_the_same_script():
+    assert program("takes_stock_after_its_end").stdout == "False True\n"

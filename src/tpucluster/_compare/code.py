@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -98,6 +99,8 @@ def attributes_of(module: object) -> dict[str, Any]:
 
 def place_of_module(attributes: dict[str, Any]) -> Place | None:
     """None for a module that has no file."""
-    file = attributes.get("__file__")
+    loader = attributes.get("__loader__")
+    # Python removes the __file__ of a script that has ended, but not its loader.
+    file = attributes.get("__file__", loader.path if type(loader) is SourceFileLoader else None)
     name = getattr(attributes.get("__spec__"), "name", None) or attributes.get("__name__")
     return Place(file, 0, "", name) if type(file) is str and type(name) is str else None

@@ -1,0 +1,16 @@
+"""Takes stock while it runs, and again once Python has ended it, as a background thread may."""
+
+import atexit
+
+from tpucluster._compare.code import ImportedCode
+from tpucluster._compare.inventory import _arguments, own_folders
+
+
+def stock():
+    code = ImportedCode()
+    code.take_in_new_modules()
+    return code.items, _arguments(), own_folders()
+
+
+while_running = stock()
+atexit.register(lambda: print("__file__" in globals(), stock() == while_running))
