@@ -16,6 +16,7 @@ pytestmark = pytest.mark.spawns
 SELF_PORTRAIT = (PROGRAMS / "self_portrait.py").read_text()
 
 
+@pytest.mark.python
 @pytest.mark.parametrize(
     "words",
     [
