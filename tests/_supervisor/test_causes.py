@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from children import line_of
@@ -96,20 +97,21 @@ def test_a_host_that_runs_is_told_from_one_where_nothing_was_started(culprit):
 
 
 @CULPRITS
-@pytest.mark.parametrize("sigterm", ["no SIGTERM", "SIGTERM, as in a preemption"])
+@pytest.mark.parametrize("sigterm", ["told of no SIGTERM", "got SIGTERM, as in a preemption"])
 def test_a_host_that_is_lost_with_its_supervisor(culprit, sigterm):
     with Job(2, TPUCLUSTER_EXIT_AFTER="1") as job:
         hosts = launch(job, "ignores_sigterm", culprit)
         go(job, hosts)
         hosts[culprit].wait_for("ignores SIGTERM")
-        if not sigterm.startswith("no"):
+        if sigterm.startswith("got"):
             os.kill(hosts[culprit].pid, signal.SIGTERM)
             hosts[culprit].wait_for("has got SIGTERM")
+            time.sleep(3)  # A preemption's notice. The command hears of it before the other hosts.
         os.killpg(hosts[culprit].pid, signal.SIGKILL)
         other = hosts[1 - culprit]
         other.wait()
         (line,) = [line for line in other.said if "was lost with its supervisor" in line]
-        assert f"It had got {sigterm}" in line
+        assert f"It had {sigterm}" in line
         assert report_of(job, 1 - culprit)["error"] == "HostLost"
 
 

@@ -100,7 +100,9 @@ def of_report(failure: Report) -> Cause:
 
 def of_lost_host(rank: int, *, had_sigterm: bool) -> Cause:
     """The connection to that rank's supervisor has closed without a farewell."""
-    sigterm = "It had got SIGTERM, as in a preemption." if had_sigterm else "It had got no SIGTERM."
+    sigterm = (
+        "It had got SIGTERM, as in a preemption." if had_sigterm else "It had told of no SIGTERM."
+    )
     text = f"was lost with its supervisor, as when the whole host or container goes. {sigterm}"
     fix = "Check that the host is up, and whether it was preempted or ran out of memory."
     return Cause(Fate.HOST_LOST, rank, "HostLost", text, fix, retryable=True)
