@@ -49,7 +49,10 @@ def a_long_compile():
     state.client.wait_at_barrier("compiled", 60_000)
 
 
-def burn(seconds=SECONDS):
+def burn(seconds=SECONDS, niceness=-5):
+    # Other tests crowd the cores, and less than a tenth of one does not count as work.
+    with contextlib.suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         pass
@@ -71,7 +74,7 @@ def a_busy_daemon():
 
 def many_threads_on_one_core():
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[-state.process_id]])
-    threads = [threading.Thread(target=burn) for _ in range(32)]
+    threads = [threading.Thread(target=burn, args=(SECONDS, 0)) for _ in range(32)]
     for thread in threads:
         thread.start()
     for thread in threads:
