@@ -1,4 +1,4 @@
-"""Environment variables, read as one snapshot for each bring-up."""
+"""Environment variables and arguments, read as one snapshot for each bring-up."""
 
 import contextlib
 import copy
@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import re
+import sys
 from collections.abc import Mapping
 
 from tpucluster._advice import (
@@ -29,10 +30,14 @@ _FALSE = ("0", "false", "no", "off")
 
 
 class Settings:
-    """A snapshot of the environment. Reading a malformed variable raises ConfigurationError."""
+    """A snapshot of the environment and the command line.
+
+    Reading a malformed variable raises ConfigurationError.
+    """
 
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self.environ: Mapping[str, str] = dict(os.environ if environ is None else environ)
+        self.argv = tuple(getattr(sys, "argv", ()))
         self._folder = ""
         with contextlib.suppress(OSError):  # It has been deleted.
             self._folder = os.getcwd()

@@ -207,3 +207,11 @@ def test_a_stall_and_a_halt_repeat_the_comparison(then, kind, text, reminder):
 
 def test_a_script_that_has_ended_is_still_the_same_script():
     assert program("takes_stock_after_its_end").stdout == "False True\n"
+
+
+def test_arguments_that_the_script_edits_after_the_backends_start_are_no_difference():
+    with Job(3, THEN="clears its arguments", WITHOUT_INITIALIZE="1") as job:
+        (project(job, 2) / "late.py").write_text("WIDTH = 2\n")
+        hosts = start(job, lambda host: ["--lr", "5"])
+        assert_warned_once(job, f"{WORKER_2} late.py.\n")
+        assert not any("--lr" in host.output for host in hosts)

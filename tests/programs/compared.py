@@ -5,6 +5,7 @@ THEN says what it does once it is in its job.
 
 import importlib
 import os
+import sys
 import time
 
 import jax
@@ -18,6 +19,10 @@ if "WITHOUT_INITIALIZE" in os.environ:
     jax.devices()
 else:
     jax.distributed.initialize()
+if THEN == "clears its arguments":
+    if os.environ["TPU_WORKER_ID"] != "0":
+        time.sleep(1)  # Worker 0 comes to it before our thread has run, and the others after.
+    del sys.argv[1:]
 print("joined", flush=True)
 if THEN:
     importlib.import_module("late")

@@ -4,12 +4,13 @@ import atexit
 
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.inventory import _arguments, own_folders
+from tpucluster._settings import Settings
 
 
 def stock():
     code = ImportedCode()
     code.take_in_new_modules()
-    return code.items, _arguments(), own_folders()
+    return code.items, _arguments(Settings()), own_folders()
 
 
 while_running = stock()

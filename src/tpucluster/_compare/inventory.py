@@ -45,13 +45,16 @@ class Stock(NamedTuple):
 
 
 class Inventory:
-    """The arguments and variables as they are now, and the code as it is imported."""
+    """The arguments and variables of the settings, and the code as it is imported."""
 
     def __init__(self, settings: Settings, own_words: OwnWords) -> None:
         self._exempt = [name.lstrip("-") for name in settings.compare_ignore]
         self._is_strict = settings.compare == "strict"
         self._code = ImportedCode()
-        found = {Subject.ARGUMENT: _arguments(), Subject.VARIABLE: program_variables(settings)}
+        found = {
+            Subject.ARGUMENT: _arguments(settings),
+            Subject.VARIABLE: program_variables(settings),
+        }
         texts = [
             (subject, fitted(name, 100), "\n".join(given))
             for subject, values in found.items()
@@ -105,9 +108,9 @@ def _plain(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def _arguments() -> dict[str, list[str]]:
+def _arguments(settings: Settings) -> dict[str, list[str]]:
     """None where they are a launcher's own, as in Ray's workers and in notebooks."""
     script = place_of_module(attributes_of(sys.modules.get("__main__")))
     if is_interactive() or (script is not None and script.origin is Origin.LIBRARY):
         return {}
-    return {SCRIPT: [script.path if script else ""], **named_values(map(str, sys.argv[1:]))}
+    return {SCRIPT: [script.path if script else ""], **named_values(map(str, settings.argv[1:]))}
