@@ -31,7 +31,8 @@ from tpucluster import _log
 def test_a_program_ends_as_it_would_alone(program, status, env):
     with Job(2, environment="gce", **env) as job:
         hosts = job.start_all(PROGRAMS / "harm.py", program)
-        assert [host.wait(50) for host in hosts] == [status] * 2, hosts
+        seconds = 50 if program == "is_profiled" else 30  # It first sleeps for 14 s.
+        assert [host.wait(seconds) for host in hosts] == [status] * 2, hosts
 
 
 def test_a_file_handler_gets_its_records_while_standard_error_is_full(tmp_path, monkeypatch, capfd):

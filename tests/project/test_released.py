@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -76,5 +77,5 @@ def test_a_mixed_pod_connects_through_jax_alone(released, old):
 def test_with_a_run_id_it_names_the_other_release(released, old):
     with Pod(2, timeout=3) as pod:
         results = finish(*start_mixed(pod, released, old, TPUCLUSTER_RUN_ID="one"))
-    assert "another release of tpucluster" in results[1 - old].error
+    assert re.search("(runs|ran) another release of tpucluster", results[1 - old].error)
     assert "Install the same release on every host." in results[1 - old].error
