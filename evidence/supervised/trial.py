@@ -30,6 +30,8 @@ class Result(NamedTuple):
 
 def play(scenario, mutant=""):
     settings = {"TPUCLUSTER_EXIT_AFTER": "0", "TPUCLUSTER_TIMEOUT": str(TIMEOUT), "MUTANT": mutant}
+    if not scenario.can_meet:
+        settings["TPUCLUSTER_COMPARE_IGNORE"] = "arg1"  # The word that keeps them apart.
     run = (sys.executable, "-m", "evidence.supervised.mutants", "run") if mutant else RUN
     with Job(scenario.size, ALSO_ON_PATH=ROOT, **settings) as job:
         log = job.folder / "events"

@@ -8,6 +8,7 @@ from children import program, python
 
 from evidence.chaos.scenario import BLOCKERS, MISHAPS, generate
 from evidence.parity.trial import Trial
+from evidence.supervised import scenario as supervised_scenario
 
 pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
@@ -36,6 +37,13 @@ def test_a_mutant_breaks_its_own_invariant_and_the_control_none():
 def test_a_slice_of_the_supervised_chaos_run_with_a_mutant():
     result = python("-m", "evidence.supervised", "--mutants", "leftovers_are_spared", cwd=ROOT)
     assert (result.returncode, "[nothing_left]" in result.stdout) == (0, True), result.stdout
+
+
+def test_a_healthy_pod_of_the_supervised_chaos_run_whose_supervisors_cannot_meet():
+    scenario = supervised_scenario.generate(37)
+    assert (scenario.can_meet, scenario.blows) == (False, [])
+    result = python("-m", "evidence.supervised", "--seeds", "37", cwd=ROOT)
+    assert (result.returncode, "1 healthy" in result.stdout) == (0, True), result.stdout
 
 
 @pytest.mark.jax
