@@ -95,6 +95,17 @@ def test_a_silent_program_on_the_port(start, port):
         assert (first.exception().port, first.exception().pid) == (port, os.getpid())
 
 
+def test_a_holder_that_goes_while_it_is_asked_is_not_blamed(start, port, monkeypatch):
+    monkeypatch.setattr("tpucluster._rollcall.ports._GRACE", 0)
+    with socket.create_server(("127.0.0.1", port)) as holder:
+        holder.settimeout(30)
+        first = start(0)
+        question, _ = holder.accept()
+    question.close()
+    peer = start(1)
+    assert first.result() == peer.result() == "released"
+
+
 def test_a_second_bring_up_waits_for_the_first_ones_service_to_go(start, port, caplog):
     greeted = []
 

@@ -41,10 +41,10 @@ def take_port(plan: Plan, deadline: Deadline) -> list[socket.socket] | Conflict:
             should_ask = isinstance(answer, Busy)  # A roll call that is on its way out.
             if should_ask:
                 grace = Deadline(longest.allow(_GRACE))
-        if grace.expired():
-            raise port_in_use_error(plan.bind.port or 0)
         grace.sleep(_RETRY)
         listeners = listen(plan.bind, deadline, plan.advice)
+        if not listeners and grace.expired():
+            raise port_in_use_error(plan.bind.port or 0)
     return listeners
 
 
