@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from children import PROGRAMS, command, python
+from children import PROGRAMS, command, program, python
 from supervised_jobs import is_alive, pid_in
 
 from harness.jobs import RUN, Process
@@ -66,6 +66,22 @@ def test_a_signal_arrives_once(start, send, number):
         os.kill(process.pid, signal.SIGUSR2)  # It is passed on after any second copy.
         wait_until(lambda: process.output.count("marker") >= count)  # noqa: B023
         assert process.output.count(f"got {number.name}") == count
+
+
+def test_signals_that_reach_the_group_together_arrive_once_each(start):
+    process = start(*RUN, COUNTS)
+    os.kill(process.pid, signal.SIGSTOP)  # Both then wait for the supervisor.
+    os.killpg(process.pid, signal.SIGHUP)
+    os.killpg(process.pid, signal.SIGUSR1)
+    process.wait_for("got SIGUSR1")
+    os.kill(process.pid, signal.SIGCONT)
+    os.kill(process.pid, signal.SIGUSR2)
+    process.wait_for("marker")
+    assert process.output.splitlines()[1:] == ["got SIGHUP", "got SIGUSR1", "marker"]
+
+
+def test_a_signal_that_reaches_the_group_again_at_once_is_still_the_groups():
+    assert program("signals_its_group_twice").stdout.split() == ["True", "True", "False"]
 
 
 def test_the_terminal_is_the_commands_and_ctrl_c_arrives_once():

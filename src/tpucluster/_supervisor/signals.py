@@ -26,8 +26,8 @@ class GroupWitness:
     """Make it with ``AWAITED`` blocked. It ends when the supervisor does, as its input closes."""
 
     def __init__(self) -> None:
-        self._cat: subprocess.Popen[bytes] | None = None
-        self._replace()
+        self._cat = _start_cat()
+        self._witnessed: set[int] = set()  # By an earlier cat, and still waiting for us.
 
     @property
     def pid(self) -> int | None:
@@ -35,12 +35,13 @@ class GroupWitness:
 
     def was_for_group(self, info: signal.struct_siginfo) -> bool:
         time.sleep(_DELIVERY_SECONDS)
-        is_pending = self._is_pending(info.si_signo)
-        if is_pending:
+        if info.si_signo in self._pending():
             self._replace()  # It could not show that signal again.
+        is_witnessed = info.si_signo in self._witnessed
+        self._witnessed &= signal.sigpending()
         # A terminal that hangs up tells only the session's leader.
         is_from_terminal = info.si_code == _FROM_THE_KERNEL and info.si_signo != signal.SIGHUP
-        return is_pending or is_from_terminal
+        return is_witnessed or is_from_terminal
 
     def close(self) -> None:
         if self._cat is not None and self._cat.stdin is not None:
@@ -49,20 +50,30 @@ class GroupWitness:
             self._cat.wait()
         self._cat = None
 
-    def _is_pending(self, number: int) -> bool:
+    def _pending(self) -> set[int]:
         with contextlib.suppress(OSError), open(f"/proc/{self.pid}/status") as status:
             for line in status:
                 if line.startswith("ShdPnd:"):
-                    return bool(int(line.split()[1], 16) >> (number - 1) & 1)
-        return False
+                    mask = int(line.split()[1], 16)
+                    return {number for number in AWAITED if mask >> (number - 1) & 1}
+        return set()
 
     def _replace(self) -> None:
+        """Keep what the old cat has seen. The new one starts first, so that nothing is missed."""
+        successor = _start_cat()
+        self._witnessed |= self._pending()
         self.close()
-        with contextlib.suppress(OSError):  # An image may have no cat.
-            self._cat = subprocess.Popen(
-                ["cat"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=os.sep,
-            )
+        self._cat = successor
+
+
+def _start_cat() -> subprocess.Popen[bytes] | None:
+    try:
+        return subprocess.Popen(
+            ["cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=os.sep,
+        )
+    except OSError:  # An image may have no cat.
+        return None
