@@ -32,6 +32,7 @@ class Split(NamedTuple):
     name: str
     sides: list[Side]  # The largest first.
     unheard: int  # The hosts that may be on any side.
+    not_imported: int  # The hosts that may yet join any side.
 
 
 class Comparison:
@@ -75,7 +76,8 @@ class Comparison:
             camps = _camps(items, heard)
             if len(camps) > 1:
                 sides = [Side(_ranks_of(camp, heard), items[camp[0]]) for camp in camps]
-                yield Split(subject, name, sides, unheard)
+                not_imported = sum(len(heard[each]) for each in heard if each not in items)
+                yield Split(subject, name, sides, unheard, not_imported)
 
     def _item_of(self, group: Sequence[int], key: Key) -> Item | None:
         """The speaker's, read only in ways that suit the group's last host too.

@@ -58,10 +58,10 @@ def reminder(result: Compared) -> str:
 
 
 def _odd_ranks(split: Split) -> list[int]:
-    """Those outside the majority; none if there is no majority."""
+    """Those outside the majority of the whole job; none if there is no such majority."""
     largest, *others = split.sides
     odd = sorted(rank for side in others for rank in side.ranks)
-    return odd if len(largest.ranks) > len(odd) + split.unheard else []
+    return odd if len(largest.ranks) > len(odd) + split.unheard + split.not_imported else []
 
 
 def _line(splits: Sequence[Split], name: Namer) -> str:

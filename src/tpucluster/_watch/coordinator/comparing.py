@@ -98,10 +98,15 @@ class Rounds:
             self._is_another_due = False
             self.timer.start(now + timing.reuse(self._members.count))
         result = words.result_of(comparison, self._members.names.of)
-        named = {name for each in self._told for name in each.names}
-        is_news = not self._told or not named.issuperset(result.names)
-        if comparison.size < 2 or not is_news or len(self._told) > _MOST_TOLD:
+        if comparison.size < 2 or not self._is_news(result) or len(self._told) > _MOST_TOLD:
             return None
         self._told.append(result)
         self._members.tell_all(result)
         return result
+
+    def _is_news(self, result: Compared) -> bool:
+        """Whether it is the first, or has an item or an odd host that no earlier one had."""
+        names = {name for each in self._told for name in each.names}
+        ranks = {rank for each in self._told for rank in each.ranks}
+        is_known = names.issuperset(result.names) and ranks.issuperset(result.ranks)
+        return not self._told or not is_known

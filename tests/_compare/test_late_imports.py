@@ -1,0 +1,60 @@
+"""Hosts that import a file at different times, on a made-up clock."""
+
+from made_up_job import MadeUpJob
+
+from tpucluster._compare.inventory import Stock
+from tpucluster._compare.messages import Digests, Item, SendItems, Subject, TakeStock
+
+BEFORE = Stock(Digests("", "", ""), [])
+
+
+class ImportingJob(MadeUpJob):
+    """Its processes answer the comparison's questions, apart from those that are ``busy``."""
+
+    def __init__(self, count):
+        super().__init__(count, digests=BEFORE.digests)
+        self.stocks = dict.fromkeys(range(count), BEFORE)
+        self.busy = set()
+
+    def imports(self, content, *ranks, is_noticed=True):
+        for rank in ranks:
+            item = Item(Subject.FILE, "a.py", (content,))
+            self.stocks[rank] = Stock(Digests(content, "", ""), [item])
+            if is_noticed:
+                self.tell(rank, self.stocks[rank].digests)
+
+    def warnings(self):
+        """The line of each that names hosts, as process 0 has logged them."""
+        return [line.splitlines()[1].strip() for line in self.lines(0) if "silently" in line]
+
+    def _run(self, rank, watch):
+        if rank in self.busy:
+            return
+        for message in self._inboxes[rank]:
+            if isinstance(message, TakeStock):
+                self.tell(rank, self.stocks[rank].digests)
+            elif isinstance(message, SendItems):
+                self.tell(rank, *self.stocks[rank].in_parts())
+        super()._run(rank, watch)
+
+
+def test_a_file_that_all_have_imported_is_named_at_once():
+    job = ImportingJob(3)
+    job.imports("new", 0, 1)
+    job.imports("old", 2)
+    job.wait(1.5)
+    (warning,) = job.warnings()
+    assert warning.endswith("differs from the other 2 in a.py.")
+
+
+def test_a_few_early_hosts_are_no_majority_and_the_odd_ones_are_named_later():
+    job = ImportingJob(8)
+    job.imports("new", 0)
+    job.imports("old", 1, 2)
+    job.wait(60)
+    job.imports("new", 3, 4, 5, 6, 7)
+    job.wait(60)
+    early, late = job.warnings()
+    assert early.startswith("2 groups differ in a.py")
+    assert late.endswith("differ from the other 6 in a.py.")
+    assert job.hosts[0].failures.compared.ranks == (1, 2)
