@@ -4,6 +4,7 @@ from made_up_job import MadeUpJob
 
 from tpucluster._compare.inventory import Stock
 from tpucluster._compare.messages import Digests, Item, SendItems, Subject, TakeStock
+from tpucluster._exit.ending import Ending, Way
 
 BEFORE = Stock(Digests("", "", ""), [])
 
@@ -38,6 +39,14 @@ class ImportingJob(MadeUpJob):
         super()._run(rank, watch)
 
 
+def two_of_three_differ():
+    job = ImportingJob(3)
+    job.imports("new", 0)
+    job.imports("old", 2)
+    job.wait(2)
+    return job
+
+
 def test_a_file_that_all_have_imported_is_named_at_once():
     job = ImportingJob(3)
     job.imports("new", 0, 1)
@@ -45,6 +54,26 @@ def test_a_file_that_all_have_imported_is_named_at_once():
     job.wait(1.5)
     (warning,) = job.warnings()
     assert warning.endswith("differs from the other 2 in a.py.")
+
+
+def test_the_warning_waits_for_a_host_that_is_about_to_import_the_file():
+    job = two_of_three_differ()
+    job.imports("new", 1, is_noticed=False)
+    job.wait(60)
+    (warning,) = job.warnings()
+    assert warning.startswith("process 2 ")
+    assert warning.endswith("differs from the other 2 in a.py.")
+
+
+def test_a_host_that_never_imports_it_holds_the_warning_up_for_seconds_only():
+    job = two_of_three_differ()
+    job.wait(4)
+    (warning,) = job.warnings()
+    assert warning.startswith("2 groups differ in a.py")
+    job.wait(10)
+    asked = job.sent[TakeStock.__name__]
+    job.wait(600)
+    assert (job.warnings(), job.sent[TakeStock.__name__]) == ([warning], asked)
 
 
 def test_a_few_early_hosts_are_no_majority_and_the_odd_ones_are_named_later():
@@ -58,3 +87,12 @@ def test_a_few_early_hosts_are_no_majority_and_the_odd_ones_are_named_later():
     assert early.startswith("2 groups differ in a.py")
     assert late.endswith("differ from the other 6 in a.py.")
     assert job.hosts[0].failures.compared.ranks == (1, 2)
+
+
+def test_a_failure_ends_the_wait_so_that_its_message_has_the_difference():
+    job = two_of_three_differ()
+    job.fail(0, ending=Ending(Way.EXCEPTION, "ValueError", message="a different launch id"))
+    job.wait(0.5)
+    warning, failure = job.lines(1)
+    assert "2 groups differ in a.py" in warning
+    assert "2 groups differ in a.py" in failure

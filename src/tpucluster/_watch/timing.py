@@ -13,6 +13,8 @@ MEETING = 2.0
 # Failures that get no line of their own are counted after COUNT, and then every RECOUNT.
 COUNT = 2.0
 RECOUNT = 60.0
+# A difference between hosts waits this long for the rest to import the file or the package.
+LATE_IMPORTS = 5.0
 
 # These waits are remarked on once they have lasted that long.
 EXCEPTION_IN_SHUTDOWN = 5.0

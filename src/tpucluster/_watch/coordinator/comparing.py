@@ -4,7 +4,8 @@
        ^---------------------the few that were asked have sent their items-------'
 
 Every process takes stock at the same moment, so that one which is late to look is not left out of
-the majority. Neither wait outlasts a few seconds.
+the majority. Neither wait outlasts a few seconds. A difference in what some have not imported yet
+is held back for a few more, while the rounds go on, so that one warning can name the odd hosts.
 """
 
 import enum
@@ -17,6 +18,7 @@ from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.timers import Timer
 
 _MOST_TOLD = 3
+_PAUSE_WHILE_HELD = 1.0
 
 
 class RoundStage(enum.Enum):
@@ -31,7 +33,7 @@ class Rounds:
     """See the module's docstring. ``known`` is the roll call's result, if it has compared."""
 
     def __init__(self, members: Members, known: Compared | None, now: float) -> None:
-        self.timer = Timer()  # For the end of the stage.
+        self._timer = Timer()  # For the end of the stage.
         self._members = members
         self._stage = RoundStage.RESTING
         self._digests = {
@@ -40,9 +42,15 @@ class Rounds:
         self._unpolled: set[int] = set()
         self._comparison = Comparison({})
         self._told = [known] if known else []
+        self._held: Compared | None = None
+        self._release = Timer()  # For the result that is held.
         self._is_another_due = False
         if known is None and len(self._digests) > 1:
-            self.timer.start(now)
+            self._timer.start(now)
+
+    @property
+    def next_due(self) -> float:
+        return min(self._timer.due, self._release.due)
 
     def digests_came(self, rank: int, digests: Digests, now: float) -> None:
         if rank not in self._digests:
@@ -51,24 +59,34 @@ class Rounds:
         self._digests[rank] = digests
         self._unpolled.discard(rank)
         if has_changed and self._stage is RoundStage.RESTING:
-            self.timer.start(now + timing.reuse(self._members.count))
+            self._timer.start(now + timing.reuse(self._members.count))
         self._is_another_due |= has_changed and self._stage is RoundStage.FETCHING
 
     def items_came(self, rank: int, items: messages.Items) -> None:
         self._comparison.take(rank, items)
 
-    def advance(self, now: float) -> Compared | None:
+    def advance(self, now: float, *, has_job_failed: bool) -> Compared | None:
         """Returns a result when there is a new one, which every process has then been sent."""
-        is_time_up = self.timer.expire(now)
+        self._advance_stage(now)
+        result = self._held
+        if result is None or not (self._release.expire(now) or has_job_failed):
+            return None
+        self._held = None
+        self._release.cancel()
+        self._told.append(result)
+        self._members.tell_all(result)
+        return result
+
+    def _advance_stage(self, now: float) -> None:
+        is_time_up = self._timer.expire(now)
         if self._stage is RoundStage.RESTING and is_time_up:
             self._poll(now)
         elif self._stage is RoundStage.POLLING and (is_time_up or not self._unpolled):
             self._fetch(now)
         elif self._stage is RoundStage.FETCHING and is_time_up:
-            return self._conclude(now)
+            self._conclude(now)
         if self._stage is RoundStage.FETCHING and not self._comparison.awaited:
-            return self._conclude(now)
-        return None
+            self._conclude(now)
 
     def _poll(self, now: float) -> None:
         self._unpolled = self._digests.keys() & self._members.links.values()
@@ -83,26 +101,29 @@ class Rounds:
         self, stage: RoundStage, ranks: set[int], message: messages.Message, now: float
     ) -> None:
         self._stage = stage
-        self.timer.cancel()
-        self.timer.start(now + timing.survey_result(self._members.count))
+        self._timer.cancel()
+        self._timer.start(now + timing.survey_result(self._members.count))
         for link, rank in self._members.links.items():
             if rank in ranks:
                 self._members.tell(link, message)
 
-    def _conclude(self, now: float) -> Compared | None:
+    def _conclude(self, now: float) -> None:
         comparison = self._comparison
         self._comparison = Comparison({})
         self._stage = RoundStage.RESTING
-        self.timer.cancel()
+        self._timer.cancel()
         if self._is_another_due:
             self._is_another_due = False
-            self.timer.start(now + timing.reuse(self._members.count))
+            self._timer.start(now + timing.reuse(self._members.count))
         result = words.result_of(comparison, self._members.names.of)
         if comparison.size < 2 or not self._is_news(result) or len(self._told) > _MOST_TOLD:
-            return None
-        self._told.append(result)
-        self._members.tell_all(result)
-        return result
+            return
+        self._held = result
+        if any(split.not_imported for split in comparison.splits()):
+            self._release.start(now + timing.LATE_IMPORTS)
+            self._timer.start(now + _PAUSE_WHILE_HELD + timing.reuse(self._members.count))
+        else:
+            self._release.start(now)
 
     def _is_news(self, result: Compared) -> bool:
         """Whether it is the first, or has an item or an odd host that no earlier one had."""

@@ -72,9 +72,8 @@ class CoordinatorWatch:
 
     @property
     def next_due(self) -> float:
-        parts = (self.failures, self._surveys, self._silence, self._stalls)
-        timers = (self._barrier.early_finish, self._rounds.timer)
-        return min(*(timer.due for timer in timers), *(part.next_due for part in parts))
+        parts = (self.failures, self._surveys, self._silence, self._stalls, self._rounds)
+        return min(self._barrier.early_finish.due, *(part.next_due for part in parts))
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
         rank = self.members.links[link]
@@ -125,7 +124,7 @@ class CoordinatorWatch:
             self.members.tell_all(messages.Sigterm(time))
 
     def advance(self, now: float) -> None:
-        result = self._rounds.advance(now)
+        result = self._rounds.advance(now, has_job_failed=not self.failures.is_empty)
         if result is not None and result.is_fatal:
             self.failures.add(failures.hosts_differ(result, self.members.names), now)
             self._end.is_called_for = True
