@@ -96,3 +96,17 @@ def test_a_failure_ends_the_wait_so_that_its_message_has_the_difference():
     warning, failure = job.lines(1)
     assert "2 groups differ in a.py" in warning
     assert "2 groups differ in a.py" in failure
+
+
+def test_items_that_come_late_are_still_compared():
+    job = ImportingJob(3)
+    job.imports("new", 0, 1)
+    job.imports("old", 2)
+    job.wait(0)
+    job.busy.add(2)
+    job.wait(10)
+    assert job.warnings() == []
+    job.busy.clear()
+    job.wait(2)
+    (warning,) = job.warnings()
+    assert warning.endswith("differs from the other 2 in a.py.")

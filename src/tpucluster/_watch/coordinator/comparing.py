@@ -85,7 +85,7 @@ class Rounds:
             self._fetch(now)
         elif self._stage is RoundStage.FETCHING and is_time_up:
             self._conclude(now)
-        if self._stage is RoundStage.FETCHING and not self._comparison.awaited:
+        if not self._comparison.awaited:
             self._conclude(now)
 
     def _poll(self, now: float) -> None:
@@ -107,16 +107,24 @@ class Rounds:
             if rank in ranks:
                 self._members.tell(link, message)
 
-    def _conclude(self, now: float) -> None:
-        comparison = self._comparison
-        self._comparison = Comparison({})
+    def _rest(self, now: float) -> None:
         self._stage = RoundStage.RESTING
         self._timer.cancel()
         if self._is_another_due:
             self._is_another_due = False
             self._timer.start(now + timing.reuse(self._members.count))
+
+    def _conclude(self, now: float) -> None:
+        """Hold the result if it is news. A comparison is kept until its last answer has come."""
+        if self._stage is RoundStage.FETCHING:
+            self._rest(now)
+        comparison = self._comparison
+        if comparison.size < 2:
+            return
+        if not comparison.awaited:
+            self._comparison = Comparison({})
         result = words.result_of(comparison, self._members.names.of)
-        if comparison.size < 2 or not self._is_news(result) or len(self._told) > _MOST_TOLD:
+        if not self._is_news(result) or len(self._told) > _MOST_TOLD:
             return
         self._held = result
         if any(split.not_imported for split in comparison.splits()):
