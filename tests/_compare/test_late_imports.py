@@ -1,10 +1,13 @@
 """Hosts that import a file at different times, on a made-up clock."""
 
+import pytest
 from made_up_job import MadeUpJob
 
 from tpucluster._compare.inventory import Stock
-from tpucluster._compare.messages import Digests, Item, SendItems, Subject, TakeStock
+from tpucluster._compare.messages import Compared, Digests, Item, SendItems, Subject, TakeStock
 from tpucluster._exit.ending import Ending, Way
+from tpucluster._watch.coordinator.machine import CoordinatorWatch
+from tpucluster._watch.messages import Bye
 
 BEFORE = Stock(Digests("", "", ""), [])
 
@@ -96,6 +99,21 @@ def test_a_failure_ends_the_wait_so_that_its_message_has_the_difference():
     warning, failure = job.lines(1)
     assert "2 groups differ in a.py" in warning
     assert "2 groups differ in a.py" in failure
+
+
+@pytest.mark.parametrize("known", [Compared(), None], ids=["initialize", "without"])
+def test_a_difference_is_still_told_if_the_odd_host_leaves_during_the_wait(known):
+    job = ImportingJob(3)
+    job.coordinator = CoordinatorWatch(job.members, job.limits, job.now, known)
+    job.imports("new", 0)
+    job.imports("old", 2)
+    job.wait(2)
+    job.tell(2, Bye())
+    job.wait(0)
+    job.kill(2)
+    job.wait(60)
+    (warning,) = job.warnings()
+    assert warning.startswith("2 groups differ in a.py")
 
 
 def test_items_that_come_late_are_still_compared():

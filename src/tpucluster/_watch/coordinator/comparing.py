@@ -138,4 +138,5 @@ class Rounds:
         names = {name for each in self._told for name in each.names}
         ranks = {rank for each in self._told for rank in each.ranks}
         is_known = names.issuperset(result.names) and ranks.issuperset(result.ranks)
-        return not self._told or not is_known
+        is_first = not self._told and self._held is None
+        return is_first or not is_known
