@@ -154,6 +154,13 @@ def test_a_difference_is_found_whenever_the_import_comes_and_status_shows_it(fil
         assert_warned_once(job, file)
 
 
+def test_a_host_that_imports_the_file_last_still_counts_for_the_majority():
+    with Job(3, THEN="works") as job:
+        (project(job, 2) / "late.py").write_text("WIDTH = 2\n")
+        start(job, env=lambda host: {"IMPORTS_AFTER_A_PAUSE": "1"} if host == 1 else {})
+        assert_warned_once(job, f"{WORKER_2} late.py.\n")
+
+
 def test_strict_raises_on_every_host_before_jax_connects():
     with Job(3, TPUCLUSTER_COMPARE="strict", TPUCLUSTER_RETRY_STATUS="42") as job:
         (project(job, 2) / "model.py").write_text("WIDTH = 2\n")

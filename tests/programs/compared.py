@@ -24,6 +24,8 @@ if THEN == "clears its arguments":
         time.sleep(1)  # Worker 0 comes to it before our thread has run, and the others after.
     del sys.argv[1:]
 print("joined", flush=True)
+if "IMPORTS_AFTER_A_PAUSE" in os.environ:
+    time.sleep(2)
 if THEN:
     importlib.import_module("late")
 if THEN == "halts" and os.environ["TPU_WORKER_ID"] == "0":
