@@ -42,6 +42,16 @@ def prepare(home):
         subprocess.run(command, shell=True, check=True, timeout=60)
 
 
+def start_sshd(config, host):
+    """Start it with processes of its own, so that `tpucluster stop` sees no other host's.
+
+    Each host's pids have their own range, since local sockets are shared and named after them.
+    """
+    unshare = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+    script = 'echo "$0" > /proc/sys/kernel/ns_last_pid; exec /usr/sbin/sshd -Df "$1"'
+    return subprocess.Popen([*unshare, "sh", "-ec", script, str(5000 * (host + 1)), config])
+
+
 @contextlib.contextmanager
 def hosts(home, **shape):
     """Yields a function that runs a recipe on the user's own machine."""
@@ -59,7 +69,7 @@ def hosts(home, **shape):
                 f"AuthorizedKeysFile {home}/key.pub\nPidFile none\nUseDNS no\n"
                 f"SetEnv {' '.join(f'{name}={text}' for name, text in env.items())}\n",
             )
-            server = servers.enter_context(subprocess.Popen(["/usr/sbin/sshd", "-Df", config]))
+            server = servers.enter_context(start_sshd(config, host))
             servers.callback(server.kill)
             client += f"Host host-{host}\n  Port {FIRST_PORT + host}\n"
         write(home / "ssh", client)
