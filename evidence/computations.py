@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tpucluster._jax import internals, patch
-from tpucluster._jax.runtime import JaxRuntime
+from tpucluster._bringup import internals, patch
 from tpucluster._watch import computations
+from tpucluster._watch.jax_hooks import JaxRuntime
 
 
 def ways():

@@ -13,8 +13,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from evidence import namespaces
-from tpucluster._values.deadline import Deadline
-from tpucluster._watch.words.failures import Order
+from tpucluster._base.deadline import Deadline
+from tpucluster._watch.wording.failures import Order
 
 JOB = """
 import signal, jax

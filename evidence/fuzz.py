@@ -10,34 +10,34 @@ import atheris
 
 with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster import TpuClusterError
+    from tpucluster._base.address import parse_address
+    from tpucluster._base.settings import Settings
+    from tpucluster._bringup.rollcall import explain
+    from tpucluster._bringup.rollcall import messages as m
+    from tpucluster._bringup.rollcall.copies import parse_command
+    from tpucluster._bringup.rollcall.plan import make_plan
+    from tpucluster._bringup.rollcall.roster import Roster
     from tpucluster._compare import messages as c
-    from tpucluster._compare import words
+    from tpucluster._compare import wording
     from tpucluster._compare.arguments import named_values
     from tpucluster._compare.comparison import Comparison
+    from tpucluster._compare.fingerprint import MOST_READINGS, OwnWords
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
-    from tpucluster._exit import channel
-    from tpucluster._exit.ending import Ending, Way
-    from tpucluster._exit.report import Report
+    from tpucluster._failure.report import Report
     from tpucluster._net import wire
-    from tpucluster._rollcall import explain
-    from tpucluster._rollcall import messages as m
-    from tpucluster._rollcall.copies import parse_command
-    from tpucluster._rollcall.plan import make_plan
-    from tpucluster._rollcall.roster import Roster
-    from tpucluster._settings import Settings
     from tpucluster._supervisor import actions
     from tpucluster._supervisor import messages as s
     from tpucluster._supervisor.causes import Death
     from tpucluster._supervisor.hub import Hub
     from tpucluster._supervisor.machine import Phase, SupervisorMachine
     from tpucluster._supervisor.restarts import Policy
-    from tpucluster._values.address import parse_address
-    from tpucluster._values.fingerprint import MOST_READINGS, OwnWords
     from tpucluster._watch import messages as w
     from tpucluster._watch.coordinator.machine import CoordinatorWatch
     from tpucluster._watch.coordinator.members import Members
+    from tpucluster._watch.exit import channel
+    from tpucluster._watch.exit.ending import Ending, Way
     from tpucluster._watch.process.machine import ProcessWatch
     from tpucluster._watch.timing import Limits
 
@@ -176,9 +176,9 @@ def comparison(data):
     for rank, chunk in enumerate(chunks):
         for part in decoded(wire.by_type([c.Items]), wire.MAX_PEER_LINE, chunk):
             hosts.take(rank, part)
-    result = words.result_of(hosts, PLAN.names.of)
+    result = wording.result_of(hosts, PLAN.names.of)
     assert decoded(m.TYPES, wire.MAX_COORDINATOR_LINE, wire.encode(result)) == [result]
-    assert words.warning(result).replace("\n", "").isprintable()
+    assert wording.warning(result).replace("\n", "").isprintable()
 
 
 def command_line(data):

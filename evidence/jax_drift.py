@@ -11,7 +11,7 @@ import re
 import sys
 
 from evidence import computations
-from tpucluster._jax import internals
+from tpucluster._bringup import internals
 
 KNOWN_NAMES = {
     # Read by tpucluster too.

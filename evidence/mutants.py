@@ -18,23 +18,22 @@ from typing import NamedTuple
 
 from evidence import ROOT
 from evidence.chaos.scenario import generate
-from tpucluster import _metadata
-from tpucluster._detect import parsers, resolver
-from tpucluster._exit import leaving, shell
-from tpucluster._exit.ending import Ending, Way
-from tpucluster._metadata import Connection, KeyRead
+from tpucluster._base.settings import Settings
+from tpucluster._base.sourced import Sourced
+from tpucluster._bringup.rollcall import dialling, guard
+from tpucluster._bringup.rollcall.guard import RankGuard
+from tpucluster._bringup.rollcall.messages import ConflictKind
+from tpucluster._bringup.rollcall.peer import Peer, Unreachable
+from tpucluster._bringup.rollcall.roster import Roster
+from tpucluster._bringup.rollcall.server import RollCallLoop
+from tpucluster._detect import metadata, parsers, resolver
+from tpucluster._detect.metadata import Connection, KeyRead
 from tpucluster._net import sockets
-from tpucluster._net.loop import SocketLoop
-from tpucluster._rollcall import dialling, guard
-from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.loop import RollCallLoop
-from tpucluster._rollcall.messages import ConflictKind
-from tpucluster._rollcall.peer import Peer, Unreachable
-from tpucluster._rollcall.roster import Roster
-from tpucluster._settings import Settings
-from tpucluster._values.sourced import Sourced
+from tpucluster._net.socket_loop import SocketLoop
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.coordinator.silence import Silence
+from tpucluster._watch.exit import leaving, shell
+from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Activity, Bye
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter
@@ -116,7 +115,7 @@ def a_foreign_exception_escapes():
 @mutant("in-time", lambda pod: pod.blocker == "outage")
 def metadata_ignores_its_deadline():
     wrap(
-        _metadata,
+        metadata,
         "MetadataClient",
         lambda client, _, limit: client(
             Settings({**os.environ, "TPUCLUSTER_METADATA_DEADLINE": "60"}), limit

@@ -8,6 +8,6 @@ import os
 
 def start() -> None:
     if os.environ.get("TPUCLUSTER_ENABLE", "").strip() not in ("", "0"):
-        from tpucluster._jax.activation import enable
+        from tpucluster._startup.activation import enable
 
         enable()

@@ -12,7 +12,7 @@ from children import clean_environ
 from hypothesis import HealthCheck, settings
 
 from harness import GUARD
-from tpucluster._machine import paths
+from tpucluster._host import paths
 from tpucluster.testing import MetadataServer
 
 TESTS = Path(__file__).parent

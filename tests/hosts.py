@@ -1,7 +1,7 @@
 """Starting an emulated pod's hosts step by step, and judging what became of them."""
 
 from harness.waiting import wait_until
-from tpucluster._machine.tcp import listening_sockets
+from tpucluster._host.tcp import listening_sockets
 
 FALLBACK = "going on without the roll call"
 

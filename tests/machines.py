@@ -7,7 +7,7 @@ from pathlib import Path
 
 from children import PROGRAMS, background, python
 
-from tpucluster._machine import paths
+from tpucluster._host import paths
 
 
 class Machine:

@@ -7,13 +7,13 @@ from unittest import mock
 import pytest
 
 from tpucluster import Cluster, TpuClusterError
-from tpucluster._advice import ON_VMS
-from tpucluster._detect.resolver import Resolver
-from tpucluster._net.dns import wait_for_name
-from tpucluster._net.file_limit import make_room_for
-from tpucluster._rollcall import explain
-from tpucluster._rollcall.guard import RankGuard
-from tpucluster._rollcall.messages import (
+from tpucluster._base.address import Address
+from tpucluster._base.advice import ON_VMS
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall import explain
+from tpucluster._bringup.rollcall.guard import RankGuard
+from tpucluster._bringup.rollcall.messages import (
     Absent,
     Conflict,
     ConflictKind,
@@ -24,12 +24,12 @@ from tpucluster._rollcall.messages import (
     Release,
     TimedOut,
 )
-from tpucluster._rollcall.peer import Symptom, Unreachable
-from tpucluster._rollcall.plan import Plan
-from tpucluster._rollcall.ports import port_in_use_error
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address
-from tpucluster._values.deadline import Deadline
+from tpucluster._bringup.rollcall.peer import Symptom, Unreachable
+from tpucluster._bringup.rollcall.plan import Plan
+from tpucluster._bringup.rollcall.ports import port_in_use_error
+from tpucluster._detect.resolver import Resolver
+from tpucluster._net.dns import wait_for_name
+from tpucluster._net.file_limit import make_room_for
 
 
 def plan_for(rank, count=2, seconds=1, host="127.0.0.1", port=1, bind="::", **details):

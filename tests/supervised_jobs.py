@@ -6,7 +6,7 @@ import re
 from children import PROGRAMS
 
 from harness.waiting import wait_until
-from tpucluster._machine import processes
+from tpucluster._host import processes
 from tpucluster._supervisor.status import ask_local_supervisors
 
 SCRIPT = PROGRAMS / "supervised.py"

@@ -4,7 +4,7 @@ import re
 import time
 
 from harness.jobs import Job
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 from tpucluster.testing import Pod
 
 MISSING_TIMEOUT = 10

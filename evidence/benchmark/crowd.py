@@ -11,18 +11,18 @@ import sys
 import time
 
 from evidence import ROOT
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.rollcall import messages
+from tpucluster._bringup.rollcall.meeting import JobMeeting
+from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._compare import messages as comparison
 from tpucluster._compare.inventory import Stock
 from tpucluster._detect.resolver import Resolver
-from tpucluster._jax.membership import Membership
 from tpucluster._net import file_limit, wire
 from tpucluster._net.file_limit import make_room_for
 from tpucluster._net.sockets import reserve_port
-from tpucluster._rollcall import messages
-from tpucluster._rollcall.meeting import JobMeeting
-from tpucluster._rollcall.plan import make_plan
-from tpucluster._settings import Settings
-from tpucluster._values.deadline import Deadline
 from tpucluster._watch import messages as watch
 from tpucluster._watch.computations import Runtime, note_computation
 from tpucluster._watch.timing import Limits

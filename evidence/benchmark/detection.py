@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import tpucluster
-from tpucluster._jax import internals
+from tpucluster._bringup import internals
 from tpucluster.testing import Fault, Pod
 
 RATES = [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3]

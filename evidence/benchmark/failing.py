@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 from tpucluster.testing import Pod
 from tpucluster.testing._host import has_ended
 

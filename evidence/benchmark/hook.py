@@ -14,11 +14,11 @@ os.environ.pop("TPU_SKIP_MDS_QUERY", None)
 began, modules = time.perf_counter(), len(sys.modules)
 if "hooked" in sys.argv:
     os.environ["TPUCLUSTER_ENABLE"] = "1"
-    importlib.import_module("tpucluster._jax.activation").enable()
+    importlib.import_module("tpucluster._startup.activation").enable()
 if "connects" in sys.argv:
     jax.distributed.initialize()
 elif "computes" in sys.argv:  # What the start of a backend loads, without JAX's own time.
-    for name in ("tpucluster._machine.tpu", "tpucluster._stacks"):
+    for name in ("tpucluster._host.tpu", "tpucluster._host.own_code"):
         importlib.import_module(name)
 if "raises" in sys.argv:
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from evidence import ROOT
 from harness.jobs import RUN, Job
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._detect.resolver import Resolver
 from tpucluster._net import wire
 from tpucluster._net.file_limit import make_room_for
-from tpucluster._rollcall.plan import make_plan
-from tpucluster._settings import Settings
 from tpucluster._supervisor import messages
 from tpucluster._supervisor.hub import Hub
-from tpucluster._supervisor.hub_loop import HubLoop
-from tpucluster._values.deadline import Deadline
+from tpucluster._supervisor.hub_server import HubLoop
 
 SECONDS = 120
 IDLE_SECONDS = 60

@@ -1,7 +1,7 @@
 """What must hold of every trial. Each violation comes with its invariant's name."""
 
 from evidence.chaos.scenario import ENDINGS
-from tpucluster._watch.words.failures import Order
+from tpucluster._watch.wording.failures import Order
 from tpucluster.testing._layout import Layout
 
 FIRST = Order.FIRST.value

@@ -20,14 +20,15 @@ import types
 from multiprocessing.connection import Connection
 
 from evidence.mutants import MUTANTS
-from tpucluster import TpuClusterError, _log
-from tpucluster._exit.shell import this_process
-from tpucluster._jax import backend, background, internals
-from tpucluster._jax.bringup import Call, bring_up
+from tpucluster import TpuClusterError
+from tpucluster._base import log
+from tpucluster._base.deadline import Deadline
+from tpucluster._bringup import backend, background, internals
+from tpucluster._bringup.bringup import Call, bring_up
 from tpucluster._net import local_names
-from tpucluster._values.deadline import Deadline
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime, note_computation
+from tpucluster._watch.exit.shell import this_process
 from tpucluster._watch.process.contact import ContactStage
 
 LIFETIME = 240
@@ -70,7 +71,7 @@ def main(pipe):
     signal.alarm(LIFETIME)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
     timing.EXCEPTION_IN_SHUTDOWN = 0.3
-    _log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
+    log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
     internals.find = lambda *_: None  # There is no JAX here.
     role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:

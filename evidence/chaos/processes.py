@@ -10,9 +10,9 @@ import time
 
 from evidence import ROOT
 from evidence.chaos import light_host
-from tpucluster._machine.processes import open_files
+from tpucluster._base.deadline import Deadline
+from tpucluster._host.processes import open_files
 from tpucluster._net import local_names
-from tpucluster._values.deadline import Deadline
 
 START_SECONDS = 60
 PROCESS_TABLE = threading.Lock()  # Starting one process reaps others, which is not thread-safe.

@@ -7,7 +7,7 @@ import time
 
 from evidence.chaos.processes import START_SECONDS, LightHost
 from evidence.chaos.scenario import ENDINGS, STALL_SECONDS
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 from tpucluster.testing import Pod
 
 STEP_SECONDS = 30

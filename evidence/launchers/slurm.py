@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evidence import namespaces
 from evidence.launchers import recipe
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 from tpucluster.testing import Pod
 
 TASKS = 3

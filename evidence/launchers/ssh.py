@@ -10,8 +10,8 @@ from pathlib import Path
 
 from evidence import namespaces
 from evidence.launchers import recipe
-from tpucluster._machine.tcp import listening_sockets
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
+from tpucluster._host.tcp import listening_sockets
 from tpucluster.testing import Pod
 
 HERE = Path(__file__).parent

@@ -7,7 +7,7 @@ None of this uses tpucluster's resolver.
 import itertools
 from dataclasses import dataclass
 
-from tpucluster._machine.packages import installed_version, numbers
+from tpucluster._host.packages import installed_version, numbers
 
 IGNORES_PORT = numbers(installed_version("jax")) < (0, 8, 1)
 ROWS = {}

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from evidence.parity.trial import Trial
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 from tpucluster.testing import Pod
 
 TIMEOUT = 8

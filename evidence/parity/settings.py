@@ -12,8 +12,8 @@ import tpucluster
 from evidence.parity import differences
 from evidence.parity.trial import Trial
 from evidence.parity.variations import VARIATIONS, Host
-from tpucluster._machine.packages import TPU_CLUSTERS
-from tpucluster._metadata import KeyRead
+from tpucluster._detect.metadata import KeyRead
+from tpucluster._host.packages import TPU_CLUSTERS
 from tpucluster.testing import MetadataServer
 from tpucluster.testing._layout import Layout, without_real_cluster
 

@@ -6,7 +6,7 @@ import subprocess
 
 import jax
 
-from tpucluster._jax import progress
+from tpucluster._bringup import progress
 
 STEPS = 10
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tpucluster import _cli
-from tpucluster._settings import Settings
+from tpucluster._base.settings import Settings
 from tpucluster._supervisor import follower, hub, leftovers, parent, restarts
 
 MUTANTS = {}

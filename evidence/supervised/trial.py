@@ -12,8 +12,8 @@ from evidence import ROOT
 from evidence.supervised.scenario import Blow
 from harness.jobs import RUN, Job
 from harness.waiting import wait_until
-from tpucluster._machine import processes
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
+from tpucluster._host import processes
 
 HOST = Path(__file__).with_name("host.py")
 TIMEOUT = 12

@@ -42,18 +42,18 @@ __all__ = [
 _HOMES = {
     "Cluster": "tpucluster._detect.cluster",
     "detect": "tpucluster._detection",
-    "install": "tpucluster._jax.install",
-    "is_installed": "tpucluster._jax.install",
-    "may_take": "tpucluster._watch.allowance",
-    "uninstall": "tpucluster._jax.install",
+    "install": "tpucluster._install",
+    "is_installed": "tpucluster._install",
+    "may_take": "tpucluster._base.may_take",
+    "uninstall": "tpucluster._install",
 }
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
+    from tpucluster._base.may_take import may_take
     from tpucluster._detect.cluster import Cluster
     from tpucluster._detection import detect
-    from tpucluster._jax.install import install, is_installed, uninstall
-    from tpucluster._watch.allowance import may_take
+    from tpucluster._install import install, is_installed, uninstall
 else:
 
     def __getattr__(name: str) -> object:

@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
+from tpucluster._base.settings import Settings
+from tpucluster._base.tracebacks import without_our_frames
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.resolver import (
     Resolver,
 )
 from tpucluster._errors import TpuClusterError
-from tpucluster._settings import Settings
-from tpucluster._tracebacks import without_our_frames
 
 
 @without_our_frames
@@ -30,7 +30,7 @@ def outside_a_bring_up() -> Iterator[Resolver]:
         with Resolver(Settings()) as resolver:
             yield resolver
     except TpuClusterError:
-        from tpucluster._exit.shell import this_process  # A healthy host has no need of it.
+        from tpucluster._watch.exit.shell import this_process  # A healthy host has no need of it.
 
         this_process.expect_failure()
         raise

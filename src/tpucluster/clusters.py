@@ -3,13 +3,13 @@
 # First, so that under `tpucluster run` the hook is in place before the classes start to load.
 import jax  # noqa: F401
 
-from tpucluster._jax.classes import (
+from tpucluster._bringup.classes import (
     BaseTpuCluster,
     GkeTpuCluster,
     MultisliceGceTpuCluster,
     SingleSliceGceTpuCluster,
 )
-from tpucluster._metadata import MetadataClient
+from tpucluster._detect.metadata import MetadataClient
 
 __all__ = [
     "BaseTpuCluster",

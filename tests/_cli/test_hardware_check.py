@@ -6,7 +6,7 @@ import pytest
 from children import PROGRAMS
 
 from harness.jobs import Job
-from tpucluster._hardware.redaction import redacted
+from tpucluster._cli.hardware.redaction import redacted
 
 CHECK = (PROGRAMS / "hardware_check.py", "hardware-check", "--output")
 

@@ -14,7 +14,7 @@ from machines import Machine
 from harness.jobs import Job
 from harness.waiting import wait_until
 from tpucluster._doctor.holders import Holder, Holdings
-from tpucluster._machine.processes import Process, describe, stat
+from tpucluster._host.processes import Process, describe, stat
 
 pytestmark = pytest.mark.isolated
 

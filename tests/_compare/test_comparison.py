@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from made_up_job import MadeUpJob
 
 from tpucluster import ConfigurationError
-from tpucluster._compare import words
+from tpucluster._base.settings import Settings
+from tpucluster._compare import wording
 from tpucluster._compare.arguments import named_values
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.comparison import MOST_SPEAKERS, Comparison
+from tpucluster._compare.fingerprint import OwnWords, agree
 from tpucluster._compare.inventory import Inventory, Stock
 from tpucluster._compare.messages import Digests, Item, Items, SendItems, Subject, TakeStock
 from tpucluster._net import wire
-from tpucluster._settings import Settings
-from tpucluster._values.fingerprint import OwnWords, agree
 
 
 def compare(stocks):
@@ -25,7 +25,7 @@ def compare(stocks):
     for rank in list(comparison.awaited):
         for part in stocks[rank].in_parts():
             comparison.take(rank, part)
-    return words.result_of(comparison, lambda ranks: "+".join(map(str, ranks)))
+    return wording.result_of(comparison, lambda ranks: "+".join(map(str, ranks)))
 
 
 def with_value(rank, value):

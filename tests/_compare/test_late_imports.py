@@ -5,8 +5,8 @@ from made_up_job import MadeUpJob
 
 from tpucluster._compare.inventory import Stock
 from tpucluster._compare.messages import Compared, Digests, Item, SendItems, Subject, TakeStock
-from tpucluster._exit.ending import Ending, Way
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
+from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Bye
 
 BEFORE = Stock(Digests("", "", ""), [])

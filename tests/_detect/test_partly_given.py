@@ -6,9 +6,9 @@ import pytest
 from platforms import gce, gke, megascale
 
 from tpucluster import ClusterNotFoundError, ConfigurationError, MetadataError, detect
+from tpucluster._base.settings import Settings
+from tpucluster._detect.metadata import KeyRead
 from tpucluster._detect.resolver import Resolver
-from tpucluster._metadata import KeyRead
-from tpucluster._settings import Settings
 from tpucluster.testing import Fault
 
 PODS_LIST = {"TPU_WORKER_HOSTNAMES": "127.0.1.1,127.0.1.2,127.0.1.3,127.0.1.4"}

@@ -6,7 +6,7 @@ from platforms import gce, gke, megascale
 from pods import being, pods
 
 import tpucluster
-from tpucluster._values.address import parse_address
+from tpucluster._base.address import parse_address
 
 
 @pytest.mark.jax

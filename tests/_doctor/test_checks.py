@@ -11,11 +11,11 @@ from children import program
 from machines import Machine, checks_in
 from platforms import OMPI, SLURM, gce, gke
 
+from tpucluster._base.settings import Settings
 from tpucluster._doctor import checks
 from tpucluster._doctor.host import HostFacts
-from tpucluster._machine import paths, processes
+from tpucluster._host import paths, processes
 from tpucluster._net.sockets import reserve_port
-from tpucluster._settings import Settings
 from tpucluster.testing import Fault
 
 

@@ -5,7 +5,7 @@ from children import background
 from machines import Machine, checks_in
 
 from harness.waiting import wait_until
-from tpucluster._machine.tcp import listening_sockets
+from tpucluster._host.tcp import listening_sockets
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.spawns

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tpucluster._base.text import fitted
+from tpucluster._bringup.rollcall import messages as m
 from tpucluster._net import wire
-from tpucluster._rollcall import messages as m
-from tpucluster._values.text import fitted
 from tpucluster._watch import messages as w
 
 HELLO = m.Hello(1, 2, "token", host="vm", pid=7, problems=("lock: held",))

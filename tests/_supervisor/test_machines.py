@@ -4,17 +4,17 @@ import signal
 
 import pytest
 
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._detect.resolver import Resolver
-from tpucluster._exit import channel
-from tpucluster._exit.report import Report
-from tpucluster._rollcall.plan import make_plan
-from tpucluster._settings import Settings
+from tpucluster._failure.report import Report
 from tpucluster._supervisor import actions, messages
 from tpucluster._supervisor.causes import Death
 from tpucluster._supervisor.hub import Hub
 from tpucluster._supervisor.machine import AGREEMENT, SupervisorMachine
 from tpucluster._supervisor.pod import PodStage
 from tpucluster._supervisor.restarts import Policy, Restarts
+from tpucluster._watch.exit import channel
 
 KILLED = Death(137, signal.SIGKILL)
 STEP = 0.05

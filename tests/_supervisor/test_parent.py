@@ -146,7 +146,7 @@ def test_a_fault_in_its_own_work_does_not_harm_the_command():
 
 
 def test_it_does_not_import_jax():
-    check = "import sys, tpucluster._supervisor.loop; sys.exit('jax' in sys.modules)"
+    check = "import sys, tpucluster._supervisor.driver; sys.exit('jax' in sys.modules)"
     assert python("-c", check).returncode == 0
 
 

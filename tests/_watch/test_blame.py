@@ -16,21 +16,23 @@ from problems import plan_for
 
 from harness.jobs import FIRST, Job
 from harness.waiting import wait_until
-from tpucluster import _log, _stacks
+from tpucluster._base import log
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.preflight import warnings_before
+from tpucluster._bringup.rollcall import explain
+from tpucluster._bringup.rollcall.messages import Absent, Note, NoteKind, TimedOut
+from tpucluster._bringup.rollcall.peer import Symptom, Unreachable
 from tpucluster._doctor.checks import CHECKS, examine_tpu
-from tpucluster._doctor.finding import Finding
-from tpucluster._exit.describe import describe
-from tpucluster._exit.ending import Ending, Way
-from tpucluster._jax.preflight import warnings_before
-from tpucluster._machine.packages import installed_version, numbers
-from tpucluster._rollcall import explain
-from tpucluster._rollcall.messages import Absent, Note, NoteKind, TimedOut
-from tpucluster._rollcall.peer import Symptom, Unreachable
-from tpucluster._settings import Settings
+from tpucluster._host import own_code
+from tpucluster._host.finding import Finding
+from tpucluster._host.packages import installed_version, numbers
+from tpucluster._watch import running_threads
+from tpucluster._watch.exit.describe import describe
+from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Frame, Kind, Row, Snapshot, Stack, State
 from tpucluster._watch.process import snapshots
-from tpucluster._watch.words import picture
-from tpucluster._watch.words.failures import Order
+from tpucluster._watch.wording import picture
+from tpucluster._watch.wording.failures import Order
 
 STALLS = PROGRAMS / "stalls.py"
 
@@ -163,8 +165,8 @@ def stack_through(*packages):
     files = [f"{site}/{name}/x.py" if name else "/a/train.py" for name in reversed(packages)]
     codes = (compile("", file, "exec") for file in files)
     frames = (mock.Mock(f_globals={"__name__": "m"}, f_code=code) for code in codes)
-    places = [_stacks.place_of(frame, 1) for frame in frames]
-    return snapshots._stack_of(_stacks.ThreadPlaces(0, "MainThread", True, places))
+    places = [own_code.place_of(frame, 1) for frame in frames]
+    return snapshots._stack_of(running_threads.ThreadPlaces(0, "MainThread", True, places))
 
 
 def test_the_library_that_own_code_called_is_named():
@@ -206,7 +208,7 @@ def test_a_holder_that_cannot_be_seen_has_a_fix_too(tmp_path, monkeypatch):
     machine.add_chips()
     for name in ("jax", "jaxlib", "libtpu"):
         monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
-    monkeypatch.setattr("tpucluster._machine.processes.why_some_are_unlisted", lambda: "hidden")
+    monkeypatch.setattr("tpucluster._host.processes.why_some_are_unlisted", lambda: "hidden")
     (found,) = examine_tpu(Settings({}), "open(/dev/accel0): Device or resource busy")
     assert ("sudo lsof" in found.fix, found.retryable) == (True, True)
     assert examine_tpu(Settings({}), "bind: Address already in use") == []
@@ -229,7 +231,7 @@ def test_each_line_has_the_prefix_and_the_record_its_facts(caplog):
     job.fail(1)
     job.wait(1)
     for line in job.hosts[0].lines.unlogged:
-        _log.warn(line.text, rank=0, **line.fields)
+        log.warn(line.text, rank=0, **line.fields)
     assert all(line.startswith("tpucluster: ") for line in "\n".join(caplog.messages).split("\n"))
     stall, failure, _ = (record.json_fields for record in caplog.records)
     assert (stall["kind"], stall["picture"]) == ("stall", ["2 processes: a.py:2 in f"])

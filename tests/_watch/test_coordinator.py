@@ -9,8 +9,8 @@ from made_up_job import ERROR, GLOO_ERROR, MadeUpJob
 
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Activity, Kind, Row, State
-from tpucluster._watch.words import picture
-from tpucluster._watch.words.failures import Order
+from tpucluster._watch.wording import picture
+from tpucluster._watch.wording.failures import Order
 
 TRACEBACK = "That process's own log has the traceback."
 

@@ -9,7 +9,7 @@ from children import PROGRAMS, command
 from hosts import ready, release, wait_for_text
 
 from harness.waiting import wait_until
-from tpucluster._machine.packages import installed_version, numbers
+from tpucluster._host.packages import installed_version, numbers
 from tpucluster._watch import timing
 from tpucluster._watch.status import ask_local_jobs
 from tpucluster.testing import Pod

@@ -6,9 +6,9 @@ import pytest
 from children import PROGRAMS
 
 from harness.jobs import Job
+from tpucluster._base.deadline import Deadline
 from tpucluster._net import local_names
 from tpucluster._net.local_names import in_use
-from tpucluster._values.deadline import Deadline
 from tpucluster._watch.status import ask_local_jobs
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]

@@ -11,8 +11,8 @@ from children import PROGRAMS, command, line_of
 
 from harness.jobs import FIRST, Job
 from harness.waiting import wait_until
-from tpucluster._machine.packages import installed_version, numbers
-from tpucluster._machine.processes import stat
+from tpucluster._host.packages import installed_version, numbers
+from tpucluster._host.processes import stat
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 

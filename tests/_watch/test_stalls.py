@@ -16,8 +16,8 @@ from tpucluster._watch.messages import (
     Stack,
     State,
 )
-from tpucluster._watch.words import picture, remarks
-from tpucluster._watch.words.failures import Order
+from tpucluster._watch.wording import picture, remarks
+from tpucluster._watch.wording.failures import Order
 
 
 def said(job):

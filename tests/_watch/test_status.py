@@ -5,14 +5,14 @@ import pytest
 from made_up_job import MadeUpJob, at
 from problems import plan_for
 
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall.meeting import Meeting
 from tpucluster._cli import main
 from tpucluster._net import local_names
-from tpucluster._rollcall.meeting import Meeting
-from tpucluster._settings import Settings
 from tpucluster._watch import status, timing
 from tpucluster._watch.computations import Runtime
 from tpucluster._watch.process.callers import Callers
-from tpucluster._watch.process.loop import ProcessLoop
+from tpucluster._watch.process.driver import ProcessLoop
 from tpucluster._watch.timing import Limits
 
 

@@ -5,7 +5,7 @@ import time
 
 import jax
 
-from tpucluster._jax.runtime import JaxRuntime
+from tpucluster._watch.jax_hooks import JaxRuntime
 
 done = threading.Event()
 

@@ -12,7 +12,7 @@ import time
 import jax
 from jax._src.distributed import global_state
 
-from tpucluster._machine.tcp import listening_sockets
+from tpucluster._host.tcp import listening_sockets
 
 
 def fork_while_waiting():

@@ -300,7 +300,7 @@ def gives_up_with_3():
 def cannot_start_its_backend():
     start()
     from tpucluster._doctor import checks
-    from tpucluster._doctor.finding import Finding
+    from tpucluster._host.finding import Finding
 
     checks.CHECKS["chips"] = lambda _: Finding("fail", "the chips are in use", "kill -9 18")
     jax._src.xla_bridge._backend_factories["tpu"].factory = fail

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from tpucluster._cli import main
-from tpucluster._hardware import script, steps
+from tpucluster._cli.hardware import script, steps
 
 stand_in = '    if step == "unconnected":\n        importlib.import_module("stand_in_tpu").use()\n'
 text = Path(script.__file__).read_text().replace("    is_last = ", f"{stand_in}    is_last = ")

@@ -268,7 +268,7 @@ def beside_libtpus_lock():
 
     from machines import Machine
 
-    from tpucluster._machine.libtpu_lock import lock_holder
+    from tpucluster._host.libtpu_lock import lock_holder
 
     machine = Machine(sys.argv[2])
     machine.enter()

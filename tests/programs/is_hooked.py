@@ -5,7 +5,7 @@ import sys
 
 
 def show():
-    before = "tpucluster._jax.install" in sys.modules
+    before = "tpucluster._install" in sys.modules
     import jax
 
     print(not before and hasattr(jax._src.distributed.State.initialize, "__wrapped__"), flush=True)

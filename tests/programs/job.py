@@ -17,7 +17,7 @@ from jax._src import xla_bridge
 from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 
-from tpucluster._threads import hidden_threads
+from tpucluster._base.threads import hidden_threads
 from tpucluster._watch import timing
 
 timing.EARLY_FINISH = timing.SLOW_BACKEND = float(os.environ.get("WATCH_SECONDS", 30))

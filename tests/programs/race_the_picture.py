@@ -4,7 +4,7 @@ import sys
 import threading
 import weakref
 
-from tpucluster import _stacks
+from tpucluster._watch import running_threads
 
 done = threading.Event()
 survivors = []
@@ -35,7 +35,7 @@ for _ in range(3):
     threading.Thread(target=train, daemon=True).start()
 seen = set()
 for _ in range(1000):
-    for thread in _stacks.program_threads():
+    for thread in running_threads.program_threads():
         seen.update(place.function for place in thread.places)
 done.set()
 print("seen" if "step" in seen else "not seen", len(survivors))

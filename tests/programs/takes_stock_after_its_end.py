@@ -2,9 +2,9 @@
 
 import atexit
 
+from tpucluster._base.settings import Settings
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.inventory import _arguments, own_folders
-from tpucluster._settings import Settings
 
 
 def stock():

@@ -15,8 +15,8 @@ from platforms import SLURM, gce
 
 from harness.jobs import Job
 from tpucluster import ConfigurationError
+from tpucluster._base.settings import Settings
 from tpucluster._detect.resolver import Resolver
-from tpucluster._settings import Settings
 from tpucluster.testing import Fault
 
 pytestmark = [pytest.mark.long, pytest.mark.spawns]
@@ -190,7 +190,7 @@ def test_a_traceback_shows_the_users_call_and_none_of_ours():
     with Job(2, TPUCLUSTER_TIMEOUT="0.1") as job:
         error_of(host := job.start(0, ADVISED, "trains"))
         files = re.findall(r'File ".*?([^/"]+)"', host.output)
-    assert files == ["advised.py"] * 2 + ["_tracebacks.py"] * (sys.version_info < (3, 11))
+    assert files == ["advised.py"] * 2 + ["tracebacks.py"] * (sys.version_info < (3, 11))
 
 
 @pytest.mark.jax

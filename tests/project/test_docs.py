@@ -13,10 +13,10 @@ from children import python
 from problems import one_of_each
 
 import tpucluster
+from tpucluster._base.settings import Settings
 from tpucluster._cli.arguments import build_parser
 from tpucluster._doctor.checks import CHECKS
-from tpucluster._exit.report import Report
-from tpucluster._settings import Settings
+from tpucluster._failure.report import Report
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.long

@@ -11,7 +11,7 @@ from children import command
 from hosts import assert_connected, finish, ready
 from platforms import gce, megascale
 
-from tpucluster._exit.report import Report
+from tpucluster._failure.report import Report
 from tpucluster.testing import Pod
 
 pytestmark = [pytest.mark.long, pytest.mark.spawns]

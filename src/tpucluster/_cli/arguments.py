@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from tpucluster import __version__
-from tpucluster._commands import USAGE
-from tpucluster._settings import parse_seconds
-from tpucluster._values.text import quoted
+from tpucluster._base.settings import parse_seconds
+from tpucluster._base.text import quoted
+from tpucluster._startup.commands import USAGE
 
 
 def build_parser() -> argparse.ArgumentParser:

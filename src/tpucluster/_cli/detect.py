@@ -7,13 +7,13 @@ import shlex
 import sys
 from typing import Any
 
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import aligned, quoted
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
-from tpucluster._exit.report import BRING_UP, Report
-from tpucluster._exit.shell import this_process
-from tpucluster._settings import Settings
-from tpucluster._values.text import aligned, quoted
+from tpucluster._failure.report import BRING_UP, Report
+from tpucluster._watch.exit.shell import this_process
 
 _MOST_HOSTS_SHOWN = 4
 

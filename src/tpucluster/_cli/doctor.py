@@ -7,11 +7,11 @@ import socket
 import sys
 from collections.abc import Mapping
 
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import printable
 from tpucluster._doctor.checks import examine
-from tpucluster._doctor.finding import Finding
 from tpucluster._doctor.host import HostFacts
-from tpucluster._settings import Settings
-from tpucluster._values.text import printable
+from tpucluster._host.finding import Finding
 
 _COLOURS = {"ok": 32, "warn": 33, "fail": 31, "unknown": 35, "skip": 2}
 _LONGEST_TEXT = 1500

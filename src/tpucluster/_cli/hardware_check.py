@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpucluster import __version__
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import counted, quoted
+from tpucluster._cli.hardware import script, steps
+from tpucluster._cli.hardware.redaction import redacted
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._doctor.holders import SUPERVISION, find_holdings
 from tpucluster._errors import ConfigurationError
-from tpucluster._hardware import script, steps
-from tpucluster._hardware.redaction import redacted
-from tpucluster._machine.packages import LIBTPU_PACKAGES, installed_version
-from tpucluster._settings import Settings
-from tpucluster._values.text import counted, quoted
+from tpucluster._host.packages import LIBTPU_PACKAGES, installed_version
 
 _UNEXPECTED = "NOT AS EXPECTED"
 _DOCTOR_SECONDS = 120

@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.text import printable
 from tpucluster._cli.status import as_text
-from tpucluster._values.deadline import Deadline
-from tpucluster._values.text import printable
 from tpucluster._watch.status import ask_local_jobs
 from tpucluster.testing import Host, Pod, _mishaps
 from tpucluster.testing._host import has_ended

@@ -12,14 +12,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tpucluster._commands import check_command
+from tpucluster._base.text import quoted
 from tpucluster._errors import ConfigurationError, TpuClusterError
-from tpucluster._exit import SUPERVISOR
-from tpucluster._values.text import quoted
+from tpucluster._startup.commands import check_command
+from tpucluster._watch.exit import SUPERVISOR
 
 MOST_RESTARTS = 1000
 
-_STARTUP_FOLDER = Path(__file__).parent.parent / "_jax/startup"
+_STARTUP_FOLDER = Path(__file__).parent.parent / "_startup/path"
 _PLAIN_FLAGS = re.compile(r"-[BOu]+")  # Python's, which take no value.
 
 
@@ -80,7 +80,7 @@ def parse_options(words: list[str]) -> RunOptions:
 
 
 def _parse_max_restarts(text: str) -> int:
-    from tpucluster._values.sourced import Sourced, in_range
+    from tpucluster._base.sourced import Sourced, in_range
 
     fix = "Give a number of restarts before the command, as in --max-restarts 3."
     return in_range(Sourced(text, "--max-restarts"), 0, MOST_RESTARTS, fix).value
@@ -89,7 +89,7 @@ def _parse_max_restarts(text: str) -> int:
 def _is_disabled() -> bool:
     if "TPUCLUSTER_DISABLE" not in os.environ:
         return False
-    from tpucluster._settings import Settings
+    from tpucluster._base.settings import Settings
 
     return Settings().flag("TPUCLUSTER_DISABLE", default=False)
 

@@ -5,13 +5,13 @@ import collections
 import re
 from typing import Any
 
+from tpucluster._base.text import aligned, counted, printable, quoted
 from tpucluster._cli.job_faults import (
     JOB_FAULTS,
     show_job_fault,
 )
 from tpucluster._errors import ConfigurationError, Problem
-from tpucluster._machine.packages import installed_version
-from tpucluster._values.text import aligned, counted, printable, quoted
+from tpucluster._host.packages import installed_version
 from tpucluster.testing import Fault, HostResult, Pod, PodResult
 from tpucluster.testing._host import trouble_of
 from tpucluster.testing._metadata_server import check_number

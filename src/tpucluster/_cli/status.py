@@ -7,12 +7,12 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
+from tpucluster._base.text import counted
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._supervisor.status import as_line, ask_local_supervisors
-from tpucluster._values.text import counted
 from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
-from tpucluster._watch.words import picture
+from tpucluster._watch.wording import picture
 
 
 def status(options: argparse.Namespace) -> int:

@@ -11,10 +11,10 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.text import printable
 from tpucluster._doctor.holders import SUPERVISION, Holder, find_holdings
-from tpucluster._machine import paths, processes
-from tpucluster._values.deadline import Deadline
-from tpucluster._values.text import printable
+from tpucluster._host import paths, processes
 from tpucluster._watch.status import seconds_idle
 
 _ROUNDS = 3  # Others may become holders meanwhile.

@@ -11,10 +11,10 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from tpucluster._base.text import fitted
 from tpucluster._compare.installed import SiteFolder
 from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Subject
-from tpucluster._stacks import Origin, Place, site_folder_of
-from tpucluster._values.text import fitted
+from tpucluster._host.own_code import Origin, Place, site_folder_of
 
 LARGEST_FILE = 4 << 20
 

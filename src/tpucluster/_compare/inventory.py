@@ -7,16 +7,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tpucluster._base.interactive import is_interactive
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import fitted
 from tpucluster._compare.arguments import POSITIONAL, named_values
 from tpucluster._compare.code import ImportedCode, attributes_of, place_of_module
+from tpucluster._compare.fingerprint import OwnWords, short_digest
 from tpucluster._compare.messages import MOST_WORD_ITEMS, Digests, Item, Items, Subject
 from tpucluster._compare.variables import program_variables
-from tpucluster._interactive import is_interactive
+from tpucluster._host.own_code import Origin
 from tpucluster._net import wire
-from tpucluster._settings import Settings
-from tpucluster._stacks import Origin
-from tpucluster._values.fingerprint import OwnWords, short_digest
-from tpucluster._values.text import fitted
 
 SCRIPT = f"{POSITIONAL}0"
 

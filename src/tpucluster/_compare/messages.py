@@ -3,8 +3,8 @@
 import enum
 from typing import Annotated
 
+from tpucluster._compare.fingerprint import MOST_READINGS
 from tpucluster._net.wire import Record
-from tpucluster._values.fingerprint import MOST_READINGS
 
 MOST_CODE_ITEMS = 1500
 MOST_WORD_ITEMS = 500

@@ -2,8 +2,8 @@
 
 import re
 
+from tpucluster._base.settings import Settings
 from tpucluster._compare.arguments import named_values
-from tpucluster._settings import Settings
 
 _OF_THE_PROGRAM = re.compile(r"(JAX|XLA|LIBTPU)_\w+|TPU_MEGACORE")
 _WITH_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")

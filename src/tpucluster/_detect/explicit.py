@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster._machine.packages import default_port
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address, GrpcTarget, parse_port, parse_target
-from tpucluster._values.sourced import Sourced, convert, in_range
-from tpucluster._values.text import trim
+from tpucluster._base.address import Address, GrpcTarget, parse_port, parse_target
+from tpucluster._base.settings import Settings
+from tpucluster._base.sourced import Sourced, convert, in_range
+from tpucluster._base.text import trim
+from tpucluster._host.packages import default_port
 
 MAX_PROCESSES = 1 << 20
 OVERRIDES = {

@@ -2,10 +2,10 @@
 
 import re
 
+from tpucluster._base.address import Address
+from tpucluster._base.settings import Settings
+from tpucluster._base.sourced import Sourced
 from tpucluster._detect.explicit import ExplicitValues
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address
-from tpucluster._values.sourced import Sourced
 
 _SLURM = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 _OMPI = ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")

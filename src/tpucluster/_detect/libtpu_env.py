@@ -5,13 +5,13 @@ It also knows which port libtpu takes.
 
 import re
 
+from tpucluster._base.address import Address
+from tpucluster._base.log import warn
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import quoted
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
-from tpucluster._log import warn
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address
-from tpucluster._values.text import quoted
 
 # libtpu's variable, and its names in the two dialects of tpu-env.
 _FROM_TPU_ENV = {

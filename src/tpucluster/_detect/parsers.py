@@ -3,9 +3,9 @@
 import math
 import re
 
-from tpucluster._settings import MAX_INPUT_BYTES
-from tpucluster._values.address import Address, is_ip, parse_address
-from tpucluster._values.text import quoted, trim, whole_number
+from tpucluster._base.address import Address, is_ip, parse_address
+from tpucluster._base.settings import MAX_INPUT_BYTES
+from tpucluster._base.text import quoted, trim, whole_number
 
 _TRIPLE = re.compile(r"([\w.-]*):([\w.-]*):(.+)")
 _WORD = re.compile(r"[A-Za-z][A-Za-z']*[:.!]?")

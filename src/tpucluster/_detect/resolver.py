@@ -11,9 +11,16 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tpucluster import _advice, _errors, _metadata
-from tpucluster._advice import Advice
-from tpucluster._detect import parsers
+from tpucluster import _errors
+from tpucluster._base import advice
+from tpucluster._base.address import Address, GrpcTarget, parse_address
+from tpucluster._base.advice import Advice
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.log import warn
+from tpucluster._base.settings import Settings
+from tpucluster._base.sourced import Sourced, convert, in_range
+from tpucluster._base.text import counted, quoted, trim, whole_number
+from tpucluster._detect import metadata, parsers
 from tpucluster._detect import slice_list as lists
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import (
@@ -21,13 +28,7 @@ from tpucluster._detect.explicit import (
     ExplicitValues,
 )
 from tpucluster._errors import ConfigurationError, MetadataError
-from tpucluster._log import warn
-from tpucluster._machine.tpu import is_tpu_host, no_tpu
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address, GrpcTarget, parse_address
-from tpucluster._values.deadline import Deadline
-from tpucluster._values.sourced import Sourced, convert, in_range
-from tpucluster._values.text import counted, quoted, trim, whole_number
+from tpucluster._host.tpu import is_tpu_host, no_tpu
 
 _ENDPOINTS = "worker-network-endpoints"
 _WORKER_NUMBER = "agent-worker-number"
@@ -46,10 +47,10 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
     ) -> None:
         self.settings = settings
         self.explicit = ExplicitValues(settings, arguments or {})
-        self.metadata = _metadata.MetadataClient(settings, limit or Deadline(math.inf))
+        self.metadata = metadata.MetadataClient(settings, limit or Deadline(math.inf))
 
     def __exit__(self, *exc_info: object) -> None:
-        _metadata.share_deadline(self.metadata, None)  # A user's class may have kept it.
+        metadata.share_deadline(self.metadata, None)  # A user's class may have kept it.
         self.metadata.close()
 
     @cached_property
@@ -83,7 +84,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         if len(found.hosts) > 1:
             return lists.LIST_FIX
         everywhere = self.settings.advice.run_everywhere
-        return f"{lists.LIST_FIX}. {everywhere} {_advice.run_alone(self.settings.environ)}"
+        return f"{lists.LIST_FIX}. {everywhere} {advice.run_alone(self.settings.environ)}"
 
     @cached_property
     def _metadata_list(self) -> lists.SliceList | None:
@@ -165,7 +166,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         try:
             return self._metadata_list is not None and self._metadata_list.hosts == hosts
         except MetadataError as error:
-            if rank is not None and _metadata.is_forbidden(error):
+            if rank is not None and metadata.is_forbidden(error):
                 return False
             raise
 
@@ -216,7 +217,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             has_rank = own_list and (
                 len(own_list.hosts) == 1 or self.settings.first(*own_list.rank_variables or ())
             )
-            if not (has_rank and _metadata.is_forbidden(error)):
+            if not (has_rank and metadata.is_forbidden(error)):
                 raise
         warn(
             "the metadata server forbids reading tpu-env (HTTP 403), so only variables "
@@ -254,8 +255,8 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
     def advice(self) -> Advice:
         """The launcher's advice. An instance group shows by the keys of its tpu-env."""
         is_group = "TPU_WORKER_ID" in vars(self).get("tpu_env", ())
-        advice = self.settings.advice
-        return _advice.IN_AN_INSTANCE_GROUP if is_group and advice is _advice.ON_VMS else advice
+        usual = self.settings.advice
+        return advice.IN_AN_INSTANCE_GROUP if is_group and usual is advice.ON_VMS else usual
 
     def require_tpu(self) -> None:
         if not self.applies:
@@ -263,7 +264,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
 
     def cluster(self) -> Cluster:
         """Resolve and check everything."""
-        _metadata.time_limits(self.settings)  # A malformed one is an error before it is needed.
+        metadata.time_limits(self.settings)  # A malformed one is an error before it is needed.
         environment = self.environment
         fields: dict[str, Sourced[Any]] = {
             "num_processes": self.num_processes,

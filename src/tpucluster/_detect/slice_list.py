@@ -7,15 +7,15 @@ import stat
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from tpucluster._base.log import warn
+from tpucluster._base.settings import MAX_INPUT_BYTES, Settings
+from tpucluster._base.sourced import Sourced, convert
+from tpucluster._base.text import counted, quoted, trim
 from tpucluster._detect.parsers import (
     parse_bounds,
     parse_host_list,
 )
 from tpucluster._errors import ConfigurationError
-from tpucluster._log import warn
-from tpucluster._settings import MAX_INPUT_BYTES, Settings
-from tpucluster._values.sourced import Sourced, convert
-from tpucluster._values.text import counted, quoted, trim
 
 _PATH = "TPU_PROCESS_ADDRESSES_PATH"
 _TASK_FIRST = ("CLOUD_TPU_TASK_ID", "TPU_WORKER_ID")

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._base.threads import call_within
 from tpucluster._doctor.cluster_checks import (
     check_cluster,
     check_coordinator,
@@ -10,24 +13,21 @@ from tpucluster._doctor.cluster_checks import (
     check_port,
     check_proxy,
 )
-from tpucluster._doctor.finding import Finding
 from tpucluster._doctor.host import HostFacts
-from tpucluster._doctor.package_checks import (
+from tpucluster._doctor.variable_checks import check_enable, check_variables
+from tpucluster._errors import TpuClusterError
+from tpucluster._failure import runtime_errors
+from tpucluster._host.finding import Finding
+from tpucluster._host.package_checks import (
     check_jax,
     check_jaxlib,
     check_libtpu,
 )
-from tpucluster._doctor.tpu_checks import (
+from tpucluster._host.tpu_checks import (
     check_chip_holders,
     check_lock,
     check_machine,
 )
-from tpucluster._doctor.variable_checks import check_enable, check_variables
-from tpucluster._errors import TpuClusterError
-from tpucluster._machine import runtime_errors
-from tpucluster._settings import Settings
-from tpucluster._threads import call_within
-from tpucluster._values.deadline import Deadline
 
 _TOTAL_SECONDS = 7.5
 _ONE_CHECK_SECONDS = 5.5

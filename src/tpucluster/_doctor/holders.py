@@ -3,9 +3,9 @@
 import collections
 from typing import NamedTuple
 
-from tpucluster._machine import processes
-from tpucluster._machine.libtpu_lock import lock_holder
-from tpucluster._machine.tpu import device_nodes, find_chips
+from tpucluster._host import processes
+from tpucluster._host.libtpu_lock import lock_holder
+from tpucluster._host.tpu import device_nodes, find_chips
 from tpucluster._net import local_names
 
 CHIPS = "the chips"

@@ -2,14 +2,14 @@
 
 from functools import cached_property
 
+from tpucluster._base.address import Address
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
-from tpucluster._machine.tpu import Chip, find_chips
-from tpucluster._settings import Settings
-from tpucluster._values.address import Address
-from tpucluster._values.deadline import Deadline
+from tpucluster._host.tpu import Chip, find_chips
 
 _METADATA_SECONDS = 4.5  # Enough to believe one 404, and short enough for a report in 10 s.
 

@@ -4,17 +4,17 @@ import collections
 import contextlib
 from collections.abc import Mapping
 
-from tpucluster._doctor.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding
+from tpucluster._base.text import counted, printable
+from tpucluster._bringup.rollcall.meeting import Meeting
+from tpucluster._bringup.rollcall.messages import MAX_PROBLEMS, Busy, Hello, Occasion, Release
+from tpucluster._bringup.rollcall.naming import RankNames, as_absent
+from tpucluster._bringup.rollcall.plan import make_plan
+from tpucluster._bringup.rollcall.roster import Roster
+from tpucluster._bringup.rollcall.troubles import tell_of_early_failure
 from tpucluster._doctor.host import HostFacts
 from tpucluster._errors import PortInUseError, TpuClusterError
-from tpucluster._machine.packages import installed_version
-from tpucluster._rollcall.meeting import Meeting
-from tpucluster._rollcall.messages import MAX_PROBLEMS, Busy, Hello, Occasion, Release
-from tpucluster._rollcall.naming import RankNames, as_absent
-from tpucluster._rollcall.plan import make_plan
-from tpucluster._rollcall.roster import Roster
-from tpucluster._rollcall.troubles import tell_of_early_failure
-from tpucluster._values.text import counted, printable
+from tpucluster._host.finding import NO_CLUSTER, ONLY_FOR_GRPC, Finding
+from tpucluster._host.packages import installed_version
 
 _BUSY_CHECKS = ("lock", "chips")
 _MOST_GROUPS = 4

@@ -5,23 +5,23 @@ import re
 import sys
 from collections.abc import Iterator
 
-from tpucluster import _variables
+from tpucluster._base import variables
+from tpucluster._base.sourced import Sourced
+from tpucluster._base.text import counted, quoted
 from tpucluster._detect.cluster import Cluster
+from tpucluster._detect.metadata import has_made_requests
 from tpucluster._detect.parsers import parse_bounds, parse_host_list
 from tpucluster._detect.resolver import Resolver
-from tpucluster._doctor.finding import NO_CLUSTER, Finding
 from tpucluster._doctor.host import HostFacts
-from tpucluster._metadata import has_made_requests
-from tpucluster._values.sourced import Sourced
-from tpucluster._values.text import counted, quoted
+from tpucluster._host.finding import NO_CLUSTER, Finding
 
 _ENABLE = "unset TPUCLUSTER_DISABLE"
 
 
 def check_variables(host: HostFacts) -> Finding:
     settings = host.settings
-    _variables.require_well_formed(settings)
-    if misspelt := dict(_variables.misspelt(settings)):
+    variables.require_well_formed(settings)
+    if misspelt := dict(variables.misspelt(settings)):
         message = " ".join(map(str, misspelt.values()))
         return Finding("warn", message, "Correct the name, or unset the variable.")
     if settings.flag("TPUCLUSTER_DISABLE", default=False):
@@ -52,7 +52,7 @@ def check_enable(host: HostFacts) -> Finding:
         message = "TPUCLUSTER_ENABLE is not in effect, because TPUCLUSTER_DISABLE wins"
         return Finding("warn", message, _ENABLE)
     # Only Python's start-up imports that module into the doctor.
-    if getattr(sys.modules.get("tpucluster._jax.activation"), "is_enabled", False):
+    if getattr(sys.modules.get("tpucluster._startup.activation"), "is_enabled", False):
         return Finding("ok", "TPUCLUSTER_ENABLE is in effect: every import of JAX is hooked")
     return Finding(
         "warn",

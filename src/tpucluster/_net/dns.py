@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tpucluster._advice import WAIT_LONGER, Advice
+from tpucluster._base.address import Address, is_ip
+from tpucluster._base.advice import WAIT_LONGER, Advice
+from tpucluster._base.deadline import Deadline, jittered
+from tpucluster._base.log import Progress
+from tpucluster._base.threads import HiddenThread
 from tpucluster._errors import CoordinatorUnresolvedError
-from tpucluster._progress import Progress
-from tpucluster._threads import HiddenThread
-from tpucluster._values.address import Address, is_ip
-from tpucluster._values.deadline import Deadline, jittered
 
 _RETRY_SECONDS = 0.5
 _SHORTEST_WAIT = 0.25

@@ -4,7 +4,7 @@ import contextlib
 import glob
 
 from tpucluster._errors import ConfigurationError
-from tpucluster._machine import paths
+from tpucluster._host import paths
 
 _SPARE_FILES = 16
 _ROOM_FOR_OTHER_CLIENTS = 2048

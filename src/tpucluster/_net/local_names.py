@@ -12,7 +12,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-from tpucluster._machine import paths
+from tpucluster._host import paths
 from tpucluster._net import sockets
 
 _PREFIX = "tpucluster/"

@@ -14,7 +14,7 @@ import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tpucluster._values.text import printable
+from tpucluster._base.text import printable
 
 VERSION = 2  # Hosts that differ in it go on with JAX alone.
 MAX_PEER_LINE = 4 * 1024

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpucluster._exit.report import Report
+from tpucluster._failure.report import Report
 
 
 @dataclass(frozen=True)

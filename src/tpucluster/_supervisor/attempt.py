@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
-from tpucluster._exit import report
-from tpucluster._exit.ending import Ending
-from tpucluster._exit.report import Report
-from tpucluster._rollcall.naming import RankNames
+from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._failure import report
+from tpucluster._failure.report import Report
 from tpucluster._supervisor import causes
 from tpucluster._supervisor.causes import Death
 from tpucluster._supervisor.messages import Cause, Stage
+from tpucluster._watch.exit.ending import Ending
 
 LOST_CONTACT = "LostContact"
 

@@ -4,8 +4,8 @@ import collections
 import os
 import re
 
-from tpucluster._machine import memory
-from tpucluster._stacks import Place, location
+from tpucluster._host.own_code import Place, location
+from tpucluster._supervisor import memory
 from tpucluster._supervisor.causes import Death
 from tpucluster._supervisor.events import CommandEnded
 

@@ -4,7 +4,7 @@ import math
 import signal
 from dataclasses import replace
 
-from tpucluster._exit import channel, report
+from tpucluster._failure import report
 from tpucluster._supervisor import causes, messages
 from tpucluster._supervisor.actions import Action, AskWhere, Kill, Say
 from tpucluster._supervisor.attempt import Attempt, JobProcess
@@ -14,6 +14,7 @@ from tpucluster._supervisor.messages import Cause, Fate, Stage
 from tpucluster._supervisor.news import News
 from tpucluster._supervisor.pod import PodContact, PodStage
 from tpucluster._supervisor.restarts import Policy
+from tpucluster._watch.exit import channel
 from tpucluster._watch.timers import Timer
 
 KILL_GRACE = 5.0  # For a process to begin to end by itself.

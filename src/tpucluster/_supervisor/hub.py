@@ -10,11 +10,11 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from tpucluster._rollcall.naming import RankNames, as_absent
+from tpucluster._base.text import duration, fitted
+from tpucluster._bringup.rollcall.naming import RankNames, as_absent
+from tpucluster._compare.fingerprint import agree
 from tpucluster._supervisor import causes, messages
 from tpucluster._supervisor.messages import Cause, Fate, Join, Message, Stage
-from tpucluster._values.fingerprint import agree
-from tpucluster._values.text import duration, fitted
 from tpucluster._watch.timers import Timer
 
 SETTLE = 0.05  # Causes are collected for this long before they are put in order.

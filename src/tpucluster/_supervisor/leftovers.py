@@ -5,10 +5,10 @@ import os
 import signal
 from collections.abc import Collection
 
-from tpucluster._machine import processes, tcp, tpu
-from tpucluster._machine.libtpu_lock import tpu_in_use
-from tpucluster._settings import Settings
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._host import processes, tcp, tpu
+from tpucluster._host.libtpu_lock import tpu_in_use
 
 FREE_SECONDS = 30.0  # Freeing a large process's memory takes a while.
 

@@ -16,9 +16,10 @@ import math
 import signal
 from dataclasses import replace
 
-from tpucluster._exit import channel, report
-from tpucluster._exit.report import Report
-from tpucluster._rollcall.naming import RankNames
+from tpucluster._base.text import duration
+from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._failure import report
+from tpucluster._failure.report import Report
 from tpucluster._supervisor import actions, causes, messages
 from tpucluster._supervisor.attempt import Attempt
 from tpucluster._supervisor.causes import Death
@@ -26,7 +27,7 @@ from tpucluster._supervisor.follower import ECHO, Follower
 from tpucluster._supervisor.messages import Fate, Stage
 from tpucluster._supervisor.pod import PodContact, PodStage
 from tpucluster._supervisor.restarts import OBJECTIONS, Policy, Restarts
-from tpucluster._values.text import duration
+from tpucluster._watch.exit import channel
 from tpucluster._watch.timers import Timer
 
 LINGER = 10.0  # After an early failure, for the other hosts to come and hear of it.

@@ -10,21 +10,21 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from tpucluster._base.deadline import Deadline, jittered
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall import ports
+from tpucluster._bringup.rollcall.dialling import Dialler, Kept
+from tpucluster._bringup.rollcall.plan import Plan, job_key, make_plan, own_words
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
-from tpucluster._machine.processes import own_age
+from tpucluster._host.processes import own_age
 from tpucluster._net import dns, local_names, sockets, wire
 from tpucluster._net.file_limit import make_room_for
-from tpucluster._rollcall import ports
-from tpucluster._rollcall.dialling import Dialler, Kept
-from tpucluster._rollcall.plan import Plan, job_key, make_plan, own_words
-from tpucluster._settings import Settings
 from tpucluster._supervisor import messages
 from tpucluster._supervisor.hub import Hub
-from tpucluster._supervisor.hub_loop import HOST_GONE, HubLoop
+from tpucluster._supervisor.hub_server import HOST_GONE, HubLoop
 from tpucluster._supervisor.messages import Admitted, Join
-from tpucluster._values.deadline import Deadline, jittered
 
 _PORTS = 4  # So that several jobs or launches can share worker 0.
 _ANSWER_SECONDS = 5.0

@@ -3,8 +3,8 @@
 import enum
 from typing import Annotated, get_args
 
+from tpucluster._bringup.rollcall.messages import HostName
 from tpucluster._net.wire import Record, by_type
-from tpucluster._rollcall.messages import HostName
 
 MAX_LINE = 16 * 1024
 LONGEST_TEXT = 2000

@@ -1,6 +1,6 @@
 """Logging each cause once, unless the command's own watch has said the same."""
 
-from tpucluster._exit import report
+from tpucluster._failure import report
 from tpucluster._supervisor import causes
 from tpucluster._supervisor.actions import Action, Say
 from tpucluster._supervisor.attempt import Attempt

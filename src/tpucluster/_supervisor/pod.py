@@ -7,7 +7,7 @@ LOOKING --admitted--> MET --the hub has gone, or this one leaves--> ALONE
 
 import enum
 
-from tpucluster._rollcall.naming import RankNames
+from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._supervisor.messages import Message, Reached
 
 

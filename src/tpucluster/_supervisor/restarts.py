@@ -3,7 +3,7 @@
 import signal
 from dataclasses import dataclass, field, replace
 
-from tpucluster._exit.report import FailureRecord, Report
+from tpucluster._failure.report import FailureRecord, Report
 
 _QUICK_SECONDS = 60.0  # An attempt that fails sooner has probably not trained.
 _FIRST_PAUSE = 2.0

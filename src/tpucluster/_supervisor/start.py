@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tpucluster._exit import SUPERVISOR
-from tpucluster._machine import memory, paths
+from tpucluster._base.threads import HiddenThread
+from tpucluster._host import paths
 from tpucluster._net import local_names, sockets
+from tpucluster._supervisor import memory
 from tpucluster._supervisor.parent import Parent
 from tpucluster._supervisor.setup import NAME_PREFIX, Setup
-from tpucluster._threads import HiddenThread
+from tpucluster._watch.exit import SUPERVISOR
 
 DEFAULT_EXIT_AFTER = 30  # Under --max-restarts.
 
@@ -73,7 +74,7 @@ def _let_go_of_streams() -> None:
 
 def _watch_over(parent: Parent, setup: Setup) -> None:
     try:
-        from tpucluster._supervisor.loop import SupervisorLoop
+        from tpucluster._supervisor.driver import SupervisorLoop
 
         SupervisorLoop(parent, setup).start()
     except Exception as error:

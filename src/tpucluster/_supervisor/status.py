@@ -2,12 +2,12 @@
 
 import contextlib
 
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.text import duration
 from tpucluster._net import local_names, wire
 from tpucluster._supervisor import messages
 from tpucluster._supervisor.messages import Description
 from tpucluster._supervisor.setup import NAME_PREFIX
-from tpucluster._values.deadline import Deadline
-from tpucluster._values.text import duration
 
 _SECONDS = 1.0
 _STATES = {

@@ -3,9 +3,9 @@
 import enum
 from typing import Annotated, get_args
 
+from tpucluster._bringup.rollcall.messages import HostName, Text
 from tpucluster._compare import messages as comparison
 from tpucluster._net.wire import Record, by_type
-from tpucluster._rollcall.messages import HostName, Text
 
 ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000

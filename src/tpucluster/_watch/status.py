@@ -12,14 +12,14 @@ import socket
 import time
 from typing import Annotated
 
+from tpucluster._base.text import printable
+from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared
-from tpucluster._exit.report import Report
+from tpucluster._failure.report import Report
 from tpucluster._net import local_names, wire
-from tpucluster._rollcall.plan import Plan
-from tpucluster._values.text import printable
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows, State
-from tpucluster._watch.words.picture import size
+from tpucluster._watch.wording.picture import size
 
 _PREFIX = "status/"
 _NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.

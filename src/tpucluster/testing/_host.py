@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
-from tpucluster._values.deadline import Deadline
+from tpucluster._base.deadline import Deadline
 
 _JOIN_SECONDS = 5.0
 _TAIL_LINES = 20

@@ -14,8 +14,8 @@ import urllib.parse
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
+from tpucluster._base.sourced import bad_argument
 from tpucluster._net.sockets import reserve_port
-from tpucluster._values.sourced import bad_argument
 from tpucluster.testing._layout import LOOPBACK
 
 KINDS = ("refuse", "reset", "silent", "drip", "truncate", "slow")

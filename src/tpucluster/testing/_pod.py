@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tpucluster._commands import check_command
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.settings import Settings
+from tpucluster._base.sourced import bad_argument
+from tpucluster._base.text import printable
 from tpucluster._errors import ConfigurationError
 from tpucluster._net.sockets import reserve_port
-from tpucluster._settings import Settings
-from tpucluster._values.deadline import Deadline
-from tpucluster._values.sourced import bad_argument
-from tpucluster._values.text import printable
+from tpucluster._startup.commands import check_command
 from tpucluster.testing._host import Host, PodResult, wait_for_all
 from tpucluster.testing._layout import ENVIRONMENTS, Layout, without_real_cluster
 from tpucluster.testing._metadata_server import Acceptor, Fault, MetadataServer, check_number

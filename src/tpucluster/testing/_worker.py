@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import tpucluster
-from tpucluster._jax import internals
-from tpucluster._jax.activation import after_import
-from tpucluster._machine import paths
-from tpucluster._scripts import run_like_python
+from tpucluster._bringup import internals
+from tpucluster._host import paths
+from tpucluster._startup.activation import after_import
+from tpucluster._startup.scripts import run_like_python
 from tpucluster.testing._layout import LOOPBACK
 
 _PLACE = ("process_id", "num_processes", "coordinator_address")

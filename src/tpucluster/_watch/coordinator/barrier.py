@@ -9,7 +9,7 @@ from tpucluster._watch.messages import Failure, Kind, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import failures, remarks
+from tpucluster._watch.wording import failures, remarks
 
 _MOST_EXCEPTIONS = 3  # That are remarked on.
 _NEARLY = 0.9  # Of the barrier's time-out, whose start is known only roughly.

@@ -10,7 +10,7 @@ is held back for a few more, while the rounds go on, so that one warning can nam
 
 import enum
 
-from tpucluster._compare import messages, words
+from tpucluster._compare import messages, wording
 from tpucluster._compare.comparison import Comparison
 from tpucluster._compare.messages import Compared, Digests
 from tpucluster._watch import timing
@@ -123,7 +123,7 @@ class Rounds:
             return
         if not comparison.awaited:
             self._comparison = Comparison({})
-        result = words.result_of(comparison, self._members.names.of)
+        result = wording.result_of(comparison, self._members.names.of)
         if not self._is_news(result) or len(self._told) > _MOST_TOLD:
             return
         self._held = result

@@ -7,7 +7,7 @@ from tpucluster._watch import messages, timing
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.messages import Failure, Kind
 from tpucluster._watch.timers import Timer
-from tpucluster._watch.words import remarks
+from tpucluster._watch.wording import remarks
 
 _MOST_TOLD = 4  # Later failures are only counted.
 

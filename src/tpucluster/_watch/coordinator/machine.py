@@ -27,7 +27,7 @@ from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
 from tpucluster._watch.messages import Failure, Message, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import failures, remarks
+from tpucluster._watch.wording import failures, remarks
 
 
 class JobEnd:

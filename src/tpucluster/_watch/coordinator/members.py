@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 
+from tpucluster._bringup.rollcall.messages import Hello
+from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._net.wire import Batch
-from tpucluster._rollcall.messages import Hello
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch.messages import Message, State
 
 

@@ -8,7 +8,7 @@ from tpucluster._watch import messages
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import failures, remarks
+from tpucluster._watch.wording import failures, remarks
 
 
 class Silence:

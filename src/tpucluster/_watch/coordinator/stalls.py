@@ -19,8 +19,8 @@ from tpucluster._watch.messages import Activity, Kind, Picture, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timers import Countdown, CountdownStage, Timer
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import failures, remarks
-from tpucluster._watch.words.picture import picture_of
+from tpucluster._watch.wording import failures, remarks
+from tpucluster._watch.wording.picture import picture_of
 
 
 class KeptPicture:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from tpucluster._rollcall.messages import Absent
+from tpucluster._bringup.rollcall.messages import Absent
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Message, Snapshot, State
 from tpucluster._watch.overview import Overview

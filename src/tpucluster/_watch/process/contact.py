@@ -14,7 +14,7 @@ since it may be waiting for a host that works and that it cannot see.
 import enum
 import math
 
-from tpucluster._rollcall.messages import Hello
+from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._watch.messages import Message, State
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.timing import Limits

@@ -5,15 +5,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tpucluster._compare import words as comparison
+from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Failure, Kind, Picture, Remark
 from tpucluster._watch.process.lines import Lines
-from tpucluster._watch.words import failures as words
-from tpucluster._watch.words import remarks
-from tpucluster._watch.words.failures import Order
+from tpucluster._watch.wording import failures as words
+from tpucluster._watch.wording import remarks
+from tpucluster._watch.wording.failures import Order
 
 _MOST_SUSPECTS = 8
 

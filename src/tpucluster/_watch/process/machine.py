@@ -15,11 +15,11 @@ After each call the loop sends ``contact.outbox`` and logs ``lines``. It calls `
 import math
 from dataclasses import replace
 
+from tpucluster._bringup.rollcall.messages import Hello
+from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare.messages import Compared
-from tpucluster._exit.ending import Ending
-from tpucluster._rollcall.messages import Hello
-from tpucluster._rollcall.naming import RankNames
 from tpucluster._watch import messages, timing
+from tpucluster._watch.exit.ending import Ending
 from tpucluster._watch.messages import Failure, Kind, Message, Remark, Row, Snapshot, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.process.contact import Contact, ContactStage
@@ -30,9 +30,9 @@ from tpucluster._watch.process.stillness import Movement, Stillness
 from tpucluster._watch.process.waits import BackendWait, ShutdownWait
 from tpucluster._watch.timers import Countdown, CountdownStage, Timer
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import failures as words
-from tpucluster._watch.words import remarks
-from tpucluster._watch.words.picture import picture_of
+from tpucluster._watch.wording import failures as words
+from tpucluster._watch.wording import remarks
+from tpucluster._watch.wording.picture import picture_of
 
 
 class OwnProcess:

@@ -13,11 +13,12 @@ The last two cost more to read, so they are read only while JAX is idle.
 import math
 from dataclasses import dataclass
 
-from tpucluster._interactive import is_interactive
-from tpucluster._machine.usage import Usage, UsageReader
-from tpucluster._watch import allowance, computations
+from tpucluster._base.interactive import is_interactive
+from tpucluster._base.may_take import allowed_until
+from tpucluster._watch import computations
 from tpucluster._watch.messages import Activity
 from tpucluster._watch.process.stillness import Movement
+from tpucluster._watch.process.usage import Usage, UsageReader
 from tpucluster._watch.timing import Limits
 
 _BUSY_SHARE = 0.1  # Of a core. Pollers and heartbeats take far less.
@@ -46,7 +47,7 @@ class Meter:
     def look(self, now: float) -> Movement:
         if not self._limits.looks_for_stalls or is_interactive():
             self._note(Activity.UNMEASURED, now)
-        self._note(Activity.IN_MAY_TAKE, min(now, allowance.allowed_until()))
+        self._note(Activity.IN_MAY_TAKE, min(now, allowed_until()))
         self._note(Activity.COMPUTING, min(now, computations.last_computation()))
         if computations.compiling_threads():
             self._note(Activity.COMPILING, now)

@@ -4,7 +4,7 @@ import math
 
 from tpucluster._watch.process.lines import Lines
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.words import remarks
+from tpucluster._watch.wording import remarks
 
 
 class PlannedEnd:

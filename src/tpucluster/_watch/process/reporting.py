@@ -1,14 +1,14 @@
 """From the watch's findings to the report."""
 
-from tpucluster._exit import report
-from tpucluster._exit.report import Report
-from tpucluster._rollcall.naming import RankNames
-from tpucluster._settings import Settings
+from tpucluster._base.settings import Settings
+from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._failure import report
+from tpucluster._failure.report import Report
 from tpucluster._watch import messages
 from tpucluster._watch.computations import seconds_since_computation
 from tpucluster._watch.messages import Kind
 from tpucluster._watch.process.failures import Findings
-from tpucluster._watch.words import failures as words
+from tpucluster._watch.wording import failures as words
 
 _PHASES = {Kind.CONNECT: report.BRING_UP, Kind.BACKEND: report.BACKEND}
 

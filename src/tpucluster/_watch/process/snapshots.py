@@ -5,12 +5,13 @@ import re
 import threading
 from itertools import takewhile
 
-from tpucluster import _stacks
+from tpucluster._base.text import fitted
 from tpucluster._errors import Problem
-from tpucluster._stacks import JAX_PACKAGES, Origin, Place, ThreadPlaces, location
-from tpucluster._values.text import fitted
-from tpucluster._watch import computations, messages
+from tpucluster._host import own_code
+from tpucluster._host.own_code import JAX_PACKAGES, Origin, Place, location
+from tpucluster._watch import computations, messages, running_threads
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
+from tpucluster._watch.running_threads import ThreadPlaces
 
 _FRAMES_OF_OTHERS = 4
 _LIBRARY_FRAMES = 2
@@ -30,7 +31,7 @@ class Snapshots:
             threading.excepthook = self._previous_hook
 
     def take(self, *, has_unfinished_computation: bool) -> Snapshot:
-        threads = _stacks.program_threads()
+        threads = running_threads.program_threads()
         main, *others = [_stack_of(thread) for thread in threads] or [Stack("", ())]
         telling = {stack for stack in others if stack.frames}
         ordered = sorted(telling, key=lambda stack: (not stack.is_own, str(stack)))
@@ -46,7 +47,7 @@ class Snapshots:
         if error is not None and not isinstance(error, SystemExit):
             text = f"{type(error).__name__}: {Problem.of(error).message}".rstrip(":. ")
             name = _shared_name(args.thread.name if args.thread else "unnamed")
-            where = location(_stacks.places_passed_by(error))
+            where = location(own_code.places_passed_by(error))
             self._dead.append(DeadThread(name, fitted(text, 300), where))
         self._previous_hook(args)
 

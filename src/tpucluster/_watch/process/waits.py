@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from tpucluster._rollcall.naming import RankNames
+from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Failure, Kind
 from tpucluster._watch.process.contact import Contact, ContactStage
 from tpucluster._watch.process.failures import Suspects
 from tpucluster._watch.process.lines import Lines
 from tpucluster._watch.timers import Timer
-from tpucluster._watch.words import remarks
+from tpucluster._watch.wording import remarks
 
 
 class BackendWait:

@@ -1,0 +1,1 @@
+"""What every layer uses: settings, the log, threads, addresses, deadlines and text."""

@@ -1,0 +1,146 @@
+"""One call of initialize(), from top to bottom.
+
+``bring_up`` knows JAX only through ``Call``, so the chaos run's light hosts run this same function
+around a stand-in for JAX's connect.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tpucluster._base import variables
+from tpucluster._base.deadline import Deadline
+from tpucluster._base.log import log, warn
+from tpucluster._base.settings import Settings
+from tpucluster._base.threads import why_no_threads
+from tpucluster._bringup import preflight, progress
+from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.rollcall.meeting import LARGE_POD, JobMeeting
+from tpucluster._bringup.rollcall.plan import Plan, make_plan, with_inventory
+from tpucluster._bringup.rollcall.ports import check_port
+from tpucluster._bringup.selection import Selection
+from tpucluster._detect.libtpu_env import unset_libtpu_variables
+from tpucluster._detect.resolver import Resolver
+from tpucluster._host.own_code import note_callers
+from tpucluster._net import dns
+from tpucluster._net.proxy import proxy_bypass
+from tpucluster._watch.computations import Runtime
+from tpucluster._watch.exit.shell import this_process
+
+# After this long at the roll call, the supervisors say why the rest have not come.
+_PATIENCE = 9.0
+_LARGE_POD_PATIENCE = 30.0
+_LEFT_TO_JAX = (
+    "here, because this is no TPU host and JAX alone has started the job. To have it watched, set "
+    "TPUCLUSTER_NUM_PROCESSES and TPUCLUSTER_PROCESS_ID"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """What a bring-up needs from JAX."""
+
+    arguments: Mapping[str, Any]  # Those of initialize(), by name.
+    connect: Callable[..., None]  # JAX's own initialize(), with some arguments replaced.
+    service_is_up: Callable[[], bool]
+    versions: Mapping[str, str]
+    registry: Sequence[type]
+    our_classes: Sequence[type]
+    runtime: Runtime
+    uses_mtls: bool = False
+    is_recoverable: bool = False  # jax_enable_recoverability
+    is_repeat: bool = False  # This process has been connected before.
+    export_libtpu_env: bool = False
+
+
+def bring_up(call: Call) -> "Membership":
+    """Connect, or raise with nothing left open. Close the result at shutdown()."""
+    settings = Settings()
+    arguments = call.arguments
+    membership = Membership(settings, call.runtime)
+    with Selection(Resolver(settings, arguments)) as selection:
+        try:
+            # 1. Choose the class, as JAX would.
+            if selection.is_ours:
+                this_process.begin(settings)
+                note_callers()
+            variables.warn_of_misspelt(settings)
+            method = arguments.get("cluster_detection_method")
+            if not selection.choose(call.registry, call.our_classes, method):
+                selection.leave_to_jax(call.connect)
+                settings.without_ending(_LEFT_TO_JAX)
+                return membership
+
+            # 2. Resolve.
+            variables.require_well_formed(settings)
+            settings = preflight.in_effect(settings, is_recoverable=call.is_recoverable)
+            seconds = preflight.timeout_of(settings, arguments)
+            resolver = selection.take_answers(math.ceil(seconds))
+            plan = make_plan(resolver, seconds, watch=settings.watch, **call.versions)
+
+            # 3. Do everything else that can fail on this host alone.
+            preflight.check_local_settings(settings, arguments)
+            wants_exports = call.export_libtpu_env and resolver.on_tpu
+            exports = unset_libtpu_variables(resolver) if wants_exports else {}
+            if problem := preflight.lone_process_dials_worker_0(resolver):
+                warn(problem)
+            resolver.metadata.close()
+            if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
+                plan = membership.on_free_port(plan)
+            holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
+            reason = why_no_threads() if holds_roll_call else ""
+            if reason:
+                holds_roll_call = False
+                warn(f"there is no roll call and no watch, because {reason}.")
+            if not holds_roll_call:
+                settings.without_ending("without the roll call, on which the watch depends")
+            for problem in preflight.warnings_before(plan, settings, holds_roll_call):
+                warn(problem)
+
+            # 4. Check in and wait for everyone. The watch starts with the release.
+            patience = _LARGE_POD_PATIENCE if plan.hello.count > LARGE_POD else _PATIENCE
+            progress.arrived(settings, plan.hello.count, min(patience, seconds / 2))
+            meets_nobody = plan.hello.count == 1 or not holds_roll_call
+            if meets_nobody and plan.is_direct and selection.names_coordinator:
+                dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
+            if holds_roll_call:
+                meeting = JobMeeting(with_inventory(plan, settings), call.service_is_up)
+                meeting.is_repeat = call.is_repeat
+                meeting.may_rejoin = call.is_recoverable
+                membership.join(meeting, settings, preflight.limits_of(settings, arguments))
+                os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
+            elif plan.hello.count == 1 and plan.is_direct:
+                check_port(plan)
+
+            # 5. Let JAX connect. Process 0 releases its peers as soon as JAX's service listens.
+            call.connect(**_changed_arguments(plan, arguments))
+            membership.connected(plan)
+        except BaseException as error:
+            with contextlib.closing(membership):
+                if selection.is_ours:
+                    may_tell = _wants_roll_call(call, settings, strict=False)
+                    membership.fail(error, selection.resolver, may_tell=may_tell)
+            raise
+    os.environ.update(exports)
+    log.info("tpucluster: %s", plan)
+    return membership
+
+
+def _wants_roll_call(call: Call, settings: Settings, *, strict: bool = True) -> bool:
+    # The roll call is unauthenticated, which a job that asks for mTLS would not want.
+    return settings.flag("TPUCLUSTER_ROLL_CALL", default=True, strict=strict) and not call.uses_mtls
+
+
+def _changed_arguments(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    changes: dict[str, Any] = {
+        "coordinator_address": str(plan.coordinator),
+        "num_processes": plan.hello.count,
+        "process_id": plan.hello.rank,
+        "initialization_timeout": math.ceil(plan.seconds),
+    }
+    if plan.hello.rank == 0 and plan.is_direct:
+        changes["coordinator_bind_address"] = str(plan.bind)
+    return {name: value for name, value in changes.items() if name in arguments}

@@ -1,0 +1,81 @@
+"""Writing the report: to a JSON file, and as Kubernetes' termination message."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from tpucluster._base.log import warn
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import printable, quoted
+from tpucluster._failure.report import Report
+from tpucluster._host import paths
+
+_TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
+
+_SIGNATURE = b" (tpucluster)"  # It tells our termination message from a script's own.
+
+_written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
+
+
+def publish(report: Report, settings: Settings) -> None:
+    """Write it wherever that is asked for. Trouble with that changes nothing else."""
+    report = report.of_launch(settings.run_id)
+    if name := settings.text("TPUCLUSTER_REPORT"):
+        try:
+            _replace(Path(settings.path("TPUCLUSTER_REPORT")), f"{report.to_json()}\n".encode())
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            warn(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
+    if settings.in_kubernetes:
+        with contextlib.suppress(OSError):
+            _write_termination_message(report)
+
+
+def take_over(settings: Settings) -> None:
+    """For a supervisor: count what its command has written of a failure as its own to replace."""
+    with contextlib.suppress(OSError):
+        path = Path(settings.path("TPUCLUSTER_REPORT")).resolve()
+        if settings.text("TPUCLUSTER_REPORT") and path.is_file():
+            _written[path] = path.read_bytes()
+    with contextlib.suppress(OSError):
+        message = paths.TERMINATION_LOG.read_bytes() if settings.in_kubernetes else b""
+        if message.endswith(_SIGNATURE):
+            _written[paths.TERMINATION_LOG] = message
+
+
+def retract() -> None:
+    """Remove what this process wrote of a failure that it has since overcome."""
+    while _written:
+        path, data = _written.popitem()
+        with contextlib.suppress(OSError):
+            if path.read_bytes() != data:
+                continue
+            if path == paths.TERMINATION_LOG:
+                path.write_bytes(b"")
+            else:
+                path.unlink()
+
+
+def _write_termination_message(report: Report) -> None:
+    """Only if Kubernetes has provided the file, and the script has left it empty."""
+    log = paths.TERMINATION_LOG
+    if log.is_file() and log.read_bytes() in (b"", _written.get(log)):
+        text = printable(f"{report.error}: {report.message} {report.fix}", _TERMINATION_BYTES)
+        room = _TERMINATION_BYTES - len(_SIGNATURE)
+        whole_characters = text.encode()[:room].decode(errors="ignore")
+        _written[log] = whole_characters.encode() + _SIGNATURE
+        log.write_bytes(_written[log])
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """Write the file atomically."""
+    if path.exists() and not path.is_file():
+        raise ValueError("it is not a regular file")  # A rename would destroy /dev/null.
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    _written[path] = data

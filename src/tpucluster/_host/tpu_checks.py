@@ -1,0 +1,89 @@
+"""Checks of the chips, their holders and libtpu's lock."""
+
+import os
+import shlex
+
+from tpucluster._base.advice import own_command
+from tpucluster._base.text import counted
+from tpucluster._doctor.host import HostFacts
+from tpucluster._host import libtpu_lock, paths, processes, tpu
+from tpucluster._host.finding import NO_TPU, Finding
+
+_MOST_HOLDERS_NAMED = 4
+
+
+def check_machine(host: HostFacts) -> Finding:
+    if not host.chips:
+        if host.resolver.on_tpu and not tpu.legacy_node(host.settings):
+            message = "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set"
+            return Finding("warn", message, "unset JAX_FORCE_TPU_INIT")
+        return Finding.of(tpu.no_tpu(host.settings))
+    chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
+    nodes = tpu.device_nodes()
+    if not nodes:
+        runtime = host.chips[0].runtime
+        image = f"--version={runtime}" if runtime else "Google's OS image for this TPU"
+        return Finding(
+            "fail",
+            f"{chips}, but no /dev/accel* or /dev/vfio/N device nodes",
+            "Pass them to the container: docker run --privileged, or on GKE request "
+            f"google.com/tpu. Outside one, create the VM with {image}, which has the driver.",
+        )
+    if locked := [str(node) for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
+        fix = shlex.join(["sudo", "chmod", "a+rw", *locked])
+        return Finding("fail", f"{chips}, but this user may not open {locked[0]}", fix)
+    return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
+
+
+def check_lock(host: HostFacts) -> Finding:
+    path = shlex.quote(str(paths.LIBTPU_LOCK))
+    try:
+        file = os.stat(paths.LIBTPU_LOCK)
+    except FileNotFoundError:
+        return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
+    except OSError:
+        file = None
+    if file is None or paths.read(paths.PROC / "locks") is None:
+        return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
+    holder = libtpu_lock.lock_holder()
+    matters = libtpu_lock.libtpu_takes_lock(host.settings)
+    unused = "" if matters else " (with these variables, libtpu takes no lock)"
+    if holder is not None and holder.pid == os.getpid():
+        return Finding("ok", f"this process holds {path}")
+    if holder is not None:
+        held = libtpu_lock.held_lock(holder)
+        return Finding("fail" if matters else "warn", held.cause + unused, held.fix, retryable=True)
+    may_reopen = libtpu_lock.may_reopen_lock(file)
+    if may_reopen and file.st_uid == os.geteuid():
+        return Finding("ok", f"{path} is stale but yours, which is harmless")
+    stale = f"{path} is stale, and belongs to user {processes.user_name(file.st_uid)}"
+    if matters and not may_reopen:
+        message = f'{stale}: nothing runs, yet libtpu will say "already in use"'
+        return Finding("fail", message, f"sudo rm {path}")
+    message = f"{stale}: it blocks users who cannot open it{unused}"
+    return Finding("warn", message, f"sudo rm {path}")
+
+
+def check_chip_holders(host: HostFacts) -> Finding:
+    nodes = [str(node) for node in tpu.device_nodes()]
+    if not nodes or not host.chips:
+        return Finding("skip", "no device nodes")
+    holders = processes.holders_of(nodes)
+    if others := [process for process in holders.visible if process.pid != os.getpid()]:
+        named = others[:_MOST_HOLDERS_NAMED]
+        rest = len(others) - len(named)
+        more = f" and {rest} more" if rest else ""
+        return Finding(
+            "fail",
+            f"the chips are in use by {', '.join(map(str, named))}{more}",
+            own_command("stop") if rest else "; ".join(map(processes.Process.kill_command, named)),
+            retryable=True,
+        )
+    lsof = shlex.join(["sudo", "lsof", *nodes])
+    hidden = counted(holders.hidden, "process")
+    if holders.hidden:
+        return Finding("unknown", f"no visible holder, but not allowed to look at {hidden}", lsof)
+    if reason := processes.why_some_are_unlisted():
+        fix = f"Run this as root on the host, or there: {lsof}"
+        return Finding("unknown", f"no visible holder, but {reason}", fix)
+    return Finding("ok", "no process has the chips open")

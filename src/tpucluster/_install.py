@@ -1,0 +1,121 @@
+"""Putting tpucluster into JAX, and taking it out again."""
+
+import importlib
+import inspect
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from tpucluster import _errors
+from tpucluster._base.log import warn
+from tpucluster._base.settings import Settings
+from tpucluster._base.text import printable
+from tpucluster._bringup import internals, patch
+from tpucluster._bringup.wrappers import Wrappers
+from tpucluster._host.packages import installed_version
+
+_REQUIRED_PARAMETERS = {"coordinator_address", "num_processes", "process_id"}
+_GETTERS = ("coordinator_address", "process_count", "process_id", "local_process_id")
+_REQUIRED_METHODS = ("is_env_present", *(f"get_{name}" for name in _GETTERS))
+
+_lock = threading.Lock()
+_installed: "Wrappers | None" = None
+
+
+def install(
+    *, clusters: Iterable[type] = (), strict: bool = False, export_libtpu_env: bool = False
+) -> None:
+    """Make ``jax.distributed.initialize()`` use tpucluster. This imports JAX.
+
+    It is thread-safe, and a later call only adds to an earlier one. It does nothing when
+    TPUCLUSTER_DISABLE is set.
+
+    Args:
+        clusters: Your own cluster classes, to be asked before tpucluster's.
+        strict: Raise, rather than warn, on a JAX that cannot be hooked.
+        export_libtpu_env: At bring-up, set the variables that ``tpucluster env`` prints, apart
+            from those that are set already.
+    """
+    hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
+    if is_installed():
+        # Its caller is about to connect, and the other hosts should not wait for imports then.
+        for name in ("_bringup.bringup", "_watch.jax_hooks"):
+            importlib.import_module(f"tpucluster.{name}")
+
+
+def hook_jax(
+    clusters: Iterable[type] = (), *, strict: bool = False, export_libtpu_env: bool = False
+) -> None:
+    """What TPUCLUSTER_ENABLE does in every process that imports JAX, so it loads little."""
+    global _installed
+    if Settings().flag("TPUCLUSTER_DISABLE", default=False):
+        return
+    classes = _checked(clusters)
+    # Imports happen outside the lock, which a thread that is importing JAX may be waiting for.
+    importlib.import_module("jax")
+    from tpucluster._bringup.classes import OUR_CLASSES
+
+    registry = internals.registry()
+    state_class = internals.find("distributed", "State")
+    with _lock:
+        if registry is None or not (_installed or any(map(internals.is_stock_tpu_class, registry))):
+            _cannot_hook("its TPU cluster classes", "JAX's own detection stays", strict)
+            return
+        can_wrap = _is_wrappable(state_class)
+        if _installed:
+            can_wrap = (state_class, "initialize") in _installed.patch.wrapped
+        if not can_wrap and (strict or not _installed):
+            _cannot_hook("State.initialize", "there is no roll call", strict)
+        if _installed is None:
+            if internals.is_connected(internals.find("distributed", "global_state")):
+                warn(
+                    "install() was called after jax.distributed.initialize(), and has "
+                    "no effect on that connection. Call it first."
+                )
+            _installed = Wrappers(patch.Patch(registry, OUR_CLASSES))
+            _installed.attach(state_class if can_wrap else None)
+        for cls in classes:
+            if cls not in _installed.patch.classes:
+                _installed.patch.add_class(cls)
+        _installed.export_libtpu_env |= export_libtpu_env
+
+
+def uninstall() -> None:
+    """Undo ``install()``. A connection that is already made is not affected."""
+    global _installed
+    with _lock:
+        if _installed is not None:
+            _installed.patch.undo()
+            _installed.leave_all()
+            _installed = None
+
+
+def is_installed() -> bool:
+    """Whether JAX is using tpucluster's cluster classes."""
+    return _installed is not None
+
+
+def _is_wrappable(state_class: Any) -> bool:
+    try:
+        return inspect.signature(state_class.initialize).parameters.keys() >= _REQUIRED_PARAMETERS
+    except (AttributeError, TypeError, ValueError):
+        return False
+
+
+def _cannot_hook(part: str, consequence: str, strict: bool) -> None:
+    cause = f"cannot find {part} in JAX {installed_version('jax')}"
+    fix = "Upgrade tpucluster, or use a JAX that it supports."
+    if strict:
+        raise _errors.TpuClusterError(f"tpucluster {cause}.", fix=fix)
+    warn(f"{cause}, so {consequence}. {fix}")
+
+
+def _checked(clusters: Iterable[type]) -> list[type]:
+    classes = list(clusters) if isinstance(clusters, Iterable) else [clusters]
+    for cls in classes:
+        if not isinstance(cls, type) or not all(hasattr(cls, name) for name in _REQUIRED_METHODS):
+            raise _errors.ConfigurationError(
+                f"argument clusters holds {printable(repr(cls))}, which is not a cluster class.",
+                fix="Pass a list of subclasses of tpucluster.clusters.BaseTpuCluster.",
+            )
+    return classes

@@ -1,0 +1,1 @@
+"""How tpucluster gets into a process that does not call install(), and how a script is run."""

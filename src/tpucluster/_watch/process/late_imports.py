@@ -1,0 +1,72 @@
+"""Keeping this process's inventory up to date, and giving it to the coordinator."""
+
+from collections.abc import Callable
+
+from tpucluster._base.log import never_failing
+from tpucluster._base.threads import HiddenThread
+from tpucluster._compare.inventory import Inventory
+from tpucluster._compare.messages import SendItems, TakeStock
+from tpucluster._watch.process.contact import Contact
+from tpucluster._watch.timers import Timer
+
+# Imports come early, so the first looks do too. Later ones go with the watch's own.
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
+
+
+class Stocktaking:
+    """Runs on the watch's thread, and reads files on another, since a file system can hang."""
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        contact: Contact,
+        post: Callable[[Callable[[], object]], None],
+        now: float,
+    ) -> None:
+        self.timer = Timer()
+        self._inventory = inventory
+        self._contact = contact
+        self._post = post
+        self._told = inventory.stock
+        self._pause = _FIRST_PAUSE
+        self._is_asked = False
+        self._is_reading = False
+        self.timer.start(now + self._pause)
+
+    def received(self, message: TakeStock | SendItems) -> None:
+        if isinstance(message, TakeStock):
+            self._is_asked = True
+            self.look()
+        else:
+            for part in self._told.in_parts():
+                self._contact.tell(part)
+
+    def advance(self, now: float) -> None:
+        if self.timer.expire(now):
+            self.look()
+            self._pause *= 2
+            if self._pause <= _LONGEST_PAUSE:
+                self.timer.start(now + self._pause)
+
+    def look(self) -> None:
+        if self._is_reading or not self._contact.is_linked:
+            return
+        if self._inventory.may_have_grown:
+            self._is_reading = HiddenThread("inventory", self._read).start()
+        if not self._is_reading:
+            self._tell()
+
+    def _read(self) -> None:
+        """After a fault nothing is posted, so there are no more looks."""
+        with never_failing("comparison"):
+            self._inventory.take_stock()
+            self._post(self._tell)
+
+    def _tell(self) -> None:
+        stock = self._inventory.stock
+        if self._is_asked or stock.digests != self._told.digests:
+            self._told = stock
+            self._contact.tell(stock.digests)
+        self._is_asked = False
+        self._is_reading = False
