@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._compare import wording
     from tpucluster._compare.arguments import named_values
     from tpucluster._compare.comparison import Comparison
-    from tpucluster._compare.fingerprint import MOST_READINGS, OwnWords
+    from tpucluster._compare.fingerprint import MOST_READINGS, HostIdentity
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
@@ -164,7 +164,7 @@ def supervisor(data):
             machine.cleaned_up(now)
         hub.advance(now)
         machine.advance(now)
-    sent = [*machine.pod.outbox, *(message for _, message in hub.seats.outbox if message)]
+    sent = [*machine.pod.outbox, *(message for _, message in hub.members.outbox if message)]
     assert all(wire.Decoder(s.TYPES, s.MAX_LINE).feed(wire.encode(each)) for each in sent)
     assert all(each.text.isprintable() for each in machine.actions if type(each) is actions.Say)
 
@@ -185,7 +185,7 @@ def command_line(data):
     line = ["python", *data.decode(errors="replace").split("\0")]
     program = parse_command(line)
     assert program is None or program.arguments == line[len(line) - len(program.arguments) :]
-    own = OwnWords({"rank": 0, "slice": 1}, {"vm": "host"})
+    own = HostIdentity({"rank": 0, "slice": 1}, {"vm": "host"})
     for given in named_values(line).values():
         assert 1 <= len(own.fingerprint("".join(given))) <= MOST_READINGS
 

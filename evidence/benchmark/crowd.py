@@ -18,7 +18,7 @@ from tpucluster._bringup.rollcall import messages
 from tpucluster._bringup.rollcall.meeting import JobMeeting
 from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._compare import messages as comparison
-from tpucluster._compare.inventory import Stock
+from tpucluster._compare.inventory import Contents
 from tpucluster._detect.resolver import Resolver
 from tpucluster._net import file_limit, wire
 from tpucluster._net.file_limit import make_room_for
@@ -188,20 +188,20 @@ def serve(selector, deadline, counted, seconds=1):
             elif isinstance(message, watch.Where):
                 key.fileobj.sendall(here(message))
             elif isinstance(message, comparison.SendItems):
-                parts = stock_of(f"{key.fd:08}").in_parts()
+                parts = contents_of(f"{key.fd:08}").in_parts()
                 key.fileobj.sendall(b"".join(map(wire.encode, parts)))
             elif isinstance(message, watch.Probe):
                 key.fileobj.sendall(wire.encode(watch.Heard()))
     return number
 
 
-def stock_of(variant):
+def contents_of(variant):
     """As many items as a host may have."""
     files = range(comparison.MOST_CODE_ITEMS)
-    flags = range(comparison.MOST_WORD_ITEMS)
+    flags = range(comparison.MOST_OPTION_ITEMS)
     items = [comparison.Item(comparison.Subject.FILE, f"{n}.py", (variant,)) for n in files]
     items += [comparison.Item(comparison.Subject.ARGUMENT, f"--{n}", (variant,)) for n in flags]
-    return Stock(comparison.Digests(variant, variant, variant), items)
+    return Contents(comparison.Digests(variant, variant, variant), items)
 
 
 def join(selector, port, rank, count, all_differ):

@@ -44,10 +44,10 @@ def attempts_are_not_kept_apart():
 
 @mutant("true_words", "command")
 def the_hub_blames_the_next_host():
-    def rank_plus_one(rank, host, seat=hub.Seat):
-        return seat((rank + 1) % 2, host)
+    def rank_plus_one(rank, host, member=hub.Member):
+        return member((rank + 1) % 2, host)
 
-    replace(hub, "Seat", rank_plus_one)
+    replace(hub, "Member", rank_plus_one)
 
 
 @mutant("nothing_left", "command")

@@ -14,28 +14,28 @@ from tpucluster._compare import wording
 from tpucluster._compare.arguments import named_values
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.comparison import MOST_SPEAKERS, Comparison
-from tpucluster._compare.fingerprint import OwnWords, agree
-from tpucluster._compare.inventory import Inventory, Stock
-from tpucluster._compare.messages import Digests, Item, Items, SendItems, Subject, TakeStock
+from tpucluster._compare.fingerprint import HostIdentity, agree
+from tpucluster._compare.inventory import Contents, Inventory
+from tpucluster._compare.messages import Digests, Item, Items, SendDigests, SendItems, Subject
 from tpucluster._net import wire
 
 
-def compare(stocks):
-    comparison = Comparison({rank: stock.digests for rank, stock in enumerate(stocks)})
+def compare(contents):
+    comparison = Comparison({rank: contents.digests for rank, contents in enumerate(contents)})
     for rank in list(comparison.awaited):
-        for part in stocks[rank].in_parts():
+        for part in contents[rank].in_parts():
             comparison.take(rank, part)
     return wording.result_of(comparison, lambda ranks: "+".join(map(str, ranks)))
 
 
 def with_value(rank, value):
-    own = OwnWords({"rank": rank}, {})
+    own = HostIdentity({"rank": rank}, {})
     item = Item(Subject.ARGUMENT, "--x", own.fingerprint(value))
-    return Stock(Digests("", value, own.masked(value)), [item])
+    return Contents(Digests("", value, own.masked(value)), [item])
 
 
 def with_file(content):
-    return Stock(Digests(content, "", ""), [Item(Subject.FILE, "a.py", (content,))])
+    return Contents(Digests(content, "", ""), [Item(Subject.FILE, "a.py", (content,))])
 
 
 @pytest.mark.parametrize(
@@ -65,17 +65,17 @@ def test_what_may_be_a_value_is_never_a_name(line, values):
 )
 def test_a_value_that_follows_the_rank_is_no_difference(parts, size):
     template = "/".join(parts)
-    stocks = [with_value(rank, template.format(*[rank] * 3)) for rank in range(size)]
-    assert compare(stocks).lines == ()
+    contents = [with_value(rank, template.format(*[rank] * 3)) for rank in range(size)]
+    assert compare(contents).lines == ()
 
 
 def test_a_value_may_follow_the_worker_and_the_slice():
     def fingerprint(part, worker):
         numbers = {"rank": 2 * part + worker, "worker": worker, "slice": part}
-        return OwnWords(numbers, {}).fingerprint(f"run-1/slice-{part}/worker-{worker}")
+        return HostIdentity(numbers, {}).fingerprint(f"run-1/slice-{part}/worker-{worker}")
 
     assert set.intersection(*(set(fingerprint(p, w)) for p in (0, 1) for w in (0, 1)))
-    assert not agree(*(OwnWords({"rank": n}, {}).fingerprint(f"v{n}.5") for n in (0, 1)))
+    assert not agree(*(HostIdentity({"rank": n}, {}).fingerprint(f"v{n}.5") for n in (0, 1)))
 
 
 @pytest.mark.parametrize(
@@ -92,15 +92,15 @@ def test_only_a_majority_blames_the_rest(values, line):
 
 
 def test_one_stale_host_is_found_in_a_large_pod_whose_values_follow_the_rank():
-    stocks = [with_value(rank, f"run-7/{rank}") for rank in range(500)]
-    stocks[300] = with_value(300, "run-8/300")
-    assert compare(stocks).ranks == (300,)
+    contents = [with_value(rank, f"run-7/{rank}") for rank in range(500)]
+    contents[300] = with_value(300, "run-8/300")
+    assert compare(contents).ranks == (300,)
 
 
 def test_if_every_host_differs_few_are_asked_and_nobody_is_blamed():
-    stocks = [with_file(str(rank)) for rank in range(500)]
-    asked = Comparison({rank: stock.digests for rank, stock in enumerate(stocks)}).awaited
-    result = compare(stocks)
+    contents = [with_file(str(rank)) for rank in range(500)]
+    asked = Comparison({rank: contents.digests for rank, contents in enumerate(contents)}).awaited
+    result = compare(contents)
     assert (len(asked), result.ranks) == (MOST_SPEAKERS, ())
     assert result.lines[-1] == "Not compared in detail: 484 more hosts."
 
@@ -113,8 +113,8 @@ def test_no_value_is_sent_and_every_part_fits_a_line(monkeypatch):
     flags = [f"--flag-{n}={'0/' * 50}hunter" for n in range(900)]
     monkeypatch.setattr(sys, "argv", ["train.py", *flags, "\udcff"])
     monkeypatch.setitem(sys.modules, "__main__", None)
-    stock = Inventory(Settings({"JAX_KEY": "hunter"}), OwnWords({"rank": 0}, {})).stock
-    lines = list(map(wire.encode, stock.in_parts()))
+    contents = Inventory(Settings({"JAX_KEY": "hunter"}), HostIdentity({"rank": 0}, {})).contents
+    lines = list(map(wire.encode, contents.in_parts()))
     assert b"--flag-1" in b"".join(lines)
     assert b"hunter" not in b"".join(lines)
     assert max(map(len, lines)) <= wire.MAX_PEER_LINE
@@ -138,7 +138,7 @@ def test_a_host_that_does_not_answer_holds_nothing_up():
     job.wait(1)
     job.tell(2, Digests("b", "", ""))
     job.wait(3)
-    assert (job.sent[TakeStock.__name__], job.sent[SendItems.__name__]) == (4, 2)
+    assert (job.sent[SendDigests.__name__], job.sent[SendItems.__name__]) == (4, 2)
     for rank, content in ((0, "a"), (2, "b")):
         job.tell(rank, Items(tuple(with_file(content).items), is_last=True))
     job.wait(60)

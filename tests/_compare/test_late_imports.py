@@ -3,13 +3,13 @@
 import pytest
 from made_up_job import MadeUpJob
 
-from tpucluster._compare.inventory import Stock
-from tpucluster._compare.messages import Compared, Digests, Item, SendItems, Subject, TakeStock
+from tpucluster._compare.inventory import Contents
+from tpucluster._compare.messages import Compared, Digests, Item, SendDigests, SendItems, Subject
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Bye
 
-BEFORE = Stock(Digests("", "", ""), [])
+BEFORE = Contents(Digests("", "", ""), [])
 
 
 class ImportingJob(MadeUpJob):
@@ -17,15 +17,15 @@ class ImportingJob(MadeUpJob):
 
     def __init__(self, count):
         super().__init__(count, digests=BEFORE.digests)
-        self.stocks = dict.fromkeys(range(count), BEFORE)
+        self.contents = dict.fromkeys(range(count), BEFORE)
         self.busy = set()
 
     def imports(self, content, *ranks, is_noticed=True):
         for rank in ranks:
             item = Item(Subject.FILE, "a.py", (content,))
-            self.stocks[rank] = Stock(Digests(content, "", ""), [item])
+            self.contents[rank] = Contents(Digests(content, "", ""), [item])
             if is_noticed:
-                self.tell(rank, self.stocks[rank].digests)
+                self.tell(rank, self.contents[rank].digests)
 
     def warnings(self):
         """The line of each that names hosts, as process 0 has logged them."""
@@ -35,10 +35,10 @@ class ImportingJob(MadeUpJob):
         if rank in self.busy:
             return
         for message in self._inboxes[rank]:
-            if isinstance(message, TakeStock):
-                self.tell(rank, self.stocks[rank].digests)
+            if isinstance(message, SendDigests):
+                self.tell(rank, self.contents[rank].digests)
             elif isinstance(message, SendItems):
-                self.tell(rank, *self.stocks[rank].in_parts())
+                self.tell(rank, *self.contents[rank].in_parts())
         super()._run(rank, watch)
 
 
@@ -74,9 +74,9 @@ def test_a_host_that_never_imports_it_holds_the_warning_up_for_seconds_only():
     (warning,) = job.warnings()
     assert warning.startswith("2 groups differ in a.py")
     job.wait(10)
-    asked = job.sent[TakeStock.__name__]
+    asked = job.sent[SendDigests.__name__]
     job.wait(600)
-    assert (job.warnings(), job.sent[TakeStock.__name__]) == ([warning], asked)
+    assert (job.warnings(), job.sent[SendDigests.__name__]) == ([warning], asked)
 
 
 def test_a_few_early_hosts_are_no_majority_and_the_odd_ones_are_named_later():

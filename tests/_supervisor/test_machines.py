@@ -45,8 +45,8 @@ class Supervisors:
         for _ in range(int(seconds / STEP)):
             self.now += STEP
             self.hub.advance(self.now)
-            while self.hub.seats.outbox:
-                rank, message = self.hub.seats.outbox.pop(0)
+            while self.hub.members.outbox:
+                rank, message = self.hub.members.outbox.pop(0)
                 self.machines[rank].hub_said(message, self.now)
             for rank, machine in enumerate(self.machines):
                 machine.advance(self.now)
@@ -162,7 +162,7 @@ def test_the_hub_admits_only_its_own_launch(caller, is_admitted):
     hub.received("own", join(0), 0)
     hub.received("own", messages.Reached(messages.Stage.JOINED, "job"), 3)
     hub.received("caller", caller, 5)
-    assert ("caller" in hub.seats.by_link) == is_admitted
+    assert ("caller" in hub.members.by_link) == is_admitted
 
 
 def test_a_newer_hub_hears_how_far_the_command_has_come():

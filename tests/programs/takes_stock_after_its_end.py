@@ -1,4 +1,4 @@
-"""Takes stock while it runs, and again once Python has ended it, as a background thread may."""
+"""Takes contents while it runs, and again once Python has ended it, as a background thread may."""
 
 import atexit
 
@@ -7,11 +7,11 @@ from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.inventory import _arguments, own_folders
 
 
-def stock():
+def contents():
     code = ImportedCode()
     code.take_in_new_modules()
     return code.items, _arguments(Settings()), own_folders()
 
 
-while_running = stock()
-atexit.register(lambda: print("__file__" in globals(), stock() == while_running))
+while_running = contents()
+atexit.register(lambda: print("__file__" in globals(), contents() == while_running))

@@ -19,7 +19,7 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.threads import HiddenThread, why_no_threads
 from tpucluster._bringup import preflight, progress, slices
 from tpucluster._bringup.rollcall.meeting import Meeting
-from tpucluster._bringup.rollcall.messages import Busy, Occasion, Release
+from tpucluster._bringup.rollcall.messages import Busy, Purpose, Release
 from tpucluster._bringup.rollcall.peer import Status
 from tpucluster._bringup.rollcall.plan import Plan, job_key, make_plan, token_of, with_inventory
 from tpucluster._detect.explicit import OVERRIDES
@@ -241,9 +241,7 @@ class _BackgroundMeeting(Meeting):
 
 
 def _plan_of(resolver: Resolver, seconds: float) -> Plan:
-    return make_plan(
-        resolver, seconds, occasion=Occasion.BACKEND, watch=True, job=job_key(resolver)
-    )
+    return make_plan(resolver, seconds, purpose=Purpose.BACKEND, watch=True, job=job_key(resolver))
 
 
 def _say(remark: Remark) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpucluster._base.settings import Settings
 from tpucluster._bringup import progress, slices
 from tpucluster._bringup.rollcall.meeting import JobMeeting, Meeting
-from tpucluster._bringup.rollcall.messages import Occasion
+from tpucluster._bringup.rollcall.messages import Purpose
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._bringup.rollcall.roster import Roster
 from tpucluster._bringup.rollcall.troubles import tell_of_early_failure, trouble_of
@@ -84,7 +84,7 @@ class Membership:
     def fail(self, error: BaseException, resolver: Resolver, *, may_tell: bool) -> None:
         """Tell whoever should know. Every failure of a bring-up of ours comes through here."""
         if self._meeting is not None:
-            trouble = trouble_of(error, 0, Occasion.JOB, self._settings)
+            trouble = trouble_of(error, 0, Purpose.JOB, self._settings)
             self._meeting.tell_roster(lambda roster: roster.own_failure(trouble))
         if getattr(error, "_gave_way", False):
             progress.gave_way()
@@ -99,7 +99,7 @@ class Membership:
             this_process.bring_up_failed(failure, self._settings)
             # Once it has checked in, the roll call's own verdict is what the others hear.
             if may_tell and self._meeting is None:
-                tell_of_early_failure(resolver, error, Occasion.JOB)
+                tell_of_early_failure(resolver, error, Purpose.JOB)
 
     def leave_job(self) -> None:
         """JAX has shut down. The watch may go on, to judge this process's own stall."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tpucluster._compare import messages
 from tpucluster._compare.messages import Digests, Item, Subject
 
-MOST_SPEAKERS = 16  # For the code, and as many for the words.
+MOST_SPEAKERS = 16  # For the code, and as many for the options.
 
 Key = tuple[Subject, str]
 Groups = dict[int, list[int]]  # The ranks for which each speaker speaks.
@@ -41,20 +41,20 @@ class Comparison:
     def __init__(self, digests: Mapping[int, Digests]) -> None:
         self.size = len(digests)
         self.is_strict = any(each.is_strict for each in digests.values())
-        words = {rank: each.words for rank, each in digests.items()}
-        if len(set(words.values())) > MOST_SPEAKERS:
-            words = {rank: each.masked_words for rank, each in digests.items()}
-        self._word_groups = _largest_groups(words)
+        options = {rank: each.options for rank, each in digests.items()}
+        if len(set(options.values())) > MOST_SPEAKERS:
+            options = {rank: each.masked_options for rank, each in digests.items()}
+        self._option_groups = _largest_groups(options)
         self._code_groups = _largest_groups({rank: each.code for rank, each in digests.items()})
-        witnesses = (ranks[-1] for ranks in self._word_groups.values())
-        self.awaited = {*self._word_groups, *witnesses, *self._code_groups}
+        witnesses = (ranks[-1] for ranks in self._option_groups.values())
+        self.awaited = {*self._option_groups, *witnesses, *self._code_groups}
         self._items: dict[int, dict[Key, Item]] = {rank: {} for rank in self.awaited}
 
     def take(self, rank: int, part: messages.Items) -> None:
         if rank not in self.awaited:
             return
         items = self._items[rank]
-        if len(items) < messages.MOST_CODE_ITEMS + messages.MOST_WORD_ITEMS:
+        if len(items) < messages.MOST_CODE_ITEMS + messages.MOST_OPTION_ITEMS:
             items.update({(item.subject, item.name): item for item in part.items if item.digests})
         if part.is_last:
             self.awaited.remove(rank)
@@ -63,7 +63,7 @@ class Comparison:
         """The differences among those that have answered."""
         return [
             *self._splits_among(self._code_groups, is_code=True),
-            *self._splits_among(self._word_groups, is_code=False),
+            *self._splits_among(self._option_groups, is_code=False),
         ]
 
     def _splits_among(self, groups: Groups, *, is_code: bool) -> Iterator[Split]:

@@ -1,7 +1,7 @@
-"""Comparing a value between hosts without sending it, and without minding each host's own words.
+"""Comparing a value between hosts without sending it, and without minding what identifies a host.
 
 A value such as ``/logs/run-2/host-5`` differs from host to host by design. Masking all of a host's
-own words would not do, since rank 2 would mask the run's number too. So a value has a digest for
+numbers would not do, since rank 2 would mask the run's number too. So a value has a digest for
 each way of reading it, and agrees with another if they have one in common.
 """
 
@@ -22,7 +22,7 @@ _NUMBER = r"(?<![0-9])(?<![0-9]\.)0*{}(?![0-9]|\.[0-9])"
 _SUM = re.compile(r"(.*:|)([0-9]{1,18})", re.DOTALL)
 
 
-class OwnWords:
+class HostIdentity:
     """What is particular to this host. ``numbers`` has them by role, and ``names`` their roles."""
 
     def __init__(self, numbers: Mapping[str, int], names: Mapping[str, str]) -> None:
@@ -36,11 +36,11 @@ class OwnWords:
         return tuple(map(short_digest, itertools.islice(self._readings(text), MOST_READINGS)))
 
     def masked(self, text: str) -> str:
-        """The text without any own word, which is the same on most hosts of a healthy job."""
+        """The text without this host's identity. It is the same on most hosts of a healthy job."""
         return self._pattern.sub("\0", text)
 
     def _readings(self, text: str) -> Iterator[str]:
-        """The text with ever more of its own words replaced by their roles."""
+        """The text with ever more of this host's numbers and names replaced by roles."""
         yield text
         if match := _SUM.fullmatch(text):
             for role, number in self._numbers.items():

@@ -12,8 +12,8 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
 from tpucluster._compare.arguments import POSITIONAL, named_values
 from tpucluster._compare.code import ImportedCode, attributes_of, place_of_module
-from tpucluster._compare.fingerprint import OwnWords, short_digest
-from tpucluster._compare.messages import MOST_WORD_ITEMS, Digests, Item, Items, Subject
+from tpucluster._compare.fingerprint import HostIdentity, short_digest
+from tpucluster._compare.messages import MOST_OPTION_ITEMS, Digests, Item, Items, Subject
 from tpucluster._compare.variables import program_variables
 from tpucluster._host.own_code import Origin
 from tpucluster._net import wire
@@ -23,7 +23,7 @@ SCRIPT = f"{POSITIONAL}0"
 _ROOM = wire.MAX_PEER_LINE - 200
 
 
-class Stock(NamedTuple):
+class Contents(NamedTuple):
     """A process's items at one moment."""
 
     digests: Digests
@@ -47,7 +47,7 @@ class Stock(NamedTuple):
 class Inventory:
     """The arguments and variables of the settings, and the code as it is imported."""
 
-    def __init__(self, settings: Settings, own_words: OwnWords) -> None:
+    def __init__(self, settings: Settings, identity: HostIdentity) -> None:
         self._exempt = [name.lstrip("-") for name in settings.compare_ignore]
         self._is_strict = settings.compare == "strict"
         self._code = ImportedCode()
@@ -60,26 +60,26 @@ class Inventory:
             for subject, values in found.items()
             for name, given in sorted(values.items())
             if not self._is_exempt(name)
-        ][:MOST_WORD_ITEMS]
-        self._words = [Item(kind, name, own_words.fingerprint(text)) for kind, name, text in texts]
-        self._words_digests = (
+        ][:MOST_OPTION_ITEMS]
+        self._options = [Item(kind, name, identity.fingerprint(text)) for kind, name, text in texts]
+        self._options_digests = (
             short_digest(repr(texts)),
-            short_digest(repr([(name, own_words.masked(text)) for _, name, text in texts])),
+            short_digest(repr([(name, identity.masked(text)) for _, name, text in texts])),
         )
-        self.stock = self.take_stock()
+        self.contents = self.refresh()
 
     @property
     def may_have_grown(self) -> bool:
         return self._code.may_have_grown
 
-    def take_stock(self) -> Stock:
+    def refresh(self) -> Contents:
         """Take in what has been imported since the last time. It reads files."""
         self._code.take_in_new_modules()
         code = [item for item in self._code.items.values() if not self._is_exempt(item.name)]
         digest = short_digest(repr(sorted((item.name, item.digests) for item in code)))
-        digests = Digests(digest, *self._words_digests, is_strict=self._is_strict)
-        self.stock = Stock(digests, [*self._words, *code])
-        return self.stock
+        digests = Digests(digest, *self._options_digests, is_strict=self._is_strict)
+        self.contents = Contents(digests, [*self._options, *code])
+        return self.contents
 
     def _is_exempt(self, name: str) -> bool:
         """A flag within a variable goes by its own name, and by the variable's."""

@@ -7,7 +7,7 @@ from tpucluster._compare.fingerprint import MOST_READINGS
 from tpucluster._net.wire import Record
 
 MOST_CODE_ITEMS = 1500
-MOST_WORD_ITEMS = 500
+MOST_OPTION_ITEMS = 500
 MOST_LINES = 5
 MOST_NAMES = 16
 LONGEST_LINE = 700
@@ -23,7 +23,7 @@ class Subject(str, enum.Enum):
 
     @property
     def is_code(self) -> bool:
-        """Code is compared only among the hosts that have imported it. The rest are words."""
+        """Code is compared only among the hosts that have imported it. The rest are options."""
         return self in (Subject.FILE, Subject.VERSION)
 
 
@@ -39,12 +39,12 @@ class Digests(Record):
     """All of a process's items in brief. Equal digests need no second look."""
 
     code: str
-    words: str
-    masked_words: str
+    options: str  # The arguments and the variables.
+    masked_options: str
     is_strict: bool = False
 
 
-class TakeStock(Record):
+class SendDigests(Record):
     """It is answered with Digests."""
 
 
@@ -68,4 +68,4 @@ class Compared(Record):
     is_fatal: bool = False
 
 
-Message = Digests | TakeStock | SendItems | Items | Compared
+Message = Digests | SendDigests | SendItems | Items | Compared

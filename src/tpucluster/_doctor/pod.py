@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tpucluster._base.text import counted, printable
 from tpucluster._bringup.rollcall.meeting import Meeting
-from tpucluster._bringup.rollcall.messages import MAX_PROBLEMS, Busy, Hello, Occasion, Release
+from tpucluster._bringup.rollcall.messages import MAX_PROBLEMS, Busy, Hello, Purpose, Release
 from tpucluster._bringup.rollcall.naming import RankNames, as_absent
 from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._bringup.rollcall.roster import Roster
@@ -25,7 +25,7 @@ def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> d
     """Meet the other hosts' doctors, and return the findings on the whole pod."""
     if local["cluster"].status != "ok":
         if "detection" in vars(host) and isinstance(host.detection, TpuClusterError):
-            tell_of_early_failure(host.resolver, host.detection, Occasion.DOCTOR)
+            tell_of_early_failure(host.resolver, host.detection, Purpose.DOCTOR)
         return {"pod": NO_CLUSTER}
     failed = [f"{name}: {found.message}" for name, found in local.items() if found.status == "fail"]
     # In ASCII, so that JSON's escapes cannot take the message over its size limit.
@@ -33,7 +33,7 @@ def examine_pod(host: HostFacts, local: dict[str, Finding], seconds: float) -> d
     details = {name: installed_version(name) for name in ("jax", "jaxlib")}
     try:
         plan = make_plan(
-            host.resolver, seconds, occasion=Occasion.DOCTOR, problems=problems, **details
+            host.resolver, seconds, purpose=Purpose.DOCTOR, problems=problems, **details
         )
         if not plan.is_direct:
             return {"pod": ONLY_FOR_GRPC}

@@ -25,7 +25,7 @@ _EFFECTS = (Fate.REPORTED, Fate.RUNTIME_ERROR, Fate.ABORTED)  # Nothing new, aft
 
 
 @dataclass(slots=True)
-class Seat:
+class Member:
     """What the hub knows of one supervisor."""
 
     rank: int
@@ -36,12 +36,12 @@ class Seat:
     was_asked: bool = False  # Why its command has not arrived.
 
 
-class Seats:
+class Members:
     """The supervisors that take part, and what is to be sent to them."""
 
     def __init__(self, names: RankNames) -> None:
         self.names = names
-        self.by_link: dict[Hashable, Seat] = {}
+        self.by_link: dict[Hashable, Member] = {}
         self.taken: set[int] = set()  # The ranks of those, and of those that have gone for good.
         self.outbox: list[tuple[Hashable, Message | None]] = []
 
@@ -49,8 +49,8 @@ class Seats:
     def is_complete(self) -> bool:
         return len(self.taken) == self.names.count
 
-    def label(self, seat: Seat) -> str:
-        return self.names.label(seat.rank, seat.host)
+    def label(self, member: Member) -> str:
+        return self.names.label(member.rank, member.host)
 
     def tell_all(self, message: Message) -> None:
         self.outbox += [(link, message) for link in self.by_link]
@@ -59,10 +59,10 @@ class Seats:
 class CauseOrder:
     """The causes of one attempt. Of each job's, the first few that differ are passed on."""
 
-    def __init__(self, seats: Seats) -> None:
+    def __init__(self, members: Members) -> None:
         self.told: list[Cause] = []
         self.timer = Timer()
-        self._seats = seats
+        self._members = members
         self._unsettled: list[Cause] = []
 
     def add(self, cause: Cause, now: float) -> None:
@@ -74,7 +74,7 @@ class CauseOrder:
         for cause in sorted(self._unsettled, key=lambda each: places[each.fate]):
             if self._is_news(cause):
                 self.told.append(cause)
-                self._seats.tell_all(cause)
+                self._members.tell_all(cause)
         self._unsettled.clear()
 
     def _is_news(self, cause: Cause) -> bool:
@@ -91,37 +91,39 @@ class CauseOrder:
 class Stragglers:
     """Says why some hosts have not arrived, once the others have waited a while."""
 
-    def __init__(self, seats: Seats) -> None:
+    def __init__(self, members: Members) -> None:
         self.timer = Timer()
-        self._seats = seats
+        self._members = members
         self._has_named_unseen = False
 
     def ask(self) -> None:
-        seats = self._seats
-        stages = {seat.stage for seat in seats.by_link.values()}
+        members = self._members
+        stages = {member.stage for member in members.by_link.values()}
         if not stages <= {Stage.STARTED, Stage.ARRIVED} or Stage.ARRIVED not in stages:
             return
-        late = [link for link, seat in seats.by_link.items() if seat.stage is Stage.STARTED]
+        late = [link for link, member in members.by_link.items() if member.stage is Stage.STARTED]
         for link in late[:_MOST_ASKED]:
-            if not seats.by_link[link].was_asked:
-                seats.by_link[link].was_asked = True
-                seats.outbox.append((link, messages.WhyNotThere()))
-        if not seats.is_complete and not self._has_named_unseen:
+            if not members.by_link[link].was_asked:
+                members.by_link[link].was_asked = True
+                members.outbox.append((link, messages.WhyNotThere()))
+        if not members.is_complete and not self._has_named_unseen:
             self._has_named_unseen = True
-            seats.tell_all(unseen(sorted(set(range(seats.names.count)) - seats.taken), seats.names))
+            members.tell_all(
+                unseen(sorted(set(range(members.names.count)) - members.taken), members.names)
+            )
 
-    def answered(self, seat: Seat, answer: messages.NotThereYet) -> None:
-        if seat.stage is not Stage.STARTED or not seat.was_asked:
+    def answered(self, member: Member, answer: messages.NotThereYet) -> None:
+        if member.stage is not Stage.STARTED or not member.was_asked:
             return
         text = (
-            f"{self._seats.label(seat)} has been running for {duration(answer.seconds)}, and has "
-            "not come to initialize() or the TPU backend."
+            f"{self._members.label(member)} has been running for {duration(answer.seconds)}, "
+            "and has not come to initialize() or the TPU backend."
         )
         if answer.location:
             text += f" It is at {answer.location}."
         elif not answer.has_imported_jax:
             text += " It has not been seen to import JAX."
-        self._seats.tell_all(messages.Absence(text, (seat.rank,)))
+        self._members.tell_all(messages.Absence(text, (member.rank,)))
 
 
 def unseen(ranks: list[int], names: RankNames) -> messages.Absence:
@@ -137,12 +139,12 @@ class Hub:
     """See the module's docstring. ``own`` is worker 0's own request to join."""
 
     def __init__(self, own: Join, names: RankNames, now: float) -> None:
-        self.seats = Seats(names)
+        self.members = Members(names)
         self._own = own
         self._born = now - own.age / 1000
         self._attempt = 0
-        self._causes = CauseOrder(self.seats)
-        self._stragglers = Stragglers(self.seats)
+        self._causes = CauseOrder(self.members)
+        self._stragglers = Stragglers(self.members)
         self._ready: set[Hashable] = set()
         self._objection: messages.NoRestart | None = None
         self._sigterm: messages.HadSigterm | None = None
@@ -155,40 +157,40 @@ class Hub:
     @property
     def is_listening(self) -> bool:
         """Until the job has begun, a newer launch's supervisor may yet replace an older one."""
-        return not self.seats.is_complete or self._first_joined_at == math.inf
+        return not self.members.is_complete or self._first_joined_at == math.inf
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
-        seat = self.seats.by_link.get(link)
-        if seat is None:
+        member = self.members.by_link.get(link)
+        if member is None:
             self._admit(link, message, now)
             return
         match message:
             case messages.Reached():
-                self._reached(seat, message, now)
+                self._reached(member, message, now)
             case Cause() if message.attempt == self._attempt:
-                self._causes.add(replace(message, rank=seat.rank, host=seat.host), now)
+                self._causes.add(replace(message, rank=member.rank, host=member.host), now)
             case messages.NotThereYet() if not self._causes.told:
-                self._stragglers.answered(seat, message)
+                self._stragglers.answered(member, message)
             case messages.HadSigterm():
-                self._had_sigterm(seat)
+                self._had_sigterm(member)
             case messages.NoRestart(reason):
-                self._object(f"on {self.seats.label(seat)}, {reason}")
+                self._object(f"on {self.members.label(member)}, {reason}")
             case messages.Ready(attempt) if attempt < self._attempt:
-                self.seats.outbox.append((link, messages.Restart(self._attempt)))
+                self.members.outbox.append((link, messages.Restart(self._attempt)))
             case messages.Ready():
                 self._ready.add(link)
             case messages.Farewell(is_superseded):
                 self._leave(link, is_superseded=is_superseded)
 
     def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
-        seat = self.seats.by_link.pop(link, None)
-        if seat is None:
+        member = self.members.by_link.pop(link, None)
+        if member is None:
             return
-        self._object(f"the supervisor of {self.seats.label(seat)} is lost")
+        self._object(f"the supervisor of {self.members.label(member)} is lost")
         if not timed_out:  # It may be only this connection that has gone, and the watch knows more.
-            cause = causes.of_lost_host(seat.rank, had_sigterm=seat.had_sigterm)
+            cause = causes.of_lost_host(member.rank, had_sigterm=member.had_sigterm)
             self._causes.add(
-                replace(cause, host=seat.host, attempt=self._attempt, job=seat.job), now
+                replace(cause, host=member.host, attempt=self._attempt, job=member.job), now
             )
 
     def advance(self, now: float) -> None:
@@ -196,27 +198,27 @@ class Hub:
             self._causes.settle()
         if self._stragglers.timer.expire(now) and not self._causes.told:
             self._stragglers.ask()
-        is_everyone_ready = self._ready and len(self._ready) >= len(self.seats.by_link)
+        is_everyone_ready = self._ready and len(self._ready) >= len(self.members.by_link)
         if is_everyone_ready and self._objection is None:
             self._start_next_attempt()
 
     def stop(self, *, is_superseded: bool) -> None:
         """Pass on what is left, since worker 0's supervisor is going."""
         self._causes.settle()
-        self.seats.tell_all(messages.Farewell(is_superseded))
+        self.members.tell_all(messages.Farewell(is_superseded))
 
     def _admit(self, link: Hashable, join: Message, now: float) -> None:
-        seats = self.seats
+        members = self.members
         if not isinstance(join, Join) or not self._belongs(join, now):
-            seats.outbox.append((link, None))
+            members.outbox.append((link, None))
             return
-        seats.by_link[link] = Seat(join.rank, join.host)
-        seats.taken.add(join.rank)
+        members.by_link[link] = Member(join.rank, join.host)
+        members.taken.add(join.rank)
         so_far = [*self._causes.told, self._sigterm, self._objection]
         news = [messages.Admitted(int((now - self._born) * 1000)), *filter(None, so_far)]
-        seats.outbox += [(link, message) for message in news]
-        if seats.is_complete:
-            seats.tell_all(messages.Complete())
+        members.outbox += [(link, message) for message in news]
+        if members.is_complete:
+            members.tell_all(messages.Complete())
 
     def _belongs(self, join: Join, now: float) -> bool:
         """Whether it is of this launch: the same command and cluster, and started in time."""
@@ -224,44 +226,44 @@ class Hub:
         is_same_command = len(join.command) == len(own.command) and all(
             map(agree, join.command, own.command)
         )
-        has_free_rank = join.rank < self.seats.names.count and join.rank not in self.seats.taken
+        has_free_rank = join.rank < self.members.names.count and join.rank not in self.members.taken
         started_in_time = now - join.age / 1000 < self._first_joined_at
         return join.key == own.key and is_same_command and has_free_rank and started_in_time
 
-    def _reached(self, seat: Seat, news: messages.Reached, now: float) -> None:
-        seat.stage = news.stage
-        seat.job = news.job
+    def _reached(self, member: Member, news: messages.Reached, now: float) -> None:
+        member.stage = news.stage
+        member.job = news.job
         if news.stage is Stage.ARRIVED:
             self._stragglers.timer.start(now + news.patience / 1000)
         elif news.stage is Stage.JOINED:
             self._first_joined_at = min(self._first_joined_at, now)
 
-    def _had_sigterm(self, seat: Seat) -> None:
-        seat.had_sigterm = True
+    def _had_sigterm(self, member: Member) -> None:
+        member.had_sigterm = True
         if self._sigterm is None:
-            self._sigterm = messages.HadSigterm(seat.rank)
-            self.seats.tell_all(self._sigterm)
-        self._object(f"{self.seats.label(seat)} has got SIGTERM")
+            self._sigterm = messages.HadSigterm(member.rank)
+            self.members.tell_all(self._sigterm)
+        self._object(f"{self.members.label(member)} has got SIGTERM")
 
     def _leave(self, link: Hashable, *, is_superseded: bool) -> None:
-        seat = self.seats.by_link.pop(link)
+        member = self.members.by_link.pop(link)
         self._ready.discard(link)
         if is_superseded:
-            self.seats.taken.discard(seat.rank)
+            self.members.taken.discard(member.rank)
         else:
-            self._object(f"the command on {self.seats.label(seat)} has ended for good")
+            self._object(f"the command on {self.members.label(member)} has ended for good")
 
     def _object(self, reason: str) -> None:
         if self._objection is None:
             self._objection = messages.NoRestart(fitted(reason, messages.LONGEST_TEXT))
-            self.seats.tell_all(self._objection)
+            self.members.tell_all(self._objection)
 
     def _start_next_attempt(self) -> None:
         self._causes.settle()
         self._attempt += 1
         self._ready.clear()
-        self._causes = CauseOrder(self.seats)
-        self._stragglers = Stragglers(self.seats)
-        for link, seat in self.seats.by_link.items():
-            self.seats.by_link[link] = Seat(seat.rank, seat.host)
-        self.seats.tell_all(messages.Restart(self._attempt))
+        self._causes = CauseOrder(self.members)
+        self._stragglers = Stragglers(self.members)
+        for link, member in self.members.by_link.items():
+            self.members.by_link[link] = Member(member.rank, member.host)
+        self.members.tell_all(messages.Restart(self._attempt))

@@ -48,8 +48,8 @@ class HubLoop(SocketLoop):
 
     def _send_all(self) -> None:
         """Send until nothing is left. Sending may close a link, which gives more to say."""
-        seats = self._hub.seats
-        while seats.outbox:
-            outbox = seats.outbox
-            seats.outbox = []
+        members = self._hub.members
+        while members.outbox:
+            outbox = members.outbox
+            members.outbox = []
             self.carry_out(outbox)

@@ -14,7 +14,7 @@ from tpucluster._base.deadline import Deadline, jittered
 from tpucluster._base.settings import Settings
 from tpucluster._bringup.rollcall import ports
 from tpucluster._bringup.rollcall.dialling import Dialler, Kept
-from tpucluster._bringup.rollcall.plan import Plan, job_key, make_plan, own_words
+from tpucluster._bringup.rollcall.plan import Plan, identity_of, job_key, make_plan
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
@@ -68,7 +68,7 @@ def find_launch(settings: Settings, words: Sequence[str]) -> Launch | None:
             key = local_names.digest(f"{plan.coordinator} {hello.count} {hello.run} {share}")
             last = messages.MOST_WORDS - 1
             parts = [*words[:last], "\0".join(words[last:])]
-            fingerprints = map(own_words(plan).fingerprint, parts)
+            fingerprints = map(identity_of(plan).fingerprint, parts)
             command = tuple(each[: messages.MOST_READINGS] for each in fingerprints)
             return Launch(plan, Join(key, hello.rank, command, 0, hello.listed or hello.host))
     return None

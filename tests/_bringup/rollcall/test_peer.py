@@ -17,7 +17,7 @@ from tpucluster._bringup.rollcall.messages import (
 from tpucluster._bringup.rollcall.peer import Peer, PeerPhase, Symptom, Unreachable
 
 HELLO = Hello(1, 3, "token", age=1000)
-DOCTORS = Hello(1, 3, "token", occasion="doctor")
+DOCTORS = Hello(1, 3, "token", purpose="doctor")
 WAITING_FOR_2 = Absent(((2, 2),), 1)
 
 
@@ -88,7 +88,7 @@ def test_waiting_for_the_rest_has_its_own_budget_but_only_once():
     peer.disconnected(50)
     peer.connected(60)
     peer.received(Welcome(Hello(0, 2, "zero")), 60)
-    assert (peer.times.deadline, welcomed(DOCTORS).times.deadline) == (102, 100)
+    assert (peer.deadline, welcomed(DOCTORS).deadline) == (102, 100)
 
 
 def test_a_process_0_that_is_only_busy_is_not_dropped():

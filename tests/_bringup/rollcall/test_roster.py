@@ -16,9 +16,9 @@ from tpucluster._bringup.rollcall.messages import (
     Leave,
     Note,
     NoteKind,
-    Occasion,
     Ping,
     Pong,
+    Purpose,
     Release,
     TimedOut,
     Trouble,
@@ -256,12 +256,12 @@ def test_hosts_are_named_by_elimination_only_when_that_is_certain(peer, hosts):
 
 
 def test_a_job_does_not_count_a_doctor_and_a_doctor_yields_to_a_job():
-    job, doctor = Bench(2), Bench(2, occasion=Occasion.DOCTOR)
+    job, doctor = Bench(2), Bench(2, purpose=Purpose.DOCTOR)
     job.join("0")
-    job.join("1", occasion=Occasion.DOCTOR, count=9)
+    job.join("1", purpose=Purpose.DOCTOR, count=9)
     assert (job.last("1"), job.roster.verdict, job.roster.table.absent().total) == (Busy(), None, 1)
     doctor.join("0")
-    doctor.join("1", occasion="job")
+    doctor.join("1", purpose="job")
     assert doctor.last("0") == doctor.last("1") == Busy()
     assert doctor.roster.phase is RosterPhase.CLOSED
 
@@ -319,8 +319,8 @@ def test_every_interleaving_is_safe_and_ends(count, links, depth):
         for saved in saved_benches:
             for event in events_of(pickle.loads(saved), links.split()):
                 apply(bench := pickle.loads(saved), *event)
-                parts = {name: vars(getattr(bench.roster, name)) for name in ("table", "_pings")}
-                own = repr({**vars(bench.roster), **parts, "comparison": None})
+                parts = {"table": vars(bench.roster.table)}
+                own = repr({**vars(bench.roster), **parts, "_comparison": None, "_names": None})
                 state = (
                     own,
                     bench.now,

@@ -33,8 +33,8 @@ def attend(peer: Peer, name: dns.Name, each_turn: Callable[[], None], kept: list
     dialler = Dialler(name)
     next_turn = 0.0
     while peer.phase is not PeerPhase.DONE:
-        deadline = Deadline(peer.times.deadline - time.monotonic())
-        deadline.sleep(jittered(peer.times.pause))
+        deadline = Deadline(peer.deadline - time.monotonic())
+        deadline.sleep(jittered(peer.pause))
         connection = dialler.dial(deadline)
         if isinstance(connection, Symptom):
             peer.disconnected(time.monotonic(), connection)

@@ -15,7 +15,7 @@ from tpucluster._bringup.rollcall.messages import (
     Hello,
     Note,
     NoteKind,
-    Occasion,
+    Purpose,
     Release,
     TimedOut,
 )
@@ -48,9 +48,9 @@ _NOTES = {
 }
 # A process that was not seen may be running, and not have got that far.
 _NOT_SEEN = {
-    Occasion.JOB: "did not reach initialize()",
-    Occasion.DOCTOR: "did not check in",
-    Occasion.BACKEND: "were not seen waiting there",
+    Purpose.JOB: "did not reach initialize()",
+    Purpose.DOCTOR: "did not check in",
+    Purpose.BACKEND: "were not seen waiting there",
 }
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
 _LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
@@ -66,14 +66,14 @@ def describe_wait(plan: Plan, status: Status) -> str:
 
 def ways_out(plan: Plan, status: Status) -> str:
     """Advice for a process that may be the only one that was started; else nothing."""
-    if not _seems_alone(plan, status) or plan.hello.occasion == Occasion.DOCTOR:
+    if not _seems_alone(plan, status) or plan.hello.purpose == Purpose.DOCTOR:
         return ""
     return f"{plan.advice.run_everywhere} {_compare(plan)} {_run_alone(plan, status)}".rstrip()
 
 
 def _run_alone(plan: Plan, status: Status) -> str:
     """Advice on running alone, for process 0 only. To a peer, its crash looks the same."""
-    is_job = plan.hello.occasion != Occasion.DOCTOR
+    is_job = plan.hello.purpose != Purpose.DOCTOR
     return plan.run_alone if is_job and plan.hello.rank == 0 and _seems_alone(plan, status) else ""
 
 
@@ -89,7 +89,7 @@ def _seems_alone(plan: Plan, status: Status) -> bool:
 
 def _start_the_rest(plan: Plan, status: Status) -> str:
     alone = _run_alone(plan, status)
-    logs = _LOGS_FIRST if plan.hello.occasion == Occasion.JOB else ""
+    logs = _LOGS_FIRST if plan.hello.purpose == Purpose.JOB else ""
     steps = [logs, plan.advice.run_everywhere, _compare(plan), alone, _wait_longer(plan)]
     return " ".join(filter(None, steps))
 
@@ -185,7 +185,7 @@ def _names(plan: Plan, absent: Absent) -> str:
 
 
 def _wait_longer(plan: Plan) -> str:
-    if plan.hello.occasion == Occasion.DOCTOR:
+    if plan.hello.purpose == Purpose.DOCTOR:
         return "If a host is only slow, raise --timeout."
     return WAIT_LONGER
 
@@ -204,7 +204,7 @@ def _missing(plan: Plan, absent: Absent, waited: float) -> TpuClusterError:
             "Only process 0 checked in. If the others got that far, their own errors say why they "
             f"could not reach {plan.coordinator}."
         )
-    verb = "were not ready" if absent.noted or absent.came else _NOT_SEEN[plan.hello.occasion]
+    verb = "were not ready" if absent.noted or absent.came else _NOT_SEEN[plan.hello.purpose]
     fix = _start_the_rest(plan, absent)
     if absent.noted >= absent.total or absent.came:
         fix = f"Read their logs, and start again. {_wait_longer(plan)}"

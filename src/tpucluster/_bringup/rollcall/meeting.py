@@ -43,11 +43,11 @@ _LIST_SECONDS = 2.5  # Over before the metadata client would warn about its retr
 
 
 class Meeting:
-    """A guest's meeting, such as the doctor's. It takes the coordinator's port only if free."""
+    """A meeting such as the doctor's, which takes the coordinator's port only if that is free."""
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
         self.plan = plan
-        items = plan.inventory.stock.in_parts if plan.inventory else tuple
+        items = plan.inventory.contents.in_parts if plan.inventory else tuple
         self.peer = Peer(plan.hello, plan.made_at, plan.seconds, items)
         self.server: server.RollCallLoop | None = None
         self.make_server: Callable[..., server.RollCallLoop] = server.RollCallLoop
@@ -86,7 +86,7 @@ class Meeting:
             roster = Roster(own, plan.names, time.monotonic(), self.next_stage().end)
             self.server = self.make_server(listeners, roster, self._service_is_up)
             self.server.start()
-        self.peer.times.deadline = self.next_stage().end
+        self.peer.deadline = self.next_stage().end
         outcome = dialling.attend(self.peer, name, self.each_turn, self._kept)
         if self.server is not None:
             has_verdict = self.server.decision.done()
@@ -98,7 +98,7 @@ class Meeting:
 
     def error_for(self, outcome: explain.Failed) -> TpuClusterError:
         # Another host's time-out may have ended the wait before ours.
-        waited = min(time.monotonic() - self.peer.times.welcomed_at, self.plan.seconds)
+        waited = min(time.monotonic() - self.peer.welcomed_at, self.plan.seconds)
         return explain.failure(self.plan, outcome, waited)
 
     def tell_roster(self, event: Callable[[Roster], None]) -> None:
@@ -120,7 +120,7 @@ class Meeting:
         return Deadline(self.plan.made_at + self.plan.seconds - time.monotonic())
 
     def take_port(self) -> list[socket.socket] | Conflict:
-        listeners = ports.take_port_as_guest(self.plan, self.next_stage(), self.each_turn)
+        listeners = ports.take_free_port(self.plan, self.next_stage(), self.each_turn)
         for listener in listeners:
             # Set after binding, it shares the port only with a later comer, which is JAX.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)

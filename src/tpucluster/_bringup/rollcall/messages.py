@@ -15,8 +15,8 @@ MAX_HOSTS = 32
 LONGEST_TEXT = 600
 
 
-class Occasion(str, enum.Enum):
-    """What a meeting is for. All but a job's are guests on the coordinator's port."""
+class Purpose(str, enum.Enum):
+    """What a meeting is for. All but a job's yield the coordinator's port to a job."""
 
     JOB = "job"
     DOCTOR = "doctor"
@@ -63,7 +63,7 @@ class Hello(Record):
     rank: int
     count: int
     token: str  # Names the process; host names and pids repeat across containers.
-    occasion: Occasion = Occasion.JOB
+    purpose: Purpose = Purpose.JOB
     host: str = ""
     pid: int = 0
     age: int = 0  # Of the process, in milliseconds.
@@ -88,9 +88,9 @@ class Hello(Record):
             raise ValueError("rank")
 
     @property
-    def is_guest(self) -> bool:
+    def yields_port(self) -> bool:
         """Whether it gives the port up to a job."""
-        return self.occasion is not Occasion.JOB
+        return self.purpose is not Purpose.JOB
 
     @property
     def may_join_jax(self) -> bool:
@@ -151,7 +151,7 @@ class Trouble(Record):
 
     note: Note
     token: str
-    occasion: Occasion = Occasion.JOB
+    purpose: Purpose = Purpose.JOB
     run: str = ""
 
 

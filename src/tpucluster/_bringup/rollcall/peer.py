@@ -68,28 +68,21 @@ Outcome = messages.Verdict | Unreachable
 Status = messages.Absent | Unreachable
 
 
-class PeerTimes:
-    """A peer's moments. Finding process 0 and waiting for the rest have ``seconds`` each."""
-
-    def __init__(self, now: float, seconds: float) -> None:
-        self.start = now
-        self.seconds = seconds
-        self.deadline = now + seconds
-        self.pause = 0.0  # Before the next dial.
-        self.connected_at = 0.0
-        self.welcomed_at = now
-        self.answer_due = 0.0
-
-
 class Peer:
-    """See the module's docstring. A guest has one time limit, and leaves a port that is in use."""
+    """See the module's docstring.
+
+    In a job, finding process 0 and waiting for the rest have ``seconds`` each. For any other
+    purpose they share one limit, and a port that is in use is left alone.
+    """
 
     def __init__(
         self, hello: Hello, now: float, seconds: float, items: Callable[[], Iterable[Items]] = tuple
     ) -> None:
         self.phase = PeerPhase.DIALLING
         self.outbox: list[messages.Message] = []
-        self.times = PeerTimes(now, seconds)
+        self.deadline = now + seconds
+        self.pause = 0.0  # Before the next dial.
+        self.welcomed_at = now
         self.outcome: Outcome = Unreachable()
         self.status: Status | None = None  # What it is waiting for, when that is known.
         self.notes: list[Note] = []  # The job's troubles, each once.
@@ -98,6 +91,10 @@ class Peer:
         # From then on it goes on with a JAX that answers on the port.
         self.joins_jax_from = 0.0 if hello.may_join_jax else math.inf
         self.compared: Compared | None = None
+        self._start = now
+        self._seconds = seconds
+        self._connected_at = 0.0
+        self._answer_due = 0.0
         self._items = items
         self._hello = hello
         self._unconfirmed_for: Note | None = None
@@ -108,16 +105,16 @@ class Peer:
 
     def seconds_left(self, now: float) -> float:
         """The time until its own deadline, or process 0's as the final ping gave it."""
-        end = self.times.deadline
+        end = self.deadline
         if self.final_ping is not None and self.final_ping.ping.left is not None:
             end = min(end, self.final_ping.at + self.final_ping.ping.left / 1000)
         return max(0.0, end - now)
 
     def connected(self, now: float) -> None:
         self.phase = PeerPhase.GREETING
-        self.outbox = [self._hello.aged(now - self.times.start)]
-        self.times.connected_at = now
-        self.times.answer_due = now + timing.greeting(self._hello.count)
+        self.outbox = [self._hello.aged(now - self._start)]
+        self._connected_at = now
+        self._answer_due = now + timing.greeting(self._hello.count)
         self._unconfirmed_for = None
 
     def disconnected(
@@ -127,15 +124,15 @@ class Peer:
         self.phase = PeerPhase.DIALLING
         self.status = self._unreachable(symptom, other_run)
         self.final_ping = None
-        self.times.pause = timing.redial(
-            self._hello.count, now - self.times.start, is_nobody_there=symptom.is_nobody_there
+        self.pause = timing.redial(
+            self._hello.count, now - self._start, is_nobody_there=symptom.is_nobody_there
         )
-        if now >= self.times.deadline:
+        if now >= self.deadline:
             self.finish(self.status)
 
     def met_jax(self, now: float, symptom: Symptom = Symptom.JAX) -> None:
         """The port answered as JAX does, or as a tpucluster that this one cannot talk to."""
-        if self._hello.is_guest:
+        if self._hello.yields_port:
             self.finish(messages.Busy())
         elif now < self.joins_jax_from:
             self.disconnected(now, symptom)
@@ -145,7 +142,7 @@ class Peer:
     def received(self, message: messages.Message, now: float) -> None:
         own = self._hello
         match message:
-            case messages.Busy(is_other_job) if is_other_job or not own.is_guest:
+            case messages.Busy(is_other_job) if is_other_job or not own.yields_port:
                 self.disconnected(now)  # That roll call is somebody else's, and ours may follow.
             case messages.Conflict(_, older) if older.run != own.run:
                 self.disconnected(now, Symptom.OTHER_LAUNCH, older.run)
@@ -163,7 +160,7 @@ class Peer:
                 self._welcomed(message, now)
             case messages.Ping():
                 self._pinged(message, now)
-            case messages.Trouble(note, token, own.occasion, own.run) if token != own.token:
+            case messages.Trouble(note, token, own.purpose, own.run) if token != own.token:
                 self._hear(note)
 
     def confirm(self) -> None:
@@ -179,7 +176,7 @@ class Peer:
         if note != self._unconfirmed_for:
             self._unconfirmed_for = note
             self._hear(note)
-            self.outbox.append(messages.Trouble(note, own.token, own.occasion, own.run))
+            self.outbox.append(messages.Trouble(note, own.token, own.purpose, own.run))
 
     def place(self, host: str) -> None:
         """Say which entry of the slice's list this host is."""
@@ -187,15 +184,14 @@ class Peer:
         self.outbox.append(messages.Listing(host))
 
     def advance(self, now: float) -> None:
-        times = self.times
-        if self.phase in (PeerPhase.GREETING, PeerPhase.WAITING) and now >= times.deadline:
+        if self.phase in (PeerPhase.GREETING, PeerPhase.WAITING) and now >= self.deadline:
             # Leaving in silence could let the others start JAX with this rank gone.
             self.phase = PeerPhase.LEAVING
-            times.answer_due = now + timing.LEAVE_GRACE
+            self._answer_due = now + timing.LEAVE_GRACE
             self.outbox.append(messages.Leave())
-        elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= times.answer_due:
+        elif self.phase in (PeerPhase.GREETING, PeerPhase.LEAVING) and now >= self._answer_due:
             self.disconnected(now)
-        elif self.phase is PeerPhase.GREETING and now >= times.connected_at + timing.PROMPT_ANSWER:
+        elif self.phase is PeerPhase.GREETING and now >= self._connected_at + timing.PROMPT_ANSWER:
             self.status = self._unreachable(Symptom.UNRESPONSIVE)
 
     def finish(self, outcome: Outcome) -> None:
@@ -203,9 +199,9 @@ class Peer:
         self.outcome = outcome
 
     def _welcomed(self, welcome: messages.Welcome, now: float) -> None:
-        if self.welcome is None and not self._hello.is_guest:
-            self.times.deadline = now + self.times.seconds
-            self.times.welcomed_at = now
+        if self.welcome is None and not self._hello.yields_port:
+            self.deadline = now + self._seconds
+            self.welcomed_at = now
         self.welcome = welcome
         self.status = None
         self.notes = [note for note in self.notes if note.ranks != (0,)]  # It is back.
@@ -214,7 +210,7 @@ class Peer:
 
     def _pinged(self, ping: messages.Ping, now: float) -> None:
         self.status = ping.absent if ping.absent.total else None
-        if ping.is_last and not self._hello.is_guest:
+        if ping.is_last and not self._hello.yields_port:
             self.final_ping = FinalPing(ping, now)
         else:
             self.final_ping = None

@@ -15,7 +15,7 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._bringup.rollcall.naming import RankNames
-from tpucluster._compare.fingerprint import OwnWords
+from tpucluster._compare.fingerprint import HostIdentity
 from tpucluster._compare.inventory import Inventory, own_folders
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
@@ -98,13 +98,13 @@ def with_inventory(plan: Plan, settings: Settings) -> Plan:
     """The plan of a process that is compared with the others, unless that is off."""
     if plan.hello.count > 1 and settings.compare != "off":
         with never_failing("comparison"):
-            inventory = Inventory(settings, own_words(plan))
-            hello = replace(plan.hello, digests=inventory.stock.digests)
+            inventory = Inventory(settings, identity_of(plan))
+            hello = replace(plan.hello, digests=inventory.contents.digests)
             return replace(plan, hello=hello, inventory=inventory)
     return plan
 
 
-def own_words(plan: Plan) -> OwnWords:
+def identity_of(plan: Plan) -> HostIdentity:
     """The numbers and the names by which a value may differ on this host, and still agree."""
     cluster = plan.cluster
     numbers = {"rank": cluster.process_id}
@@ -115,7 +115,9 @@ def own_words(plan: Plan) -> OwnWords:
     hosts = [host, host.partition(".")[0], listed]
     if not is_ip(listed):
         hosts.append(listed.partition(".")[0])
-    return OwnWords(numbers, dict.fromkeys(own_folders(), "folder") | dict.fromkeys(hosts, "host"))
+    return HostIdentity(
+        numbers, dict.fromkeys(own_folders(), "folder") | dict.fromkeys(hosts, "host")
+    )
 
 
 def job_key(resolver: Resolver) -> str:

@@ -48,10 +48,10 @@ def take_port(plan: Plan, deadline: Deadline) -> list[socket.socket] | Conflict:
     return listeners
 
 
-def take_port_as_guest(
+def take_free_port(
     plan: Plan, deadline: Deadline, each_turn: Callable[[], None]
 ) -> list[socket.socket]:
-    """The listeners. A guest waits for the port only while another job's like meeting has it."""
+    """The listeners. It waits for the port only while another job's like meeting has it."""
     listeners = listen(plan.bind, deadline, plan.advice)
     may_wait = bool(plan.hello.job)
     while not listeners and may_wait and not deadline.expired():

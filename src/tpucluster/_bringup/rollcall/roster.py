@@ -18,21 +18,22 @@ link". It stops listening first, if ``is_listening`` has turned false.
 import enum
 import itertools
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from tpucluster._bringup.rollcall import messages, timing
-from tpucluster._bringup.rollcall.comparing import RollCallComparison
 from tpucluster._bringup.rollcall.messages import (
     Absent,
     ConflictKind,
     Destination,
     Note,
     NoteKind,
-    Occasion,
+    Purpose,
 )
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._bringup.rollcall.rank_table import Member, RankTable, note_about
-from tpucluster._compare.messages import Items, SendItems
+from tpucluster._compare import wording
+from tpucluster._compare.comparison import Comparison
+from tpucluster._compare.messages import Compared, Items, SendItems
 from tpucluster._host.packages import same_release
 
 _RANGES_IN_PING = 32
@@ -50,30 +51,8 @@ class RosterPhase(enum.Enum):
     CLOSED = enum.auto()
 
 
-class Pings:
-    """The pings that are unanswered, and when the next round is due."""
-
-    def __init__(self, next_round: float) -> None:
-        self.number = 0  # Of the last.
-        self.next_round = next_round
-        self.asked: dict[int, float] = {}  # When each rank was first asked, oldest first.
-
-    def unanswered_for(self, seconds: float, now: float) -> list[int]:
-        asked = self.asked
-        return list(itertools.takewhile(lambda rank: asked[rank] <= now - seconds, asked))
-
-
-@dataclass
-class Lingering:
-    """Who has been told of a conflict, and for how long the rest are awaited."""
-
-    until: float = 0.0
-    told_ranks: set[int] = field(default_factory=set)
-    told_tokens: set[str] = field(default_factory=set)
-
-
 class Roster:
-    """See the module's docstring. A guest's roster leaves as soon as a job turns up."""
+    """See the module's docstring. Any but a job's roster ends as soon as a job turns up."""
 
     def __init__(self, own: messages.Hello, names: RankNames, now: float, deadline: float) -> None:
         self.phase = RosterPhase.GATHERING
@@ -82,13 +61,19 @@ class Roster:
         self.table = RankTable(own)
         self.links: dict[Hashable, Member] = {}
         self.kept: dict[Hashable, int] = {}  # The ranks of links that were released to the watch.
-        self.comparison = RollCallComparison(names)
+        self.compared: Compared | None = None  # None unless two hosts have been compared.
+        self._comparison = Comparison({})
+        self._names = names
         self._own = own
         self._start = now
         self._deadline = deadline
-        self._pings = Pings(now + timing.heartbeat(own.count))
+        self._last_ping = 0
+        self._next_round = now + timing.heartbeat(own.count)
+        self._asked: dict[int, float] = {}  # When each unanswered ping went out, oldest first.
         self._leaving: dict[int, None] = {}  # The ranks whose own time is up, in order.
-        self._lingering = Lingering()
+        self._lingers_until = 0.0
+        self._told_ranks: set[int] = set()  # Of a conflict.
+        self._told_tokens: set[str] = set()
 
     @property
     def is_listening(self) -> bool:
@@ -115,7 +100,7 @@ class Roster:
         elif isinstance(message, messages.Leave):
             self._leaving[member.hello.rank] = None
         elif isinstance(message, Items):
-            self.comparison.take(member.hello.rank, message)
+            self._comparison.take(member.hello.rank, message)
         elif isinstance(message, messages.Listing):
             member.hello = replace(member.hello, listed=message.listed)
             self.table.attendance[member.hello.rank] = member.hello
@@ -126,7 +111,7 @@ class Roster:
 
     def met_jax(self) -> None:
         """A host without the roll call is in the job, so nobody can be waited for."""
-        if self._own.is_guest:
+        if self._own.yields_port:
             self.conclude(self.verdict or messages.Busy())
         elif self.verdict is None and self._own.may_join_jax:  # Else it is of another launch.
             self._release(messages.Release(Destination.JAX_ALONE))
@@ -159,22 +144,22 @@ class Roster:
     def advance(self, now: float) -> None:
         """Act on the time. Call it after each batch of events, and several times a second."""
         table = self.table
-        if self.phase is RosterPhase.LINGERING and now >= self._lingering.until:
+        if self.phase is RosterPhase.LINGERING and now >= self._lingers_until:
             self.phase = RosterPhase.CLOSED
         if self.verdict is not None:
             return
         # Silence alone evicts nobody, but a host that died without closing must not keep its rank.
         for rank in list(table.challengers):
-            if self._pings.asked.get(rank, now) <= now - timing.answer(self._own.count):
+            if self._asked.get(rank, now) <= now - timing.answer(self._own.count):
                 self._dismiss(table.holders[rank], None)
-        if self.phase is RosterPhase.CONFIRMING and not self._pings.asked:
+        if self.phase is RosterPhase.CONFIRMING and not self._asked:
             self._confirmed()
         elif self.phase is RosterPhase.GATHERING and table.is_full and not table.challengers:
             self._confirm(now)
         elif now >= self._deadline or self._leaving:
             self._time_out(now)
-        if self.verdict is None and now >= self._pings.next_round:
-            self._pings.next_round = now + timing.heartbeat(self._own.count)
+        if self.verdict is None and now >= self._next_round:
+            self._next_round = now + timing.heartbeat(self._own.count)
             answered = [m for m in table.holders.values() if not m.awaited_pong]
             if self.phase is RosterPhase.GATHERING:
                 self._ping(answered, now)
@@ -184,7 +169,7 @@ class Roster:
 
     def absent(self, now: float, most_ranges: int = messages.MAX_RANGES) -> messages.Absent:
         return self.table.absent(
-            self._pings.unanswered_for(timing.answer(self._own.count), now), most_ranges
+            self._unanswered_for(timing.answer(self._own.count), now), most_ranges
         )
 
     def conclude(self, verdict: messages.Verdict) -> None:
@@ -200,15 +185,19 @@ class Roster:
         if other.count != own.count:
             return ConflictKind.COUNT
         same_jax = same_release(own.jax, other.jax) and same_release(own.jaxlib, other.jaxlib)
-        return None if same_jax or self._own.is_guest else ConflictKind.VERSION
+        return None if same_jax or self._own.yields_port else ConflictKind.VERSION
+
+    def _unanswered_for(self, seconds: float, now: float) -> list[int]:
+        asked = self._asked
+        return list(itertools.takewhile(lambda rank: asked[rank] <= now - seconds, asked))
 
     def _greet(self, newcomer: Member, now: float) -> None:
         own = self._own
         hello = newcomer.hello
         waited = now - self._start
-        if self._own.is_guest and hello.occasion == Occasion.JOB:
+        if self._own.yields_port and hello.purpose == Purpose.JOB:
             self.met_jax()
-        if hello.occasion != own.occasion:
+        if hello.purpose != own.purpose:
             self._dismiss(newcomer, messages.Busy())
         elif hello.job != own.job:
             self._dismiss(newcomer, messages.Busy(is_other_job=True))
@@ -264,7 +253,7 @@ class Roster:
                 self._dismiss(holder, None)
             else:
                 # A host that died without closing looks like a live one until it is asked.
-                self._pings.asked.pop(hello.rank, None)
+                self._asked.pop(hello.rank, None)
                 self._ping([holder], now)
         current = (t for key, t in self.table.troubles.items() if table.notes.get(key) == t.note)
         self.outbox += [(newcomer.link, trouble) for trouble in current]
@@ -272,7 +261,7 @@ class Roster:
     def _answered(self, member: Member, now: float) -> None:
         rank = member.hello.rank
         member.awaited_pong = 0
-        del self._pings.asked[rank]
+        del self._asked[rank]
         self.table.notes.pop(rank, None)
         challenger = self.table.challengers.get(rank)
         if challenger and self.verdict is None:
@@ -284,7 +273,7 @@ class Roster:
         notes = self.table.notes
         key = note.ranks[0] if note.ranks and note.ranks[0] < own.count else trouble.token
         holder = self.table.holders.get(key) if isinstance(key, int) else None
-        if (trouble.occasion, trouble.run) != (own.occasion, own.run) or len(notes) > own.count:
+        if (trouble.purpose, trouble.run) != (own.purpose, own.run) or len(notes) > own.count:
             return
         if holder is not None and holder.hello.token != trouble.token:
             return  # Its rank is in good hands.
@@ -296,7 +285,7 @@ class Roster:
     def _time_out(self, now: float) -> None:
         """End the wait for us or for some peers. If all are there, the last ping may finish."""
         patience = timing.LAST_CHANCE if self.table.is_full else timing.answer(self._own.count)
-        verdict = messages.TimedOut(self.table.absent(self._pings.unanswered_for(patience, now)))
+        verdict = messages.TimedOut(self.table.absent(self._unanswered_for(patience, now)))
         if not verdict.absent.total:
             return
         if now >= self._deadline:
@@ -307,28 +296,36 @@ class Roster:
     def _confirm(self, now: float) -> None:
         table = self.table
         self.phase = RosterPhase.CONFIRMING
-        if not self._own.is_guest:  # A guest leaves the comparison to its watch.
-            speakers = self.comparison.begin(table.attendance)
+        if not self._own.yields_port:  # Any other meeting leaves the comparison to its watch.
+            # It needs no wait of its own: a host sends its items ahead of its last pong.
+            digests = {
+                rank: hello.digests for rank, hello in table.attendance.items() if hello.digests
+            }
+            self._comparison = Comparison(digests)
+            speakers = self._comparison.awaited
             self.outbox += [(table.holders[rank].link, SendItems()) for rank in speakers]
         self._ping(table.holders.values(), now)
 
     def _confirmed(self) -> None:
-        result = self.comparison.finish(self.table.attendance)
-        if result is not None and result.is_fatal:
-            self.conclude(result)
+        if self._comparison.size > 1:
+            names = self._names.with_hellos(self.table.attendance)
+            self.compared = wording.result_of(self._comparison, names.of)
+        self._comparison = Comparison({})
+        if self.compared is not None and self.compared.is_fatal:
+            self.conclude(self.compared)
         else:
             self._release(_RELEASE)
 
     def _ping(self, members: Collection[Member], now: float) -> None:
-        self._pings.number += 1
+        self._last_ping += 1
         is_last = self.phase is RosterPhase.CONFIRMING
         youngest = max(0, int((now - self.table.youngest_born) * 1000))
         absent = self.absent(now, _RANGES_IN_PING)
         left = max(0, int((self._deadline - now) * 1000))
-        ping = messages.Ping(self._pings.number, absent, is_last, youngest, left)
+        ping = messages.Ping(self._last_ping, absent, is_last, youngest, left)
         for member in members:
             member.awaited_pong = ping.number
-            self._pings.asked.setdefault(member.hello.rank, now)
+            self._asked.setdefault(member.hello.rank, now)
             self.outbox.append((member.link, ping))
 
     def _release(self, verdict: messages.Release) -> None:
@@ -338,42 +335,35 @@ class Roster:
         self._let_go([self.table.holders[rank] for rank in first_to_go], verdict)
 
     def _let_go(self, members: Collection[Member], verdict: messages.Verdict) -> None:
-        if verdict == _RELEASE and self.comparison.result is not None:
-            self.outbox += [(member.link, self.comparison.result) for member in members]
+        if verdict == _RELEASE and self.compared is not None:
+            self.outbox += [(member.link, self.compared) for member in members]
         for member in members:
             self._dismiss(member, verdict)
 
     def _fail(self, conflict: messages.Conflict, now: float) -> None:
         self.phase = RosterPhase.LINGERING
         self.verdict = conflict
-        self._lingering.until = min(now + timing.LINGER, self._deadline)
+        self._lingers_until = min(now + timing.LINGER, self._deadline)
         for member in list(self.links.values()):
             self._tell(member, conflict)
 
     def _tell_latecomer(self, member: Member, verdict: messages.Verdict) -> None:
         hello = member.hello
-        if (
-            isinstance(verdict, messages.Conflict)
-            and hello.token not in self._lingering.told_tokens
-        ):
+        if isinstance(verdict, messages.Conflict) and hello.token not in self._told_tokens:
             # A rank that was told and is back is trying afresh, and waits for a new process 0.
             is_disputed = verdict.reason is ConflictKind.RANK and hello.rank == verdict.first.rank
-            if (
-                hello.rank not in self._lingering.told_ranks
-                or is_disputed
-                or hello.token == self._own.token
-            ):
+            if hello.rank not in self._told_ranks or is_disputed or hello.token == self._own.token:
                 self._tell(member, verdict)
                 return
         self._dismiss(member, messages.Busy())
 
     def _tell(self, member: Member, conflict: messages.Conflict) -> None:
         self._dismiss(member, conflict)
-        self._lingering.told_tokens.add(member.hello.token)
-        self._lingering.told_ranks.add(member.hello.rank)
+        self._told_tokens.add(member.hello.token)
+        self._told_ranks.add(member.hello.rank)
         # A rank claimed twice says nothing of how many more claims are on their way.
         everyone = max(conflict.first.count, conflict.second.count)
-        if conflict.reason is not ConflictKind.RANK and len(self._lingering.told_ranks) >= everyone:
+        if conflict.reason is not ConflictKind.RANK and len(self._told_ranks) >= everyone:
             self.phase = RosterPhase.CLOSED
 
     def _dismiss(self, member: Member, farewell: messages.Message | None) -> None:
@@ -390,7 +380,7 @@ class Roster:
         self.links.pop(member.link, None)
         if self.table.holders.get(rank) is member:
             self.table.vacate(rank, gave_up=gave_up)
-            self._pings.asked.pop(rank, None)
+            self._asked.pop(rank, None)
             self._leaving.pop(rank, None)
             if self.phase is RosterPhase.CONFIRMING:
                 self.phase = RosterPhase.GATHERING

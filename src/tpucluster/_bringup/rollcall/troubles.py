@@ -13,7 +13,7 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.sourced import Sourced
 from tpucluster._base.text import fitted
 from tpucluster._bringup.rollcall import dialling, messages, ports
-from tpucluster._bringup.rollcall.messages import Note, NoteKind, Occasion, Trouble
+from tpucluster._bringup.rollcall.messages import Note, NoteKind, Purpose, Trouble
 from tpucluster._bringup.rollcall.plan import run_id, token_of
 from tpucluster._detect.metadata import share_deadline
 from tpucluster._detect.resolver import Resolver
@@ -38,15 +38,15 @@ def note_of(problem: Problem, kind: NoteKind, rank: int | None) -> Note:
 
 
 def trouble_of(
-    error: BaseException, rank: int | None, occasion: Occasion, settings: Settings
+    error: BaseException, rank: int | None, purpose: Purpose, settings: Settings
 ) -> Trouble:
     problem = Problem.of(error)
     problem.cause = f"{type(error).__name__}: {problem.cause}"
     note = note_of(problem, NoteKind.FAILED, rank)
-    return Trouble(note, token_of(note.pid), occasion, run_id(settings))
+    return Trouble(note, token_of(note.pid), purpose, run_id(settings))
 
 
-def tell_of_early_failure(resolver: Resolver, error: Exception, occasion: Occasion) -> None:
+def tell_of_early_failure(resolver: Resolver, error: Exception, purpose: Purpose) -> None:
     """Tell process 0 why this process failed before it could check in. That passes it on.
 
     Process 0 has nobody to dial, so it opens its port and tells whoever dials.
@@ -61,7 +61,7 @@ def tell_of_early_failure(resolver: Resolver, error: Exception, occasion: Occasi
         rank = _if_known(lambda: resolver.process_id)
         if isinstance(address, GrpcTarget) or _if_known(lambda: resolver.num_processes) == 1:
             return
-        line = wire.encode(trouble_of(error, rank, occasion, resolver.settings))
+        line = wire.encode(trouble_of(error, rank, purpose, resolver.settings))
         if rank != 0:
             _tell_process_0(address, line, deadline)
             return

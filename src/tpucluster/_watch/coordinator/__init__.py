@@ -1,1 +1,1 @@
-"""Process 0's side of the watch. All but ``loop`` is without I/O."""
+"""Process 0's side of the watch. All but ``server`` is without I/O."""

@@ -3,9 +3,10 @@
     RESTING --a process's digests change--> POLLING --all have sent theirs--> FETCHING
        ^---------------------the few that were asked have sent their items-------'
 
-Every process takes stock at the same moment, so that one which is late to look is not left out of
-the majority. Neither wait outlasts a few seconds. A difference in what some have not imported yet
-is held back for a few more, while the rounds go on, so that one warning can name the odd hosts.
+Every process looks at its imports at the same moment, so that one which is late to look is not left
+out of the majority. Neither wait outlasts a few seconds. A difference in what some have not
+imported yet is held back for a few more, while the rounds go on, so that one warning can name the
+odd hosts.
 """
 
 import enum
@@ -90,7 +91,7 @@ class Rounds:
 
     def _poll(self, now: float) -> None:
         self._unpolled = self._digests.keys() & self._members.links.values()
-        self._ask(RoundStage.POLLING, self._unpolled, messages.TakeStock(), now)
+        self._ask(RoundStage.POLLING, self._unpolled, messages.SendDigests(), now)
 
     def _fetch(self, now: float) -> None:
         linked = self._digests.keys() & self._members.links.values()

@@ -59,7 +59,7 @@ class CoordinatorLoop(RollCallLoop):
             self.finish()
             return
         members = Members(self._names, self.roster.table.attendance, kept)
-        compared = self.roster.comparison.result
+        compared = self.roster.compared
         self._watch = CoordinatorWatch(members, self._limits, time.monotonic(), compared)
         for key in kept:
             link = self.links[key]

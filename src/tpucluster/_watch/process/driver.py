@@ -15,7 +15,7 @@ from tpucluster._bringup.rollcall.meeting import Meeting
 from tpucluster._bringup.rollcall.messages import Hello, Inquiry, Ping
 from tpucluster._bringup.rollcall.peer import Status, Unreachable
 from tpucluster._bringup.rollcall.plan import Plan
-from tpucluster._compare.messages import Compared, SendItems, TakeStock
+from tpucluster._compare.messages import Compared, SendDigests, SendItems
 from tpucluster._failure.report import Report
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
@@ -27,10 +27,10 @@ from tpucluster._watch.exit.shell import this_process
 from tpucluster._watch.messages import Kind, Snapshot, State
 from tpucluster._watch.process.callers import Callers
 from tpucluster._watch.process.failures import Findings
-from tpucluster._watch.process.late_imports import Stocktaking
+from tpucluster._watch.process.late_imports import LateImports
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter
-from tpucluster._watch.process.outputs import Errands
+from tpucluster._watch.process.outputs import Outputs
 from tpucluster._watch.process.reporting import report_of
 from tpucluster._watch.process.snapshots import Snapshots
 from tpucluster._watch.timing import Limits
@@ -61,10 +61,10 @@ class ProcessLoop(SocketLoop):
         self._callers = Callers(self._watch)
         self._meter = Meter(limits)
         self._snapshots = Snapshots()
-        self._errands = Errands(settings)
+        self._outputs = Outputs(settings)
         self._link: Link | None = None
         self._meeting: Meeting | None = None
-        self._stocktaking: Stocktaking | None = None
+        self._late_imports: LateImports | None = None
 
     @property
     def sigterm_time(self) -> str:
@@ -94,7 +94,7 @@ class ProcessLoop(SocketLoop):
     def report_failure(self, ending: Ending, kind: Kind | None = None) -> None:
         """Tell of it, and return once it is logged, since an excepthook may exit abruptly."""
         self.post_and_wait(lambda: self._watch.failed(ending, time.monotonic(), kind))
-        self._errands.is_first_failure_out.wait(_FIRST_SECONDS)
+        self._outputs.is_first_failure_out.wait(_FIRST_SECONDS)
 
     def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None:
         now = time.monotonic()
@@ -131,7 +131,7 @@ class ProcessLoop(SocketLoop):
 
     def stop(self) -> None:
         super().stop()
-        self._errands.stop()
+        self._outputs.stop()
         self._snapshots.close()
         self._after_job()
 
@@ -142,7 +142,7 @@ class ProcessLoop(SocketLoop):
         idle = seconds_since_computation()
         greeting = status.Greeting(
             coordinator_address=str(self._plan.coordinator),
-            first_failure=self._errands.first_failure,
+            first_failure=self._outputs.first_failure,
             count=self._plan.hello.count,
             idle=None if idle is None else int(idle),
             compared=self._watch.failures.compared,
@@ -155,8 +155,8 @@ class ProcessLoop(SocketLoop):
             self._watch.received(message, time.monotonic())
             if isinstance(message, messages.SharedSnapshot | messages.Rows):
                 self._callers.relay(message)
-            elif isinstance(message, TakeStock | SendItems) and self._stocktaking:
-                self._stocktaking.received(message)
+            elif isinstance(message, SendDigests | SendItems) and self._late_imports:
+                self._late_imports.received(message)
         elif isinstance(message, messages.StatusRequest):
             self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
 
@@ -172,8 +172,8 @@ class ProcessLoop(SocketLoop):
             self._look(now)
         watch.advance(now)
         callers.advance(now)
-        if self._stocktaking:
-            self._stocktaking.advance(now)
+        if self._late_imports:
+            self._late_imports.advance(now)
         if watch.needs_snapshot(now) or callers.needs_own_view:
             snapshot = self._take_snapshot()
             watch.saw(snapshot, now)
@@ -182,15 +182,15 @@ class ProcessLoop(SocketLoop):
                 callers.saw(snapshot)
         if callers.needs_roll_call:
             callers.needs_roll_call = False
-            self._errands.add(self._ask_roll_call)
+            self._outputs.add(self._ask_roll_call)
         self._send_all()
-        self._errands.follow(watch, now)
-        next_stock = self._stocktaking.timer.due if self._stocktaking else math.inf
-        next_due = min(watch.next_due, callers.patience.due, next_stock)
-        return math.inf if self._errands.is_ending else next_due
+        self._outputs.follow(watch, now)
+        next_look = self._late_imports.timer.due if self._late_imports else math.inf
+        next_due = min(watch.next_due, callers.patience.due, next_look)
+        return math.inf if self._outputs.is_ending else next_due
 
     def ended(self, *, broke_down: bool) -> None:
-        self._errands.add(self._errands.is_first_failure_out.set)
+        self._outputs.add(self._outputs.is_first_failure_out.set)
         self.carry_out([(self._link, messages.Bye())])
 
     @property
@@ -213,10 +213,10 @@ class ProcessLoop(SocketLoop):
 
     def _look(self, now: float) -> None:
         self._watch.looked(self._meter.look(now), now)
-        if self._stocktaking:
-            self._stocktaking.look()
+        if self._late_imports:
+            self._late_imports.look()
         if this_process.may_have_missed_an_error:
-            self._errands.add(this_process.look_for_missed_error)
+            self._outputs.add(this_process.look_for_missed_error)
         coordinator = self._coordinator
         if coordinator is not None and self._watch.own.state is State.RUNNING:
             coordinator.post(coordinator.look_for_sigterm)
@@ -250,7 +250,7 @@ class ProcessLoop(SocketLoop):
         self._watch.failures.compared = compared
         self._watch.released(process_0, now)
         if inventory := self._plan.inventory:
-            self._stocktaking = Stocktaking(inventory, self._watch.contact, self.post, now)
+            self._late_imports = LateImports(inventory, self._watch.contact, self.post, now)
         for message in decoder.feed(b""):  # Whatever came in behind the release.
             self.received(self._link, message)
 

@@ -11,7 +11,7 @@ from tpucluster._compare.messages import Compared
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Failure, Kind, Picture, Remark
 from tpucluster._watch.process.lines import Lines
-from tpucluster._watch.wording import failures as words
+from tpucluster._watch.wording import failures as wording
 from tpucluster._watch.wording import remarks
 from tpucluster._watch.wording.failures import Order
 
@@ -140,7 +140,7 @@ class KnownFailures:
         self._is_first_settled = True
         if not failure.is_ordered and order is not Order.FIRST_TO_GO:
             order = Order.UNKNOWN
-        notes = [words.sigterm_note(self.sigterm_time)] if self.sigterm_time else []
+        notes = [wording.sigterm_note(self.sigterm_time)] if self.sigterm_time else []
         if self.compared and (failure.says_programs_differ or failure.kind in messages.STALLS):
             notes.append(comparison.reminder(self.compared))
         if order is Order.FIRST_TO_GO and picture is not None:
@@ -157,11 +157,11 @@ class KnownFailures:
         if failure.identity in self._logged:
             return
         self._logged.add(failure.identity)
-        sentences = [words.describe(failure, names), *notes, order.value, fix]
+        sentences = [wording.describe(failure, names), *notes, order.value, fix]
         ranks = () if failure.rank is None else (failure.rank,)
         self._lines.say(
             Remark("failure", " ".join(filter(None, sentences)), ranks),
-            error=words.error_name(failure),
+            error=wording.error_name(failure),
             location=failure.location or None,
             retryable=failure.retryable,
             is_first=order is Order.FIRST,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tpucluster._base.log import never_failing
 from tpucluster._base.threads import HiddenThread
 from tpucluster._compare.inventory import Inventory
-from tpucluster._compare.messages import SendItems, TakeStock
+from tpucluster._compare.messages import SendDigests, SendItems
 from tpucluster._watch.process.contact import Contact
 from tpucluster._watch.timers import Timer
 
@@ -14,7 +14,7 @@ _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
 
 
-class Stocktaking:
+class LateImports:
     """Runs on the watch's thread, and reads files on another, since a file system can hang."""
 
     def __init__(
@@ -28,14 +28,14 @@ class Stocktaking:
         self._inventory = inventory
         self._contact = contact
         self._post = post
-        self._told = inventory.stock
+        self._told = inventory.contents
         self._pause = _FIRST_PAUSE
         self._is_asked = False
         self._is_reading = False
         self.timer.start(now + self._pause)
 
-    def received(self, message: TakeStock | SendItems) -> None:
-        if isinstance(message, TakeStock):
+    def received(self, message: SendDigests | SendItems) -> None:
+        if isinstance(message, SendDigests):
             self._is_asked = True
             self.look()
         else:
@@ -60,13 +60,13 @@ class Stocktaking:
     def _read(self) -> None:
         """After a fault nothing is posted, so there are no more looks."""
         with never_failing("comparison"):
-            self._inventory.take_stock()
+            self._inventory.refresh()
             self._post(self._tell)
 
     def _tell(self) -> None:
-        stock = self._inventory.stock
-        if self._is_asked or stock.digests != self._told.digests:
-            self._told = stock
-            self._contact.tell(stock.digests)
+        contents = self._inventory.contents
+        if self._is_asked or contents.digests != self._told.digests:
+            self._told = contents
+            self._contact.tell(contents.digests)
         self._is_asked = False
         self._is_reading = False

@@ -30,7 +30,7 @@ from tpucluster._watch.process.stillness import Movement, Stillness
 from tpucluster._watch.process.waits import BackendWait, ShutdownWait
 from tpucluster._watch.timers import Countdown, CountdownStage, Timer
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.wording import failures as words
+from tpucluster._watch.wording import failures as wording
 from tpucluster._watch.wording import remarks
 from tpucluster._watch.wording.picture import picture_of
 
@@ -125,7 +125,7 @@ class ProcessWatch:
         """Without a ``kind``, the program has ended on it."""
         if kind is None:
             self.own.state = State.FAILED
-        self._fail(words.own_failure(ending, self.own.hello, self.own.names, kind), now)
+        self._fail(wording.own_failure(ending, self.own.hello, self.own.names, kind), now)
 
     def got_sigterm(self, time: str) -> None:
         self.failures.sigterm_time = time
@@ -135,7 +135,7 @@ class ProcessWatch:
         """JAX's barrier is next. ``in_hand`` is an exception that may or may not be caught."""
         own = self.own
         if in_hand is not None:
-            self._shutdown.began(words.own_failure(in_hand, own.hello, own.names), now)
+            self._shutdown.began(wording.own_failure(in_hand, own.hello, own.names), now)
         elif own.state is not State.FAILED:
             own.state = State.FINISHED
             self.contact.tell(messages.Finished())
@@ -243,9 +243,9 @@ class ProcessWatch:
         if self.own.hello.rank == 0 or is_only_the_link:
             self.contact.unlink(ContactStage.UNWATCHED, now)
         elif timed_out:
-            self._lose_process_0(words.silent(process_0, "", self._limits.host_gone), now)
+            self._lose_process_0(wording.silent(process_0, "", self._limits.host_gone), now)
         else:
-            self._lose_process_0(words.closed(process_0, ""), now)
+            self._lose_process_0(wording.closed(process_0, ""), now)
 
     def advance(self, now: float) -> None:
         names = self.own.names
@@ -349,7 +349,7 @@ class ProcessWatch:
         if gap >= self._limits.heartbeat / 2:
             # JAX may have given up on this very process, which cannot know what happened meanwhile.
             hello = self.own.hello
-            failure = words.silent(hello, hello.listed or hello.host, gap)
+            failure = wording.silent(hello, hello.listed or hello.host, gap)
             self.failures.suspects.add(failure, now, math.inf, lasts=self._limits.patience)
 
     def _own_stall_began(self) -> float:
@@ -373,7 +373,7 @@ class ProcessWatch:
         if self._countdown.stage is CountdownStage.BEFORE_END:
             self._remark(remarks.own_stall(picture, self._countdown.due(since) - now))
         else:
-            failure = words.stalled(Kind.PROCESS_STALLED, now - since, overview)
+            failure = wording.stalled(Kind.PROCESS_STALLED, now - since, overview)
             # With process 0 silent, this process cannot know what else has failed.
             is_ordered = self.contact.stage is not ContactStage.SILENT
             self._learn(replace(failure, is_ordered=is_ordered), now)

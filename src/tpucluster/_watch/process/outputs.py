@@ -20,7 +20,7 @@ from tpucluster._watch.process.reporting import report_of
 _STOP_SECONDS = 3.0
 
 
-class Errands:
+class Outputs:
     """Carries out what the machine has decided, in order, on a thread of its own.
 
     That thread starts now, because Python 3.12 starts none once the program has ended.
@@ -35,11 +35,11 @@ class Errands:
         self._sigterm_time = ""
         self._ends_at = math.inf
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._thread = HiddenThread("errands", self._run)
+        self._thread = HiddenThread("outputs", self._run)
         self._thread.start()
 
-    def add(self, errand: Callable[[], object]) -> None:
-        self._queue.put(errand)
+    def add(self, task: Callable[[], object]) -> None:
+        self._queue.put(task)
 
     def follow(self, watch: ProcessWatch, now: float) -> None:
         """Take on whatever ``watch`` has for the log, the report or the end."""
@@ -73,6 +73,6 @@ class Errands:
         self.add(self.is_first_failure_out.set if report else self.is_first_failure_out.clear)
 
     def _run(self) -> None:
-        while errand := self._queue.get():
+        while task := self._queue.get():
             with never_failing():
-                errand()
+                task()

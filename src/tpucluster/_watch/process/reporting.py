@@ -8,7 +8,7 @@ from tpucluster._watch import messages
 from tpucluster._watch.computations import seconds_since_computation
 from tpucluster._watch.messages import Kind
 from tpucluster._watch.process.failures import Findings
-from tpucluster._watch.wording import failures as words
+from tpucluster._watch.wording import failures as wording
 
 _PHASES = {Kind.CONNECT: report.BRING_UP, Kind.BACKEND: report.BACKEND}
 
@@ -19,13 +19,13 @@ def report_of(findings: Findings, names: RankNames, settings: Settings) -> Repor
     culprit = () if failure.rank is None else (failure.rank,)
     ranks = dict.fromkeys([*findings.more_ranks, *culprit, *(alike.ranks if alike else ())])
     hosts = (names.host(rank) or (failure.host if rank == failure.rank else "") for rank in ranks)
-    sentences = [words.describe(failure, names), *findings.notes]
+    sentences = [wording.describe(failure, names), *findings.notes]
     if alike is not None:
         sentences.append(alike.text[0].upper() + alike.text[1:])
     is_stall = failure.kind in messages.STALLS
     idle = seconds_since_computation()
     return Report(
-        error=words.error_name(failure),
+        error=wording.error_name(failure),
         message=" ".join(sentences),
         fix=failure.fix,
         retryable=failure.retryable,
