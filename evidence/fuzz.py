@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
+    from tpucluster._failure.ending import Ending, Way
     from tpucluster._failure.report import Report
     from tpucluster._net import wire
     from tpucluster._supervisor import actions
@@ -37,7 +38,6 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._watch.coordinator.machine import CoordinatorWatch
     from tpucluster._watch.coordinator.members import Members
     from tpucluster._watch.exit import channel
-    from tpucluster._watch.exit.ending import Ending, Way
     from tpucluster._watch.process.machine import ProcessWatch
     from tpucluster._watch.timing import Limits
 

@@ -28,12 +28,12 @@ from tpucluster._bringup.rollcall.roster import Roster
 from tpucluster._bringup.rollcall.server import RollCallLoop
 from tpucluster._detect import metadata, parsers, resolver
 from tpucluster._detect.metadata import Connection, KeyRead
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._net import sockets
 from tpucluster._net.socket_loop import SocketLoop
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.exit import leaving, shell
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Activity, Bye
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter

@@ -6,11 +6,11 @@ from problems import plan_for
 
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._compare.messages import Compared
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._net import wire
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.coordinator.members import Members
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Activity, Frame, Snapshot, Stack
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.stillness import Movement

@@ -1,5 +1,6 @@
 """A stand-in for libtpu: a backend that claims several processes, and computes on the CPU."""
 
+import glob
 import importlib
 import os
 import types
@@ -8,6 +9,7 @@ import jax
 from jax._src import xla_bridge
 
 import tpucluster
+from harness.waiting import wait_until
 
 
 class Backend:
@@ -27,6 +29,13 @@ class Backend:
         others = (types.SimpleNamespace(process_index=n) for n in range(1, self._count))
         own = self._cpu.devices() if self._cpu else [types.SimpleNamespace(process_index=0)]
         return [*own, *others]
+
+
+def wait_for_everyone():
+    """As libtpu does. The hosts share their working folder."""
+    cluster = tpucluster.detect()
+    open(f"at the backend {cluster.process_id}", "w").close()
+    wait_until(lambda: len(glob.glob("at the backend *")) == cluster.num_processes)
 
 
 def use(before_it_starts=int):

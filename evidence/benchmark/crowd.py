@@ -13,7 +13,6 @@ import time
 from evidence import ROOT
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
-from tpucluster._bringup.membership import Membership
 from tpucluster._bringup.rollcall import messages
 from tpucluster._bringup.rollcall.meeting import JobMeeting
 from tpucluster._bringup.rollcall.plan import make_plan
@@ -25,7 +24,7 @@ from tpucluster._net.file_limit import make_room_for
 from tpucluster._net.sockets import reserve_port
 from tpucluster._watch import messages as watch
 from tpucluster._watch.computations import Runtime, note_computation
-from tpucluster._watch.timing import Limits
+from tpucluster._watch.observers import JobObserver
 
 SECONDS = 120
 IDLE_SECONDS = 40
@@ -56,8 +55,11 @@ def process_0(port, count):
         Resolver(Settings({}), {**values, "coordinator_bind_address": None}), SECONDS, watch=True
     )
     show()
-    membership = Membership(Settings({}), Runtime())
-    membership.join(JobMeeting(plan), Settings({}), Limits(stall_warn=STALL_WARN))
+    settings = Settings({"TPUCLUSTER_WATCH": "1", "TPUCLUSTER_STALL_WARN": str(STALL_WARN)})
+    observer, meeting = JobObserver(settings, Runtime(), {}), JobMeeting(plan)
+    observer.attending(meeting)
+    meeting.join()
+    observer.released(meeting)
     while True:
         note_computation()  # As each step of a working process does.
         if select.select([0], [], [], 5)[0]:

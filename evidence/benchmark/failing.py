@@ -8,11 +8,12 @@ from tpucluster.testing import Pod
 from tpucluster.testing._host import has_ended
 
 TRAIN = Path(__file__).with_name("train.py")
+WATCHED = {"TPUCLUSTER_WATCH": "1"}
 
 
 def time_to_known(mishap, stock):
     """Seconds from the mishap until every other host has named it; under JAX alone, has ended."""
-    with Pod(4, stock=stock, timeout=400) as pod:
+    with Pod(4, stock=stock, timeout=400, env=WATCHED) as pod:
         *others, culprit = (pod.start(number, [TRAIN, mishap]) for number in range(4))
         deadline = Deadline(450)
         while not all(has_ended(host) or "first failure" in host.output for host in others):
@@ -23,7 +24,7 @@ def time_to_known(mishap, stock):
 
 def step_pair(number):
     """Two pods take turns on one core, so that a change in the machine's speed hits both."""
-    with Pod(2, stock=True) as alone, Pod(2) as watched:
+    with Pod(2, stock=True) as alone, Pod(2, env=WATCHED) as watched:
         hosts = [
             pod.start(host, [TRAIN, "none", str((number + turn) % 2)], hold=True)
             for host in range(2)

@@ -24,6 +24,8 @@ def kinds_of(scenario):
         yield f"with an earlier launch, {'with' if scenario.has_run_id else 'without'} a run id"
     if scenario.is_unconnected:
         yield "without initialize()"
+    if not scenario.is_watched:
+        yield "without the watch"
     if scenario.forks:
         yield "with forks"
 

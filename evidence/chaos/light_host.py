@@ -23,12 +23,17 @@ from evidence.mutants import MUTANTS
 from tpucluster import TpuClusterError
 from tpucluster._base import log
 from tpucluster._base.deadline import Deadline
-from tpucluster._bringup import backend, background, internals
+from tpucluster._base.settings import Settings
+from tpucluster._bringup import backend, internals
 from tpucluster._bringup.bringup import Call, bring_up
+from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.observer import Observer
+from tpucluster._bringup.unconnected import UnconnectedWait
 from tpucluster._net import local_names
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime, note_computation
 from tpucluster._watch.exit.shell import this_process
+from tpucluster._watch.observers import JobObserver, UnconnectedObserver
 from tpucluster._watch.process.contact import ContactStage
 
 LIFETIME = 240
@@ -179,15 +184,18 @@ def start_backend(role, report):
     rank, count = role["backend"]
     devices = [types.SimpleNamespace(process_index=each) for each in range(count)]
     client = types.SimpleNamespace(devices=lambda: devices, process_index=lambda: rank)
-    unconnected = background.background_watch(Runtime())
+    settings = Settings().with_watch_decided()
+    observer = UnconnectedObserver(settings, Runtime())
+    membership, wait = Membership(observer), UnconnectedWait(settings, observer)
+    membership.parts.callback(wait.call_off)
     deadline = Deadline(role["timeout"])
-    backend.start_tpu(lambda: client, "", None, unconnected)
-    watch = unconnected.watch._watch
+    backend.start_tpu(lambda: client, "", observer, wait)
+    watch = observer.watch._watch
     while watch.contact.stage is ContactStage.MEETING and not deadline.expired():
         time.sleep(0.02)
     if watch.contact.is_linked:
         report["place"] = (watch.own.hello.rank, watch.own.hello.count)
-    return unconnected
+    return membership
 
 
 def initialize(role, report):
@@ -214,9 +222,11 @@ def initialize(role, report):
         versions={"jax": role["version"], "jaxlib": role["version"]},
         registry=[LightCluster],
         our_classes=[LightCluster],
-        runtime=Runtime(),
+        settings=Settings().with_watch_decided(),
     )
-    return bring_up(call)
+    if not call.settings.watch:
+        return bring_up(call, Observer(call.settings))
+    return bring_up(call, JobObserver(call.settings, Runtime(), call.arguments))
 
 
 def serve(address, count, listening, deadline, launch):

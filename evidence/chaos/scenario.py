@@ -51,6 +51,8 @@ class Scenario:
     is_0_gone_first: bool = False  # Else the hosts race each other from the exit barrier.
     is_unconnected: bool = False  # The hosts start a TPU backend, and never call initialize().
 
+    is_watched: bool = True
+
     @property
     def size(self):
         return self.hosts * self.slices
@@ -96,6 +98,8 @@ def generate(seed):
     scenario.forks = {host: rng.uniform(0, 0.1) for host in sorted(forkers)}
     if blocker is None:
         add_relaunch_and_mishap(scenario, rng)
+    if scenario.mishap is None and not scenario.is_unconnected:
+        scenario.is_watched = rng.random() < 0.5
     return scenario
 
 

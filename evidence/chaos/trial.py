@@ -19,9 +19,9 @@ def play(scenario, mutant=None):
     env = {
         "TPUCLUSTER_METADATA_TIMEOUT": "0.3",
         "TPUCLUSTER_METADATA_DEADLINE": str(scenario.timeout),
-        "TPUCLUSTER_RETRY_STATUS": "42",
-        "TPUCLUSTER_EXIT_AFTER": "0",
     }
+    if scenario.is_watched:
+        env.update(TPUCLUSTER_RETRY_STATUS="42", TPUCLUSTER_EXIT_AFTER="0")
     if scenario.mishap in ("stall-exit", "held"):
         env["TPUCLUSTER_STALL_EXIT"] = str(2 * STALL_SECONDS)
     if scenario.mishap in ("stall", "long run"):

@@ -70,7 +70,19 @@ class State:
         wait_until(lambda: len(os.listdir(folder)) >= self.num_processes)
 
     def key_value_set(self, key, value):
-        Path(os.environ["LIGHT_JAX_FOLDER"], key).symlink_to(value)  # Atomic, and only once.
+        link = Path(os.environ["LIGHT_JAX_FOLDER"], key)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            link.symlink_to(value)  # Atomic, and only once.
+        except FileExistsError:
+            raise RuntimeError("ALREADY_EXISTS") from None
+
+    def key_value_delete(self, key):
+        Path(os.environ["LIGHT_JAX_FOLDER"], key).unlink(missing_ok=True)
+
+    def key_value_dir_get(self, folder):
+        links = Path(os.environ["LIGHT_JAX_FOLDER"], folder).glob("*")
+        return [(f"{folder}/{link.name}", os.readlink(link)) for link in links]
 
     def blocking_key_value_get(self, key, milliseconds):
         wait_until((link := Path(os.environ["LIGHT_JAX_FOLDER"], key)).is_symlink)

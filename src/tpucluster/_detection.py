@@ -30,7 +30,13 @@ def outside_a_bring_up() -> Iterator[Resolver]:
         with Resolver(Settings()) as resolver:
             yield resolver
     except TpuClusterError:
-        from tpucluster._watch.exit.shell import this_process  # A healthy host has no need of it.
+        expect_failure()
+        raise
+
+
+def expect_failure() -> None:
+    """An error of ours is on its way. If a variable asks, see whether it ends the process."""
+    if Settings().first("TPUCLUSTER_RETRY_STATUS", "TPUCLUSTER_REPORT"):
+        from tpucluster._watch.exit.shell import this_process
 
         this_process.expect_failure()
-        raise

@@ -1,16 +1,23 @@
-"""Putting tpucluster into JAX, and taking it out again."""
+"""Putting tpucluster into JAX, and taking it out again.
+
+This is where the layers are joined. The watch is imported only if something asks for it.
+"""
 
 import importlib
 import inspect
+import os
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpucluster import _errors
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
+from tpucluster._base.switches import SUPERVISOR, WATCH, is_on, is_watch_asked
 from tpucluster._base.text import printable
 from tpucluster._bringup import internals, patch
+from tpucluster._bringup.observer import Observer, is_of_a_child
 from tpucluster._bringup.wrappers import Wrappers
 from tpucluster._host.packages import installed_version
 
@@ -23,7 +30,11 @@ _installed: "Wrappers | None" = None
 
 
 def install(
-    *, clusters: Iterable[type] = (), strict: bool = False, export_libtpu_env: bool = False
+    *,
+    watch: bool = False,
+    clusters: Iterable[type] = (),
+    strict: bool = False,
+    export_libtpu_env: bool = False,
 ) -> None:
     """Make ``jax.distributed.initialize()`` use tpucluster. This imports JAX.
 
@@ -31,20 +42,27 @@ def install(
     TPUCLUSTER_DISABLE is set.
 
     Args:
+        watch: Stay in the running job, to name its first failure or stall on every host.
+            TPUCLUSTER_WATCH wins over this.
         clusters: Your own cluster classes, to be asked before tpucluster's.
         strict: Raise, rather than warn, on a JAX that cannot be hooked.
         export_libtpu_env: At bring-up, set the variables that ``tpucluster env`` prints, apart
             from those that are set already.
     """
-    hook_jax(clusters, strict=strict, export_libtpu_env=export_libtpu_env)
+    hook_jax(clusters, watch=watch, strict=strict, export_libtpu_env=export_libtpu_env)
     if is_installed():
         # Its caller is about to connect, and the other hosts should not wait for imports then.
-        for name in ("_bringup.bringup", "_watch.jax_hooks"):
-            importlib.import_module(f"tpucluster.{name}")
+        importlib.import_module("tpucluster._bringup.bringup")
+        if is_watch_asked(os.environ, by_argument=watch):
+            importlib.import_module("tpucluster._watch.observers")
 
 
 def hook_jax(
-    clusters: Iterable[type] = (), *, strict: bool = False, export_libtpu_env: bool = False
+    clusters: Iterable[type] = (),
+    *,
+    watch: bool = False,
+    strict: bool = False,
+    export_libtpu_env: bool = False,
 ) -> None:
     """What TPUCLUSTER_ENABLE does in every process that imports JAX, so it loads little."""
     global _installed
@@ -53,7 +71,7 @@ def hook_jax(
     classes = _checked(clusters)
     # Imports happen outside the lock, which a thread that is importing JAX may be waiting for.
     importlib.import_module("jax")
-    from tpucluster._bringup.classes import OUR_CLASSES
+    from tpucluster.clusters import _OUR_CLASSES
 
     registry = internals.registry()
     state_class = internals.find("distributed", "State")
@@ -72,12 +90,17 @@ def hook_jax(
                     "install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."
                 )
-            _installed = Wrappers(patch.Patch(registry, OUR_CLASSES))
+            _installed = Wrappers(patch.Patch(registry, _OUR_CLASSES), _make_observer)
             _installed.attach(state_class if can_wrap else None)
         for cls in classes:
             if cls not in _installed.patch.classes:
                 _installed.patch.add_class(cls)
         _installed.export_libtpu_env |= export_libtpu_env
+        _installed.watch |= bool(watch)
+    if is_watch_asked(os.environ, by_argument=watch):
+        from tpucluster._watch.exit import sys_exit
+
+        sys_exit.wrap()  # Now, since `sys.exit(main())` looks it up before it calls `main`.
 
 
 def uninstall() -> None:
@@ -88,11 +111,38 @@ def uninstall() -> None:
             _installed.patch.undo()
             _installed.leave_all()
             _installed = None
+        if shell := sys.modules.get("tpucluster._watch.exit.shell"):
+            shell.this_process.stop()
+        if sys_exit := sys.modules.get("tpucluster._watch.exit.sys_exit"):
+            sys_exit.unwrap()
 
 
 def is_installed() -> bool:
     """Whether JAX is using tpucluster's cluster classes."""
     return _installed is not None
+
+
+class _Unwatched(Observer):
+    """Without the watch, a failed bring-up still gets the exit status that a variable asks for."""
+
+    def failed(self, error: BaseException) -> None:
+        from tpucluster._detection import expect_failure
+
+        super().failed(error)
+        if not is_of_a_child(error):
+            expect_failure()
+
+
+def _make_observer(settings: Settings, arguments: Mapping[str, Any] | None) -> Observer:
+    if _installed is None or not (is_on(settings.environ, WATCH) or settings.text(SUPERVISOR)):
+        return _Unwatched(settings)
+    from tpucluster._watch.jax_hooks import runtime_for
+    from tpucluster._watch.observers import JobObserver, UnconnectedObserver
+
+    runtime = runtime_for(_installed.patch)
+    if arguments is None:
+        return UnconnectedObserver(settings, runtime)
+    return JobObserver(settings, runtime, arguments)
 
 
 def _is_wrappable(state_class: Any) -> bool:

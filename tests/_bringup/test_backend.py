@@ -12,10 +12,9 @@ from platforms import gce
 
 from harness.waiting import wait_until
 from tpucluster._base.threads import hidden_threads
-from tpucluster._bringup import internals
+from tpucluster._bringup import internals, slow_backend
+from tpucluster._bringup.observer import Observer
 from tpucluster._bringup.wrappers import Wrappers
-from tpucluster._watch import timing
-from tpucluster._watch.computations import Runtime
 
 BACKEND = mock.Mock(devices=lambda: [mock.Mock(process_index=0)], process_index=lambda: 0)
 
@@ -24,8 +23,7 @@ BACKEND = mock.Mock(devices=lambda: [mock.Mock(process_index=0)], process_index=
 def start_tpu(monkeypatch):
     monkeypatch.setattr(internals, "find", lambda *_: None)
     monkeypatch.setattr(internals, "asks_for_tpu", lambda: False)
-    hooks = Wrappers(None)
-    hooks.runtime = Runtime()
+    hooks = Wrappers(None, lambda settings, _: Observer(settings))
     yield lambda function: hooks.init_backend(lambda _: function() or BACKEND, "tpu")
     hooks.leave_all()
 
@@ -50,11 +48,13 @@ def test_off_a_tpu_host_the_expected_failure_is_left_alone(start_tpu, caplog):
     assert caplog.text == ""
 
 
-def test_a_watch_that_cannot_be_loaded_leaves_the_backend_alone(start_tpu, monkeypatch, caplog):
+def test_an_explanation_that_cannot_be_loaded_leaves_the_backend_alone(
+    start_tpu, monkeypatch, caplog
+):
     os.environ["JAX_FORCE_TPU_INIT"] = "1"
     monkeypatch.setitem(sys.modules, "tpucluster._bringup.backend", None)
     assert start_tpu(lambda: BACKEND) is BACKEND
-    assert caplog.text.count("the watch broke down") == 1
+    assert caplog.text.count("the bring-up broke down") == 1
 
 
 def test_a_healthy_start_asks_and_says_nothing(start_tpu, server, caplog):
@@ -69,8 +69,8 @@ def test_hosts_meet_unless_the_bounds_say_alone(
 ):
     server.attributes = gce(1, HOST_BOUNDS=bounds)
     os.environ["JAX_COORDINATOR_PORT"] = "1"
-    monkeypatch.setattr(timing, "SLOW_BACKEND", 0)
-    monkeypatch.setattr(timing, "GATHERING", 0.1)
+    monkeypatch.setattr(slow_backend, "SECONDS", 0)
+    monkeypatch.setattr(slow_backend, "GATHERING", 0.1)
     start_tpu(
         lambda: wait_until(
             lambda: caplog.text if is_named else server.requests and not time.sleep(0.3)

@@ -8,8 +8,8 @@ from harness.jobs import Job
 pytestmark = pytest.mark.spawns
 
 
-def said(script, size=2, *, real=False):
-    with Job(size, real=real) as job:
+def said(script, size=2, *, real=False, **env):
+    with Job(size, real=real, **env) as job:
         hosts = job.start_all(PROGRAMS / "not_one_job.py", script)
         assert [host.wait() for host in hosts] == [0] * size, hosts
         return [" ".join(host.said) for host in hosts]
@@ -39,5 +39,5 @@ def test_slices_may_be_set_after_an_initialize_that_was_given_its_ranks():
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_slices_that_are_set_after_the_backend_has_started(size):
-    for text in said("sets_slices_after_the_backend", size):
+    for text in said("sets_slices_after_the_backend", size, TPUCLUSTER_WATCH="1"):
         assert "MEGASCALE_SLICE_ID were set after the TPU backend had started" in text

@@ -35,7 +35,7 @@ def test_it_ends_the_holders_and_nothing_else(tmp_path):
         listed, status = machine.command("stop", "--dry-run"), machine.command("status")
         assert (listed.returncode, listed.stdout.count("would stop")) == (0, 2)
         assert f"pid {user.pid} " in status.stderr
-        assert "has not called jax.distributed.initialize()" in status.stderr
+        assert "It runs without the watch" in status.stderr
         assert [each.poll() for each in (locker, user)] == [None, None]
         result = machine.command("stop")
         assert [each.poll() for each in (locker, user, bystander)] == [-15, -15, None]
@@ -73,7 +73,7 @@ def test_it_leaves_its_own_ancestors_alone():
 
 
 def test_it_says_what_it_cannot_see_or_may_not_do():
-    with Job(1) as job:
+    with Job(1, TPUCLUSTER_WATCH="1") as job:
         host = job.start(0, *WAITS)
         host.wait_for("started")
         inside = ["unshare", "--pid", "--fork", "--mount-proc", sys.executable, "-m", "tpucluster"]
@@ -129,7 +129,7 @@ def test_a_holder_that_is_started_again_is_not_said_to_have_survived(monkeypatch
 
 def test_it_says_that_a_job_is_still_computing():
     steps = "from tpucluster._watch.computations import note_computation as step; step()"
-    with Job(1) as job:
+    with Job(1, TPUCLUSTER_WATCH="1") as job:
         code = (
             f"import jax, time; jax.distributed.initialize(); {steps}; print('on'); time.sleep(60)"
         )

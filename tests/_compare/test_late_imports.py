@@ -5,8 +5,8 @@ from made_up_job import MadeUpJob
 
 from tpucluster._compare.inventory import Contents
 from tpucluster._compare.messages import Compared, Digests, Item, SendDigests, SendItems, Subject
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Bye
 
 BEFORE = Contents(Digests("", "", ""), [])

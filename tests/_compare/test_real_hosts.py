@@ -13,6 +13,7 @@ from harness.jobs import Job
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
 HEADLINE = "The hosts do not all run the same thing"
+WATCHED = {"TPUCLUSTER_WATCH": "1"}
 WORKER_2 = "worker 2 (127.0.1.3) differs from the other 2 in"
 
 
@@ -112,6 +113,14 @@ def test_two_hosts_are_shown_and_neither_is_blamed():
         assert_warned_once(job, f"2 groups differ in model.py: {groups}.")
 
 
+@pytest.mark.parametrize("mode", ["warn", "strict"])
+def test_without_initialize_or_the_watch_the_hosts_compare_as_the_backend_starts(mode):
+    with Job(3, WITHOUT_INITIALIZE="1", TOGETHER="1", TPUCLUSTER_COMPARE=mode) as job:
+        (project(job, 2) / "model.py").write_text("WIDTH = 2\n")
+        start(job)
+        assert_warned_once(job, f"{WORKER_2} model.py.\n")
+
+
 def test_what_may_differ_draws_no_word():
     def words(host):
         paths = [f"--log=/runs/2/host-{host}", f"--config={project(job, host)}/a.yaml"]
@@ -123,7 +132,7 @@ def test_what_may_differ_draws_no_word():
         own = {"JAX_COMPILATION_CACHE_DIR": "abc"[host], "IMPORTS": imports}
         return {**own, "LIBTPU_INIT_ARGS": ["--a=1 --b=2 --xla_dump_to=x", "--b=2 --a=1"][host > 0]}
 
-    with Job(3, THEN="works", TPUCLUSTER_COMPARE="strict") as job:
+    with Job(3, THEN="works", TPUCLUSTER_COMPARE="strict", **WATCHED) as job:
         (project(job, 0) / "logs.py").write_text("")
         (project(job, 1) / "model.py").write_bytes(b"WIDTH = 1\r\n")
         for host in range(3):
@@ -141,7 +150,7 @@ def test_what_may_differ_draws_no_word():
 @pytest.mark.parametrize("env", [{}, {"WITHOUT_INITIALIZE": "1"}], ids=["initialize", "without"])
 @pytest.mark.parametrize("file", ["model.py", "late.py"])
 def test_a_difference_is_found_whenever_the_import_comes_and_status_shows_it(file, env):
-    with Job(3, THEN="works", **env) as job:
+    with Job(3, THEN="works", **WATCHED, **env) as job:
         (project(job, 2) / file).write_text("WIDTH = 2\n")
         for host in start(job):
             host.wait_for(HEADLINE)
@@ -155,7 +164,7 @@ def test_a_difference_is_found_whenever_the_import_comes_and_status_shows_it(fil
 
 
 def test_a_host_that_imports_the_file_last_still_counts_for_the_majority():
-    with Job(3, THEN="works") as job:
+    with Job(3, THEN="works", **WATCHED) as job:
         (project(job, 2) / "late.py").write_text("WIDTH = 2\n")
         start(job, env=lambda host: {"IMPORTS_AFTER_A_PAUSE": "1"} if host == 1 else {})
         assert_warned_once(job, f"{WORKER_2} late.py.\n")
@@ -217,7 +226,7 @@ def test_a_script_that_has_ended_is_still_the_same_script():
 
 
 def test_arguments_that_the_script_edits_after_the_backends_start_are_no_difference():
-    with Job(3, THEN="clears its arguments", WITHOUT_INITIALIZE="1") as job:
+    with Job(3, THEN="clears its arguments", WITHOUT_INITIALIZE="1", **WATCHED) as job:
         (project(job, 2) / "late.py").write_text("WIDTH = 2\n")
         hosts = start(job, lambda host: ["--lr", "5"])
         assert_warned_once(job, f"{WORKER_2} late.py.\n")

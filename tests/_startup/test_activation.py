@@ -16,12 +16,11 @@ def test_unset_it_imports_nothing_and_set_next_to_nothing():
     )
     assert "tpucluster" not in plain
     assert enabled - plain == {
-        "tpucluster._watch.exit.early",
         "tpucluster",
         "tpucluster._errors",
-        "tpucluster._watch.exit",
-        "tpucluster._watch.exit.sys_exit",
-        "tpucluster._bringup",
+        "tpucluster._base",
+        "tpucluster._base.switches",
+        "tpucluster._startup",
         "tpucluster._startup.activation",
     }
 

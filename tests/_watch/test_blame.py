@@ -18,17 +18,17 @@ from harness.jobs import FIRST, Job
 from harness.waiting import wait_until
 from tpucluster._base import log
 from tpucluster._base.settings import Settings
+from tpucluster._bringup.backend_error import examine_tpu
 from tpucluster._bringup.preflight import warnings_before
 from tpucluster._bringup.rollcall import explain
 from tpucluster._bringup.rollcall.messages import Absent, Note, NoteKind, TimedOut
 from tpucluster._bringup.rollcall.peer import Symptom, Unreachable
-from tpucluster._doctor.checks import CHECKS, examine_tpu
-from tpucluster._host import own_code
+from tpucluster._failure.ending import Ending, Way
+from tpucluster._host import own_code, package_checks, tpu_checks
 from tpucluster._host.finding import Finding
 from tpucluster._host.packages import installed_version, numbers
 from tpucluster._watch import running_threads
 from tpucluster._watch.exit.describe import describe
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.messages import Frame, Kind, Row, Snapshot, Stack, State
 from tpucluster._watch.process import snapshots
 from tpucluster._watch.wording import picture
@@ -207,7 +207,7 @@ def test_a_holder_that_cannot_be_seen_has_a_fix_too(tmp_path, monkeypatch):
     machine.enter(monkeypatch.setattr)
     machine.add_chips()
     for name in ("jax", "jaxlib", "libtpu"):
-        monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
+        monkeypatch.setattr(package_checks, f"check_{name}", lambda _: Finding("ok", ""))
     monkeypatch.setattr("tpucluster._host.processes.why_some_are_unlisted", lambda: "hidden")
     (found,) = examine_tpu(Settings({}), "open(/dev/accel0): Device or resource busy")
     assert ("sudo lsof" in found.fix, found.retryable) == (True, True)
@@ -292,9 +292,12 @@ def test_the_user_can_name_retryable_exceptions(names, error, is_retryable):
 
 
 def test_a_version_is_a_cause_only_of_an_error_that_points_at_one(monkeypatch):
-    for name in ("machine", "lock", "chips", "jax", "jaxlib"):
-        monkeypatch.setitem(CHECKS, name, lambda _: Finding("ok", ""))
-    monkeypatch.setitem(CHECKS, "libtpu", lambda _: Finding("warn", "libtpu 1, but jax pins 0"))
+    for name in ("machine", "lock", "chip_holders"):
+        monkeypatch.setattr(tpu_checks, f"check_{name}", lambda _: Finding("ok", ""))
+    for name in ("jax", "jaxlib"):
+        monkeypatch.setattr(package_checks, f"check_{name}", lambda _: Finding("ok", ""))
+    too_new = Finding("warn", "libtpu 1, but jax pins 0")
+    monkeypatch.setattr(package_checks, "check_libtpu", lambda _: too_new)
     assert examine_tpu(Settings({}), "INTERNAL: START_SESSION failed") == []
     assert len(examine_tpu(Settings({}), "Mismatched PJRT plugin PJRT API version")) == 1
 

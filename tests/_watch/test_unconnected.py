@@ -140,7 +140,7 @@ def test_a_backend_of_one_process_asks_no_server_and_honours_the_variables(progr
     ],
 )
 def test_ending_variables_that_cannot_take_effect_get_one_line(env, code, reason):
-    with Job(1, **STALL, **env) as job:
+    with Job(1, TPUCLUSTER_STALL_EXIT="2", TPUCLUSTER_EXIT_AFTER="0", **env) as job:
         host = job.start(0, "-c", f"import jax, os, stand_in_tpu; {code}")
         assert (host.wait(), len(host.said)) == (0, 1 if reason else 0), host
         both = "TPUCLUSTER_EXIT_AFTER and TPUCLUSTER_STALL_EXIT"

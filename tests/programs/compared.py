@@ -15,7 +15,8 @@ THEN = os.environ.get("THEN", "")
 for name in os.environ.get("IMPORTS", "").split():
     importlib.import_module(name)
 if "WITHOUT_INITIALIZE" in os.environ:
-    importlib.import_module("stand_in_tpu").use()
+    stand_in = importlib.import_module("stand_in_tpu")
+    stand_in.use(stand_in.wait_for_everyone if "TOGETHER" in os.environ else int)
     jax.devices()
 else:
     jax.distributed.initialize()

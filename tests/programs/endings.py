@@ -297,16 +297,6 @@ def gives_up_with_3():
         leave(3)
 
 
-def cannot_start_its_backend():
-    start()
-    from tpucluster._doctor import checks
-    from tpucluster._host.finding import Finding
-
-    checks.CHECKS["chips"] = lambda _: Finding("fail", "the chips are in use", "kill -9 18")
-    jax._src.xla_bridge._backend_factories["tpu"].factory = fail
-    jax.devices()
-
-
 def cannot_serve():
     def refuse(self, name, value):
         fail() if name == "service" and value is not None else object.__setattr__(self, name, value)

@@ -18,10 +18,11 @@ from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 
 from tpucluster._base.threads import hidden_threads
+from tpucluster._bringup import slow_backend
 from tpucluster._watch import timing
 
-timing.EARLY_FINISH = timing.SLOW_BACKEND = float(os.environ.get("WATCH_SECONDS", 30))
-timing.GATHERING = timing.SLOW_BACKEND / 6 + 1.5
+timing.EARLY_FINISH = slow_backend.SECONDS = float(os.environ.get("WATCH_SECONDS", 30))
+slow_backend.GATHERING = slow_backend.SECONDS / 6 + 1.5
 
 
 def start():

@@ -10,7 +10,7 @@ import jax
 import stand_in_tpu
 
 import tpucluster
-from tpucluster._watch import timing
+from tpucluster._bringup import slow_backend
 
 CULPRIT = int(os.environ.get("CULPRIT", 1))
 
@@ -87,7 +87,7 @@ def works_until_go():
 
 
 def starts_slowly_and_raises():
-    timing.SLOW_BACKEND = 0.2
+    slow_backend.SECONDS = 0.2
     if start(wait_for_go):
         raise ValueError("bad shard")
     wait()

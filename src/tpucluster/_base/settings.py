@@ -17,16 +17,16 @@ from tpucluster._base.advice import (
     Advice,
 )
 from tpucluster._base.deadline import LONGEST_WAIT
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_interactive
 from tpucluster._base.log import warn
 from tpucluster._base.sourced import Sourced, convert, in_range, malformed
+from tpucluster._base.switches import FALSE, WATCH, is_watch_asked, needing_watch
 from tpucluster._base.text import quoted, trim
 
 MAX_INPUT_BYTES = 1 << 20
 
 _ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")
-_FALSE = ("0", "false", "no", "off")
 
 
 class Settings:
@@ -60,7 +60,7 @@ class Settings:
     def flag(self, name: str, *, default: bool, strict: bool = True) -> bool:
         """A switch. Unless ``strict``, a malformed one has the default."""
         found = self.first(name)
-        if found and found.value.lower() in _TRUE + _FALSE:
+        if found and found.value.lower() in _TRUE + FALSE:
             return found.value.lower() in _TRUE
         if found and strict:
             fix = "Set it to 1 or 0 (or true/false, yes/no, on/off), or unset it."
@@ -75,8 +75,7 @@ class Settings:
 
     def ending_variables(self, *names: str) -> list[str]:
         """Which of ``names``, or else of both ending variables, are set to end a job."""
-        off = {_ENDING[0]: ("",), _ENDING[1]: ("", *_FALSE)}
-        return [name for name in names or _ENDING if self.text(name).lower() not in off[name]]
+        return [name for name in needing_watch(self.environ) if name in (names or _ENDING)]
 
     def without_ending(self, reason: str, *names: str) -> "Settings":
         """A copy without those ending variables. If any was set, warn that it does nothing."""
@@ -85,6 +84,13 @@ class Settings:
         if asked and not is_interactive():  # A notebook is never ended, and needs no telling.
             warn(text, "not-in-effect", variables=asked)
         return self.without(*asked)
+
+    def with_watch_decided(self, *, by_argument: bool = False) -> "Settings":
+        """A copy in which TPUCLUSTER_WATCH says whether the watch is asked for, in whatever way."""
+        decided = copy.copy(self)
+        if not self.text(WATCH) and is_watch_asked(self.environ, by_argument=by_argument):
+            decided.environ = {**self.environ, WATCH: "1"}
+        return decided
 
     def without(self, *names: str) -> "Settings":
         """A copy in which those variables are unset."""
@@ -132,16 +138,17 @@ class Settings:
 
     @property
     def watch(self) -> bool:
-        return self.flag("TPUCLUSTER_WATCH", default=True)
+        """See ``with_watch_decided``."""
+        return self.flag(WATCH, default=False)
 
     @property
     def compare(self) -> str:
         """What follows if the hosts differ: "warn", "strict" or "off"."""
         found = self.first("TPUCLUSTER_COMPARE")
         text = found.value.lower() if found else "warn"
-        if found and text not in ("warn", "strict", *_TRUE, *_FALSE):
+        if found and text not in ("warn", "strict", *_TRUE, *FALSE):
             raise malformed(found, "there is no such mode", "Set it to warn, strict or off.")
-        if text in _FALSE:
+        if text in FALSE:
             return "off"
         return "strict" if text == "strict" else "warn"
 
@@ -167,7 +174,7 @@ class Settings:
         text = self.first(name)
         if text is None:
             return default
-        if text.value.lower() in _FALSE:
+        if text.value.lower() in FALSE:
             return None
         fix = "Set it to a number of seconds, such as 600, or to off."
         return min(convert(text, parse_seconds, fix).value, LONGEST_WAIT)
@@ -184,7 +191,7 @@ class Settings:
 
     @property
     def skips_metadata(self) -> bool:
-        return self.text("TPU_SKIP_MDS_QUERY").lower() not in ("", *_FALSE)
+        return self.text("TPU_SKIP_MDS_QUERY").lower() not in ("", *FALSE)
 
     @property
     def in_kubernetes(self) -> bool:

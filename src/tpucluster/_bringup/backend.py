@@ -1,62 +1,83 @@
-"""Watching the TPU backend's start, which is where most TPU jobs fail.
+"""The TPU backend's start, which is where most TPU jobs fail.
 
-If it raises, the error gains what the doctor knows of this host. If it takes long, the watch asks
-who has not reached it. JAX holds its backend lock throughout, so nothing here may call into JAX.
+If it raises, the error gains what is known of this host. If it takes long, the hosts that wait name
+those that they wait for. JAX holds its backend lock throughout, so nothing here may call into JAX.
 """
 
-import socket
+import contextlib
+import os
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from tpucluster._base.log import never_failing, warn
 from tpucluster._base.settings import Settings
-from tpucluster._base.text import printable
-from tpucluster._bringup import internals
-from tpucluster._bringup.background import BackendPlace, BackgroundWatch
-from tpucluster._errors import Problem, add_to_message
-from tpucluster._failure import report, runtime_errors
-from tpucluster._watch.exit import hooks
-from tpucluster._watch.exit.describe import is_named_in
-from tpucluster._watch.exit.ending import Ending, Way
-from tpucluster._watch.exit.shell import this_process
-from tpucluster._watch.messages import Kind
-from tpucluster._watch.process.driver import ProcessLoop
+from tpucluster._base.text import whole_number
+from tpucluster._bringup import internals, slow_backend
+from tpucluster._bringup.observer import BackendPlace, Observer
+from tpucluster._detect.cluster import Cluster
 
 
-def start_tpu(
-    start: Callable[[], Any],
-    where: str,
-    watch: ProcessLoop | None,
-    background: BackgroundWatch | None,
-) -> Any:
-    """Call ``start`` and return its backend. A script has a ``watch``, a ``background`` or neither.
+class Wait(Protocol):
+    """Keeps in touch with the other hosts while the backend starts, and no longer."""
 
-    ``where`` is the location from which the script has started the backend.
-    """
-    place = None
-    if background is not None:
-        background.start()
-    if watch is not None:
-        watch.report_backend_start()
+    def begin(self) -> None: ...
+    def failed(self, text: str) -> None: ...
+    def started(self, place: BackendPlace) -> None: ...
+
+
+def start_tpu(start: Callable[[], Any], where: str, observer: Observer, wait: Wait | None) -> Any:
+    """Call ``start`` and return its backend. ``where`` is the script's line that has led here."""
+    with never_failing("bring-up"):
+        observer.backend_starting()
+        if wait is not None:
+            wait.begin()
     try:
         backend = start()
-        with never_failing():
-            place = _place_in(backend)
-            this_process.backend_started()
     except Exception as error:
-        with never_failing():
-            _explain(error, where, background.watch if background else watch)
+        with never_failing("bring-up"):
+            from tpucluster._bringup.backend_error import explain  # Unneeded on a healthy host.
+
+            ending, report = explain(error, where, observer.settings)
+            observer.backend_failed(ending, report)
+            if wait is not None:
+                wait.failed(f"{report.error}: {report.message.rstrip('.')}. {report.fix}")
         raise
-    finally:
-        with never_failing():
-            if watch is not None:
-                watch.report_backend_end(has_started=place is not None)
-            if background is not None:
-                background.backend_ended(place)
-    if place is not None:
+    with never_failing("bring-up"):
+        place = _place_in(backend)
+        observer.backend_started(place)
+        if wait is not None:
+            wait.started(place)
         _compare_with_job(place)
     return backend
+
+
+def say_slow(detail: str, ranks: tuple[int, ...] = ()) -> None:
+    warn(
+        f"{slow_backend.HEADLINE} {detail}",
+        slow_backend.KIND,
+        ranks=list(ranks[:100]),
+        seconds=None,
+    )
+
+
+def warn_of_late_slices(cluster: Cluster, before: Settings) -> None:
+    """Warn of MEGASCALE_* variables that have changed since they decided the ranks."""
+    used = {"MEGASCALE_NUM_SLICES": cluster.num_slices, "MEGASCALE_SLICE_ID": cluster.slice_id}
+    now = Settings({name: os.environ.get(name, "") for name in used})
+    late = []
+    for name, value in used.items():
+        with contextlib.suppress(ValueError):
+            is_new = now.text(name) != before.text(name)
+            late += [name] if is_new and value not in (None, whole_number(now.text(name))) else []
+    # A script that gave initialize() its ranks may set them until the backend starts.
+    if late and cluster.slice_id is not None:
+        warn_of_late(late, "initialize(), too late to count for its ranks")
+
+
+def warn_of_late(names: list[str], moment: str) -> None:
+    verb = "was" if len(names) == 1 else "were"
+    fix = "Set the MEGASCALE_* variables before the script's first use of JAX, or in its launcher."
+    warn(f"{', '.join(names)} {verb} set after {moment}. {fix}", "not-in-effect", variables=names)
 
 
 def _place_in(backend: Any) -> BackendPlace:
@@ -83,43 +104,3 @@ def _compare_with_job(place: BackendPlace) -> None:
             "MEGASCALE_NUM_SLICES, MEGASCALE_SLICE_ID and MEGASCALE_COORDINATOR_ADDRESS on every "
             "host."
         )
-
-
-def _explain(error: Exception, where: str, watch: ProcessLoop | None) -> None:
-    """Add the doctor's findings to the error, and report it."""
-    from tpucluster._doctor.checks import examine_tpu  # A healthy host has no need of it.
-
-    settings = Settings()
-    text = Problem.of(error).message
-    findings = examine_tpu(settings, text)
-    causes = "; ".join(found.message for found in findings)
-    fixes = "; ".join(dict.fromkeys(found.fix for found in findings if found.fix))
-    advice = f"{causes}. Fix, on {printable(socket.gethostname())}: {fixes}"
-    may_pass = runtime_errors.is_transient(text) or any(found.retryable for found in findings)
-    is_retryable = may_pass and not runtime_errors.is_caused_by_program(text)
-    ending = Ending(
-        Way.EXCEPTION,
-        error=type(error).__name__,
-        # The doctor's part first, in case libtpu's is too long for the rest to be sent.
-        message=f"{causes}. ({text})" if findings else text,
-        location=where,
-        fix=fixes,
-        retryable=is_retryable or is_named_in(error, this_process.retry_on),
-    )
-    if findings:
-        add_to_message(error, f"tpucluster: {advice}")
-    if watch is not None:
-        watch.report_failure(ending, Kind.BACKEND)
-        return
-    if findings:
-        warn(f"the TPU backend did not start: {advice}")  # JAX may go on with the CPU.
-    # A data loader that strays onto the TPU is not the job, and must not write its report.
-    if not this_process.is_forked and not hooks.is_multiprocessing_child():
-        this_process.expect_failure()
-        failure = replace(
-            report.Report.of_error(error, report.BACKEND),
-            message=ending.message,
-            fix=fixes and f"Fix, on {printable(socket.gethostname())}: {fixes}",
-            retryable=ending.retryable or is_named_in(error, this_process.retry_on),
-        )
-        this_process.first_failure_is(failure)

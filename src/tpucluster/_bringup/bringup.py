@@ -13,22 +13,22 @@ from typing import Any
 
 from tpucluster._base import variables
 from tpucluster._base.deadline import Deadline
-from tpucluster._base.log import log, warn
+from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.threads import why_no_threads
-from tpucluster._bringup import preflight, progress
+from tpucluster._bringup import preflight
 from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.observer import Observer
 from tpucluster._bringup.rollcall.meeting import LARGE_POD, JobMeeting
+from tpucluster._bringup.rollcall.messages import Purpose
 from tpucluster._bringup.rollcall.plan import Plan, make_plan, with_inventory
 from tpucluster._bringup.rollcall.ports import check_port
 from tpucluster._bringup.selection import Selection
-from tpucluster._detect.libtpu_env import unset_libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._host.own_code import note_callers
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass
-from tpucluster._watch.computations import Runtime
-from tpucluster._watch.exit.shell import this_process
+from tpucluster._net.sockets import reserve_port
 
 # After this long at the roll call, the supervisors say why the rest have not come.
 _PATIENCE = 9.0
@@ -43,29 +43,30 @@ _LEFT_TO_JAX = (
 class Call:
     """What a bring-up needs from JAX."""
 
+    settings: Settings
     arguments: Mapping[str, Any]  # Those of initialize(), by name.
     connect: Callable[..., None]  # JAX's own initialize(), with some arguments replaced.
     service_is_up: Callable[[], bool]
     versions: Mapping[str, str]
     registry: Sequence[type]
     our_classes: Sequence[type]
-    runtime: Runtime
     uses_mtls: bool = False
     is_recoverable: bool = False  # jax_enable_recoverability
     is_repeat: bool = False  # This process has been connected before.
     export_libtpu_env: bool = False
 
 
-def bring_up(call: Call) -> "Membership":
+def bring_up(call: Call, observer: Observer) -> Membership:
     """Connect, or raise with nothing left open. Close the result at shutdown()."""
-    settings = Settings()
+    settings = call.settings
     arguments = call.arguments
-    membership = Membership(settings, call.runtime)
-    with Selection(Resolver(settings, arguments)) as selection:
+    membership = Membership(observer)
+    meeting = None
+    with Selection(Resolver(settings, arguments)) as selection, contextlib.ExitStack() as parts:
         try:
             # 1. Choose the class, as JAX would.
             if selection.is_ours:
-                this_process.begin(settings)
+                observer.begin()
                 note_callers()
             variables.warn_of_misspelt(settings)
             method = arguments.get("cluster_detection_method")
@@ -83,26 +84,20 @@ def bring_up(call: Call) -> "Membership":
 
             # 3. Do everything else that can fail on this host alone.
             preflight.check_local_settings(settings, arguments)
-            wants_exports = call.export_libtpu_env and resolver.on_tpu
-            exports = unset_libtpu_variables(resolver) if wants_exports else {}
+            exports = _libtpu_variables(resolver) if call.export_libtpu_env else {}
             if problem := preflight.lone_process_dials_worker_0(resolver):
                 warn(problem)
             resolver.metadata.close()
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
-                plan = membership.on_free_port(plan)
-            holds_roll_call = _wants_roll_call(call, settings) and plan.is_direct
-            reason = why_no_threads() if holds_roll_call else ""
-            if reason:
-                holds_roll_call = False
-                warn(f"there is no roll call and no watch, because {reason}.")
-            if not holds_roll_call:
-                settings.without_ending("without the roll call, on which the watch depends")
+                # So that several jobs of one can share a host.
+                plan = plan.on_port(parts.enter_context(reserve_port("")).getsockname()[1])
+            holds_roll_call = _holds_roll_call(call, plan, settings)
             for problem in preflight.warnings_before(plan, settings, holds_roll_call):
                 warn(problem)
 
-            # 4. Check in and wait for everyone. The watch starts with the release.
+            # 4. Check in and wait for everyone.
             patience = _LARGE_POD_PATIENCE if plan.hello.count > LARGE_POD else _PATIENCE
-            progress.arrived(settings, plan.hello.count, min(patience, seconds / 2))
+            observer.arrived(settings, plan.hello.count, min(patience, seconds / 2))
             meets_nobody = plan.hello.count == 1 or not holds_roll_call
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)
@@ -110,28 +105,72 @@ def bring_up(call: Call) -> "Membership":
                 meeting = JobMeeting(with_inventory(plan, settings), call.service_is_up)
                 meeting.is_repeat = call.is_repeat
                 meeting.may_rejoin = call.is_recoverable
-                membership.join(meeting, settings, preflight.limits_of(settings, arguments))
+                membership.parts.callback(meeting.guard.close)
+                parts.callback(meeting.close)
+                observer.attending(meeting)
+                meeting.join()
+                observer.released(meeting)
                 os.environ.update(proxy_bypass(os.environ, plan.coordinator.host))
             elif plan.hello.count == 1 and plan.is_direct:
                 check_port(plan)
 
             # 5. Let JAX connect. Process 0 releases its peers as soon as JAX's service listens.
             call.connect(**_changed_arguments(plan, arguments))
-            membership.connected(plan)
+            membership.plan = plan
+            if meeting is not None:
+                meeting.jax_has_connected()
+                membership.is_watched = meeting.is_watched
+            observer.connected(plan)
         except BaseException as error:
-            with contextlib.closing(membership):
+            # The meeting closes ahead of the rank, so that whoever gets that finds the port free.
+            with contextlib.closing(membership), parts:
                 if selection.is_ours:
-                    may_tell = _wants_roll_call(call, settings, strict=False)
-                    membership.fail(error, selection.resolver, may_tell=may_tell)
+                    _tell_of_failure(error, call, selection.resolver, meeting, observer)
             raise
     os.environ.update(exports)
-    log.info("tpucluster: %s", plan)
     return membership
 
 
-def _wants_roll_call(call: Call, settings: Settings, *, strict: bool = True) -> bool:
+def _libtpu_variables(resolver: Resolver) -> dict[str, str]:
+    from tpucluster._detect.libtpu_env import unset_libtpu_variables  # Few ask for it.
+
+    return unset_libtpu_variables(resolver) if resolver.on_tpu else {}
+
+
+def _holds_roll_call(call: Call, plan: Plan, settings: Settings) -> bool:
+    """Whether there is one. If not, it says what is lost with it."""
+    if _wants_roll_call(call) and plan.is_direct:
+        reason = why_no_threads()
+        if not reason:
+            return True
+        warn(f"there is no roll call{' and no watch' * settings.watch}, because {reason}.")
+    settings.without_ending("without the roll call, on which the watch depends")
+    return False
+
+
+def _tell_of_failure(
+    error: BaseException,
+    call: Call,
+    resolver: Resolver,
+    meeting: JobMeeting | None,
+    observer: Observer,
+) -> None:
+    """Tell whoever should know. Every failure of a bring-up of ours comes through here."""
+    from tpucluster._bringup.rollcall import troubles  # A healthy host has no need of it.
+
+    if meeting is not None:
+        trouble = troubles.trouble_of(error, 0, Purpose.JOB, call.settings)
+        meeting.tell_roster(lambda roster: roster.own_failure(trouble))
+    observer.failed(error)
+    # Once it has checked in, the roll call's own verdict is what the others hear.
+    if meeting is None and isinstance(error, Exception) and _wants_roll_call(call, strict=False):
+        troubles.tell_of_early_failure(resolver, error, Purpose.JOB)
+
+
+def _wants_roll_call(call: Call, *, strict: bool = True) -> bool:
     # The roll call is unauthenticated, which a job that asks for mTLS would not want.
-    return settings.flag("TPUCLUSTER_ROLL_CALL", default=True, strict=strict) and not call.uses_mtls
+    is_on = call.settings.flag("TPUCLUSTER_ROLL_CALL", default=True, strict=strict)
+    return is_on and not call.uses_mtls
 
 
 def _changed_arguments(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, Any]:

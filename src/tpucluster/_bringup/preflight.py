@@ -10,21 +10,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tpucluster._base.deadline import LONGEST_WAIT
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_interactive
+from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.sourced import bad_argument
+from tpucluster._base.switches import SUPERVISOR, needing_watch
 from tpucluster._base.text import quoted
 from tpucluster._bringup.rollcall.plan import Plan
-from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
 from tpucluster._host.libtpu_lock import tpu_in_use
 from tpucluster._host.packages import source_of
-from tpucluster._watch.timing import Limits
+from tpucluster._host.tpu import clash_with_libtpu
 
 DEFAULT_TIMEOUT = 300.0  # JAX's
 
-_MOST_MISSED = "service_max_missing_heartbeats"
 _WHOLE_NUMBERS = ("_timeout_seconds", "_interval_seconds", "_missing_heartbeats")
 
 
@@ -39,25 +39,23 @@ def timeout_of(settings: Settings, arguments: Mapping[str, Any]) -> float:
 
 def in_effect(settings: Settings, *, is_recoverable: bool) -> Settings:
     """The settings without the ending variables that can do nothing here. It says why not."""
-    if not settings.watch or is_interactive():
-        return settings.without_ending("without the watch")
+    if not settings.watch:
+        return _without_watch(settings)
+    if is_interactive():
+        return settings.without_ending("in a notebook")
     if is_recoverable:
         return settings.without_ending("under jax_enable_recoverability")
     return settings
 
 
-def limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:
-    """The watch's limits, from the variables and the arguments of initialize()."""
-
-    def given(name: str, default: float) -> float:
-        value = float(arguments.get(name) or 0)
-        return min(value, LONGEST_WAIT) if value > 0 else default
-
-    # An older JAX has an interval and a number of heartbeats in place of their time-out.
-    interval = given("service_heartbeat_interval_seconds", 10)
-    heartbeat = given("heartbeat_timeout_seconds", interval * given(_MOST_MISSED, 10))
-    barrier = given("shutdown_timeout_seconds", 300)
-    return Limits(settings.exit_after, settings.stall_warn, settings.stall_exit, heartbeat, barrier)
+def _without_watch(settings: Settings) -> Settings:
+    idle = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_WARN", "TPUCLUSTER_STALL_EXIT")
+    rest = settings.without_ending("without the watch", *idle)
+    limited = needing_watch(rest.environ)
+    if limited and not settings.text(SUPERVISOR):
+        text = f"without the watch, only a failed bring-up counts for {' and '.join(limited)}."
+        warn(text, "not-in-effect", variables=limited)
+    return rest
 
 
 def check_local_settings(settings: Settings, arguments: Mapping[str, Any]) -> None:

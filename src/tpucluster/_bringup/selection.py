@@ -1,26 +1,20 @@
-"""Choosing the cluster class that JAX would choose, taking its answers, and giving ours.
+"""Choosing the cluster class that JAX would choose, and taking its answers.
 
 JAX calls class methods, which have no argument through which to reach the bring-up. So the
 selection under way is kept in a context variable, and every class shares its one resolver.
 """
 
-import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tpucluster._base.address import Address, GrpcTarget, parse_port
-from tpucluster._base.deadline import Deadline
-from tpucluster._base.log import log, warn
-from tpucluster._base.sourced import Sourced, convert
-from tpucluster._bringup.preflight import DEFAULT_TIMEOUT
-from tpucluster._detect.explicit import OVERRIDES, is_service_link
+from tpucluster._base.log import warn
+from tpucluster._base.sourced import Sourced
+from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._detection import outside_a_bring_up
 from tpucluster._errors import ClusterNotFoundError, Problem
 from tpucluster._host.tpu import legacy_node
-from tpucluster._net import dns
 
 _GETTERS = {
     "coordinator_address": "get_coordinator_address",
@@ -76,7 +70,7 @@ class Selection:
         answers = {}
         for name, getter_name in _GETTERS.items():
             getter = getattr(self.chosen, getter_name)
-            is_ours = getattr(getter, "__module__", "") == "tpucluster._bringup.classes"
+            is_ours = getattr(getter, "__module__", "") == "tpucluster.clusters"
             if getter and not is_ours and not self.resolver.explicit.has(name):
                 accepted = _accepted(getter, options) if name == "coordinator_address" else {}
                 source = f"{self.chosen.__name__}.{getter_name}()"
@@ -119,39 +113,3 @@ def _accepted(getter: Callable[..., Any], options: Mapping[str, Any]) -> dict[st
     accepted = inspect.signature(getter).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
     return {name: value for name, value in options.items() if takes_any or name in accepted}
-
-
-def resolver_in_use() -> contextlib.AbstractContextManager[Resolver]:
-    """That of the bring-up under way, or else a new one."""
-    under_way = current.get()
-    return contextlib.nullcontext(under_way.resolver) if under_way else outside_a_bring_up()
-
-
-def is_present(cls: type, environments: tuple[str, ...]) -> bool:
-    """The answer of ``is_env_present`` for a class of ours that stands for those environments."""
-    under_way = current.get()
-    if under_way is not None and under_way.chosen is not None:
-        return cls is under_way.chosen
-    with resolver_in_use() as resolver:
-        if not environments or not resolver.applies:
-            return False
-        try:
-            return resolver.environment in environments
-        except ClusterNotFoundError as error:
-            log.debug("%s is absent: %s", cls.__name__, error)
-            return False
-
-
-def coordinator_address(timeout_secs: float | None, override_coordinator_port: str | None) -> str:
-    """The answer of ``get_coordinator_address``."""
-    with resolver_in_use() as resolver:
-        address = resolver.coordinator.value
-    given = resolver.explicit.coordinator
-    is_a_port = override_coordinator_port and not is_service_link(str(override_coordinator_port))
-    if is_a_port and not isinstance(address, GrpcTarget) and not (given and given.value.port):
-        port = Sourced(str(override_coordinator_port).strip(), "JAX_COORDINATOR_PORT")
-        address = Address(address.host, convert(port, parse_port, "Give a free port.").value)
-    if current.get() is None and given is None:
-        deadline = Deadline(timeout_secs or DEFAULT_TIMEOUT)
-        dns.wait_for_name(address, deadline, resolver.settings.advice)
-    return str(address)

@@ -8,37 +8,38 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tpucluster import _errors
+from tpucluster._base import log
 from tpucluster._base.log import never_failing, warn
 from tpucluster._base.settings import Settings
 from tpucluster._bringup import internals, patch
-from tpucluster._watch.exit import sys_exit
-
-if TYPE_CHECKING:
-    from tpucluster._bringup.background import BackgroundWatch
-    from tpucluster._bringup.membership import Membership
-    from tpucluster._watch.computations import Runtime
+from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.observer import Observer
 
 Original = Callable[..., Any]
+# From the settings, and the arguments of initialize() if it was called.
+MakeObserver = Callable[[Settings, Mapping[str, Any] | None], Observer]
 _UNCONNECTED = "without initialize()"
 
 
 class Wrappers:
     """Each method turns a call of one of JAX's functions into one of ours."""
 
-    def __init__(self, patch: patch.Patch) -> None:
+    def __init__(self, patch: patch.Patch, make_observer: MakeObserver) -> None:
         self.patch = patch
         self.export_libtpu_env = False
+        self.watch = False  # As install() was told.
+        self._make_observer = make_observer
         self._has_connected = False
         self._last_error = ""  # Of a bring-up, which the script may have swallowed.
         self._backend_started = "before tpucluster was installed"
-        self._by_pid: dict[int, dict[Any, Membership | BackgroundWatch]] = {}
+        self._by_pid: dict[int, dict[Any, Membership]] = {}
 
     @property
-    def _memberships(self) -> "dict[Any, Membership | BackgroundWatch]":
+    def _memberships(self) -> dict[Any, Membership]:
         """By JAX's State, or under _UNCONNECTED. A forked child has none of its parent's."""
         return self._by_pid.setdefault(os.getpid(), {})
 
@@ -53,13 +54,6 @@ class Wrappers:
         ):
             if callable(getattr(owner, name, None)):
                 self.patch.wrap(owner, name, hook)
-        sys_exit.wrap_if_needed()
-
-    @functools.cached_property
-    def runtime(self) -> "Runtime":
-        from tpucluster._watch.jax_hooks import JaxRuntime
-
-        return JaxRuntime(self.patch)
 
     def initialize(self, original: Original, state: Any, *args: Any, **kw: Any) -> None:
         """Bring the job up, unless it is to be left to JAX."""
@@ -86,13 +80,13 @@ class Wrappers:
                 connect(**values)
         else:
             call = Call(
+                settings=Settings().with_watch_decided(by_argument=self.watch),
                 arguments=dict(bound.arguments),
                 connect=connect,
                 service_is_up=lambda: getattr(state, "service", True) is not None,
                 versions=internals.loaded_versions(),
                 registry=internals.registry() or [],
                 our_classes=self.patch.classes,
-                runtime=self.runtime,
                 uses_mtls=internals.uses_mtls(bound.arguments),
                 is_recoverable=internals.is_recoverable(),
                 is_repeat=self._has_connected,
@@ -100,13 +94,16 @@ class Wrappers:
             )
             self.leave(state, _UNCONNECTED)
             try:
-                self._memberships[state] = bring_up(call)
+                membership = bring_up(call, self._make_observer(call.settings, call.arguments))
             except _errors.TpuClusterError as error:
                 if not isinstance(error, _errors.ClusterNotFoundError):  # JAX alone goes on too.
                     self._last_error = f"{type(error).__name__}: {_errors.Problem.of(error)}"
                 raise
+            self._memberships[state] = membership
             self._has_connected = True
             self._last_error = ""
+            if membership.plan is not None:
+                log.log.info("tpucluster: %s", membership.plan)
 
     def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
         """Add to JAX's error where a backend was started too early."""
@@ -119,7 +116,7 @@ class Wrappers:
             raise
 
     def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
-        """Start a backend, and watch that if it is the TPU's."""
+        """Start a backend. If it is the TPU's, explain a failure or a long wait."""
         from tpucluster._host.own_code import caller_location
         from tpucluster._host.tpu import is_tpu_host
 
@@ -133,46 +130,64 @@ class Wrappers:
             )
         start: Original = functools.partial(original, platform, *args, **kw)
         is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
-        with never_failing():
-            for membership in self._memberships.values():
-                membership.backend_is_starting()
+        with never_failing("bring-up"):
+            self._check_slices()
             has_tpu = platform == "tpu" and is_tpu_host(Settings())
             # Everywhere else JAX tries the TPU backend only in passing, and expects it to fail.
-            if has_tpu or (platform == "tpu" and internals.asks_for_tpu()):
-                start = self._watched(start, where, needs_meeting=has_tpu and is_unconnected)
+            if has_tpu and is_unconnected:
+                start = self._explained_without_job(start, where)
+            elif has_tpu or (platform == "tpu" and internals.asks_for_tpu()):
+                start = self._explained(start, where)
         started = start()
         self._backend_started = f"at {where}"
-        for membership in self._memberships.values() if platform == "tpu" else ():
-            membership.tpu_has_started()
         is_unwatched = is_unconnected and _UNCONNECTED not in self._memberships
         if is_unwatched and platform not in ("cpu", "tpu"):
             Settings().without_ending(f"with JAX's {platform} backend, without initialize()")
         return started
 
-    def _watched(self, start: Original, where: str, *, needs_meeting: bool) -> Original:
-        from tpucluster._bringup.backend import start_tpu
-        from tpucluster._bringup.background import background_watch
+    def _check_slices(self) -> None:
+        """At a job's first backend, see whether the variables still say what gave its ranks."""
+        for membership in self._memberships.values():
+            if membership.plan is not None and not membership.has_started_a_backend:
+                from tpucluster._bringup.backend import warn_of_late_slices
 
-        if needs_meeting:  # The script has cleared its backends, or has left its job.
-            self.leave(*self._memberships)
-        jobs = [each for each in self._memberships.values() if each.is_in_job]
-        watch = next(filter(None, (each.watch for each in jobs)), None)
-        if background := background_watch(self.runtime) if needs_meeting else None:
-            self._memberships[_UNCONNECTED] = background
-        return functools.partial(start_tpu, start, where, watch, background)
+                membership.has_started_a_backend = True
+                warn_of_late_slices(membership.plan.cluster, membership.observer.settings)
+
+    def _explained(self, start: Original, where: str) -> Original:
+        from tpucluster._bringup.backend import start_tpu
+        from tpucluster._bringup.backend_wait import BackendWait
+
+        for state, membership in self._memberships.items():
+            plan = membership.plan
+            if plan is not None and membership.is_in_job:
+                wait = BackendWait(state.client, plan, is_quiet=membership.is_watched)
+                return functools.partial(start_tpu, start, where, membership.observer, wait)
+        return functools.partial(start_tpu, start, where, Observer(Settings()), None)
+
+    def _explained_without_job(self, start: Original, where: str) -> Original:
+        from tpucluster._bringup.backend import start_tpu
+        from tpucluster._bringup.unconnected import UnconnectedWait, settings_in_effect
+
+        self.leave(*self._memberships)  # The script has cleared its backends, or has left its job.
+        settings = settings_in_effect(Settings().with_watch_decided(by_argument=self.watch))
+        membership = Membership(self._make_observer(settings, None))
+        self._memberships[_UNCONNECTED] = membership
+        wait = UnconnectedWait(settings, membership.observer) if settings.roll_call else None
+        if wait is not None:
+            membership.parts.callback(wait.call_off)
+        return functools.partial(start_tpu, start, where, membership.observer, wait)
 
     def shutdown(self, original: Original, state: Any, *args: Any, **kw: Any) -> Any:
         """Shut JAX down, and then leave the job."""
         membership = self._memberships.get(state)
         if membership is None or not membership.is_in_job:
-            background = self._memberships.get(_UNCONNECTED)
-            if background and not threading.main_thread().is_alive():
-                background.leave_job()  # This is the last of JAX's exit handlers.
+            unconnected = self._memberships.get(_UNCONNECTED)
+            if unconnected and not threading.main_thread().is_alive():
+                unconnected.leave_job()  # This is the last of JAX's exit handlers.
             return original(state, *args, **kw)
-        from tpucluster._watch.exit.shell import this_process
-
         try:
-            with this_process.shutting_down():
+            with membership.observer.shutting_down():
                 return original(state, *args, **kw)
         finally:
             membership.leave_job()
@@ -184,8 +199,4 @@ class Wrappers:
                 membership.close()
 
     def leave_all(self) -> None:
-        from tpucluster._watch.exit.shell import this_process
-
         self.leave(*self._memberships)
-        this_process.stop()
-        sys_exit.unwrap()

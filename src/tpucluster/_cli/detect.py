@@ -12,8 +12,8 @@ from tpucluster._base.text import aligned, quoted
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._failure.publishing import publish
 from tpucluster._failure.report import BRING_UP, Report
-from tpucluster._watch.exit.shell import this_process
 
 _MOST_HOSTS_SHOWN = 4
 
@@ -42,7 +42,7 @@ def _fail(error: TpuClusterError, form: str | None) -> int:
     except ConfigurationError as malformed:
         print(f"tpucluster: {malformed}", file=sys.stderr)
     failure = dataclasses.replace(Report.of_error(error, BRING_UP), status=status)
-    this_process.bring_up_failed(failure, settings)
+    publish(failure, settings)
     if form == "json":
         print(failure.of_launch(settings.run_id).to_json())
     return status

@@ -33,7 +33,9 @@ def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
         script = str(shutil.copy(_mishaps.__file__, Path(folder, "train.py")))
         if fault == "restart":
             return _show_restart(pod, [script, fault, str(culprit)])
-        env = {"TPUCLUSTER_STALL_WARN": str(_STALL_WARN)} if fault == "stall" else {}
+        env = {"TPUCLUSTER_WATCH": "1"}
+        if fault == "stall":
+            env["TPUCLUSTER_STALL_WARN"] = str(_STALL_WARN)
         scripts = [script] * pod.size
         if fault == "stale":
             scripts[culprit] = _older_copy(script)

@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from tpucluster._base.switches import SUPERVISOR, WATCH
 from tpucluster._base.text import quoted
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._startup.commands import check_command
-from tpucluster._watch.exit import SUPERVISOR
 
 MOST_RESTARTS = 1000
 
@@ -41,6 +41,8 @@ def run(words: list[str]) -> int:
         print(f"tpucluster: {error}", file=sys.stderr)
         return 2
     os.environ["TPUCLUSTER_ENABLE"] = "1"
+    if not os.environ.get(WATCH, "").strip():
+        os.environ[WATCH] = "1"
     os.environ.pop(SUPERVISOR, None)
     if not _reads_our_pth():
         folders = [str(_STARTUP_FOLDER), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]

@@ -14,6 +14,11 @@ from tpucluster._watch.messages import Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs
 from tpucluster._watch.wording import picture
 
+_HOW_TO_WATCH = (
+    "To have a job watched, start it with `tpucluster run`, or with TPUCLUSTER_WATCH=1 beside "
+    "install(), or call install(watch=True)."
+)
+
 
 def status(options: argparse.Namespace) -> int:
     answers = ask_local_jobs(is_brief=not options.json)
@@ -36,19 +41,14 @@ def _why_none() -> str:
     holders = find_holdings().holders
     if not holders:
         return (
-            "no job is running on this host, or none that you may ask. A job answers its own user "
-            "and root, in its own network namespace, unless TPUCLUSTER_WATCH is off."
+            "no job is watched on this host, or none that you may ask. A job answers its own user "
+            f"and root, in its own network namespace. {_HOW_TO_WATCH}"
         )
     holder = min(holders, key=lambda each: CHIPS not in each.held)
     if os.geteuid() not in (0, holder.process.uid):
         reason = "A job answers only its own user and root."
-    elif any(each.startswith("rank") for each in holder.held):
-        reason = "It has TPUCLUSTER_WATCH off, or has left its job."
     else:
-        reason = (
-            "It is not watched, because it runs without tpucluster or its roll call, or is alone "
-            "and has not called jax.distributed.initialize()."
-        )
+        reason = f"It runs without the watch, or has left its job. {_HOW_TO_WATCH}"
     return f"no job answers, but there is {holder}. {reason}"
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_interactive
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
 from tpucluster._compare.arguments import POSITIONAL, named_values

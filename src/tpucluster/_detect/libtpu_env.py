@@ -1,17 +1,12 @@
-"""The variables with which neither tpucluster nor libtpu needs the metadata server.
-
-It also knows which port libtpu takes.
-"""
+"""The variables with which neither tpucluster nor libtpu needs the metadata server."""
 
 import re
 
-from tpucluster._base.address import Address
 from tpucluster._base.log import warn
-from tpucluster._base.settings import Settings
 from tpucluster._base.text import quoted
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
-from tpucluster._errors import ConfigurationError, Problem, TpuClusterError
+from tpucluster._errors import ConfigurationError, TpuClusterError
 
 # libtpu's variable, and its names in the two dialects of tpu-env.
 _FROM_TPU_ENV = {
@@ -32,7 +27,6 @@ _CARRIED = (
     "TPU_VISIBLE_CHIPS",
     "TPU_VISIBLE_DEVICES",
 )
-_LIBTPU_PORT = "8471"
 _MEGASCALE = re.compile(r"MEGASCALE_[A-Z0-9_]+")
 
 
@@ -76,20 +70,6 @@ def unset_libtpu_variables(resolver: Resolver) -> dict[str, str]:
         warn(f"not exporting libtpu's variables: {error}")
         return {}
     return {name: value for name, value in variables.items() if not resolver.settings.text(name)}
-
-
-def clash_with_libtpu(coordinator: Address, settings: Settings) -> Problem | None:
-    """The problem, if libtpu needs the coordinator's port."""
-    listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
-    own = settings.text("TPU_PROCESS_PORT") or _LIBTPU_PORT
-    if own != str(coordinator.port) and str(coordinator) not in listed:
-        return None
-    return Problem(
-        f"libtpu needs the coordinator's port {coordinator.port} too (its own is {_LIBTPU_PORT}, "
-        "or what TPU_PROCESS_PORT or TPU_PROCESS_ADDRESSES says).",
-        fix="Give the coordinator another port on every host: in its address if that has one, or "
-        "else in JAX_COORDINATOR_PORT.",
-    )
 
 
 def _membership(resolver: Resolver) -> dict[str, str]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tpucluster import _errors
 from tpucluster._base import advice
-from tpucluster._base.address import Address, GrpcTarget, parse_address
+from tpucluster._base.address import Address, GrpcTarget, parse_address, parse_port
 from tpucluster._base.advice import Advice
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.log import warn
@@ -26,6 +26,7 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import (
     MAX_PROCESSES,
     ExplicitValues,
+    is_service_link,
 )
 from tpucluster._errors import ConfigurationError, MetadataError
 from tpucluster._host.tpu import is_tpu_host, no_tpu
@@ -330,6 +331,16 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
             return found
         host, port = found.value
         return Sourced(Address(host, port or self.explicit.port.value), found.source)
+
+    def coordinator_on(self, port: str | None) -> Address:
+        """The coordinator, on the port that JAX passes to a class unless the address has one."""
+        address = self.coordinator.value
+        given = self.explicit.coordinator
+        is_fixed = isinstance(address, GrpcTarget) or (given and given.value.port)
+        if not port or is_service_link(str(port)) or is_fixed:
+            return address
+        text = Sourced(str(port).strip(), "JAX_COORDINATOR_PORT")
+        return Address(address.host, convert(text, parse_port, "Give a free port.").value)
 
     def _detected_coordinator(self) -> Sourced[Address]:
         fix = "Set it to the address of worker 0 of slice 0."

@@ -5,13 +5,13 @@ import shlex
 from tpucluster._base.address import GrpcTarget
 from tpucluster._base.text import quoted
 from tpucluster._bringup.rollcall.ports import port_in_use_error
-from tpucluster._detect.libtpu_env import clash_with_libtpu
 from tpucluster._detect.metadata import has_made_requests, read_instance_status
 from tpucluster._doctor.host import HostFacts
 from tpucluster._errors import MetadataError, NotOnTpuError, TpuClusterError
 from tpucluster._host import paths, tcp
 from tpucluster._host.finding import NO_CLUSTER, NO_TPU, ONLY_FOR_GRPC, Finding
 from tpucluster._host.packages import installed_version, numbers
+from tpucluster._host.tpu import clash_with_libtpu
 from tpucluster._net import dns
 from tpucluster._net.proxy import proxy_bypass, proxy_in_the_way
 

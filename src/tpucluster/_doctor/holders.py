@@ -1,12 +1,13 @@
 """The processes on this host that hold the chips, libtpu's lock or a rank, or supervise those."""
 
 import collections
+import re
 from typing import NamedTuple
 
 from tpucluster._host import processes
 from tpucluster._host.libtpu_lock import lock_holder
 from tpucluster._host.tpu import device_nodes, find_chips
-from tpucluster._net import local_names
+from tpucluster._net import labels, local_names
 
 CHIPS = "the chips"
 LOCK = "libtpu's lock"
@@ -55,6 +56,10 @@ def find_holdings() -> Holdings:
         if rank.isdecimal():
             for pid in _holders_of_name(link, name):
                 held[pid].append(f"rank {rank}")
+    for pid in stats:
+        for name in labels.of(pid):
+            if rank_label := re.fullmatch(r"rank/\w+/([0-9]+)", name):
+                held[pid].append(f"rank {rank_label[1]}")
     for link, name in sorted(local_names.in_use("supervisor/").items()):
         for pid in _holders_of_name(link, name):
             held[pid].append(SUPERVISION)

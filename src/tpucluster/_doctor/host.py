@@ -9,7 +9,6 @@ from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
-from tpucluster._host.tpu import Chip, find_chips
 
 _METADATA_SECONDS = 4.5  # Enough to believe one 404, and short enough for a report in 10 s.
 
@@ -20,10 +19,6 @@ class HostFacts:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.resolver = Resolver(settings, limit=Deadline(_METADATA_SECONDS))
-
-    @cached_property
-    def chips(self) -> list[Chip]:
-        return find_chips()
 
     @cached_property
     def detection(self) -> Cluster | TpuClusterError:

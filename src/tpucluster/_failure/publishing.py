@@ -7,9 +7,11 @@ from pathlib import Path
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import printable, quoted
+from tpucluster._base.threads import attempt
 from tpucluster._failure.report import Report
 from tpucluster._host import paths
 
+_PUBLISH_SECONDS = 2.0  # A network file system can hang.
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
 
 _SIGNATURE = b" (tpucluster)"  # It tells our termination message from a script's own.
@@ -19,6 +21,10 @@ _written: dict[Path, bytes] = {}  # By this process, which may therefore replace
 
 def publish(report: Report, settings: Settings) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
+    attempt(lambda: _publish(report, settings), _PUBLISH_SECONDS)
+
+
+def _publish(report: Report, settings: Settings) -> None:
     report = report.of_launch(settings.run_id)
     if name := settings.text("TPUCLUSTER_REPORT"):
         try:

@@ -1,6 +1,8 @@
 """What the text of an error of JAX's runtime, or of libtpu, says about its cause."""
 
+import builtins
 import re
+from collections.abc import Collection
 
 _STATUS = re.compile(
     "(ABORTED|ALREADY_EXISTS|CANCELLED|DATA_LOSS|DEADLINE_EXCEEDED|FAILED_PRECONDITION|INTERNAL"
@@ -66,3 +68,13 @@ def says_chips_are_busy(text: str) -> bool:
 def points_at_versions(text: str) -> bool:
     """Whether a package of the wrong version could explain it."""
     return _WRONG_VERSION.search(text) is not None
+
+
+def is_named_in(error: BaseException, names: Collection[str]) -> bool:
+    """Whether its class or a base has one of those names, with or without its module."""
+    for cls in type(error).__mro__:
+        package = cls.__module__.partition(".")[0]
+        spellings = {cls.__name__, f"{cls.__module__}.{cls.__name__}", f"{package}.{cls.__name__}"}
+        if any(name in spellings or getattr(builtins, name, None) is cls for name in names):
+            return True
+    return False

@@ -7,26 +7,27 @@ import sys
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tpucluster._doctor.host import HostFacts
+from tpucluster._base.settings import Settings
 from tpucluster._host.finding import Finding
 from tpucluster._host.packages import LIBTPU_PACKAGES, installed_version, numbers, same_release
+from tpucluster._host.tpu import find_chips
 
 _OLDEST_JAX = "0.4.23"
 
 
-def check_jax(host: HostFacts) -> Finding:
+def check_jax(settings: Settings) -> Finding:
     version = installed_version("jax")
     if not version:
         return Finding("fail", "jax is not installed", _pip("jax[tpu]"))
-    oldest = max([_OLDEST_JAX, *(chip.first_jax for chip in host.chips)], key=numbers)
+    oldest = max([_OLDEST_JAX, *(chip.first_jax for chip in find_chips())], key=numbers)
     if numbers(version) < numbers(oldest):
-        user = f"{host.chips[0].name} chips" if oldest != _OLDEST_JAX else "tpucluster"
+        user = f"{find_chips()[0].name} chips" if oldest != _OLDEST_JAX else "tpucluster"
         message = f"jax {version} is too old for {user}: {oldest} is the first that works"
         return Finding("fail", message, _pip("--upgrade", "jax[tpu]"))
     return Finding("ok", f"jax {version}")
 
 
-def check_jaxlib(host: HostFacts) -> Finding:
+def check_jaxlib(settings: Settings) -> Finding:
     jax = installed_version("jax")
     version = installed_version("jaxlib")
     if not jax:
@@ -41,15 +42,15 @@ def check_jaxlib(host: HostFacts) -> Finding:
     return Finding("ok", f"jaxlib {version}")
 
 
-def check_libtpu(host: HostFacts) -> Finding:
+def check_libtpu(settings: Settings) -> Finding:
     jax = installed_version("jax")
     pin = _pin_of(*LIBTPU_PACKAGES) if jax else None
     version = installed_version(*([pin.name] if pin else []), *LIBTPU_PACKAGES)
-    custom = host.settings.text("TPU_LIBRARY_PATH")
+    custom = settings.text("TPU_LIBRARY_PATH")
     if custom and not version:
         message = f"no libtpu package, and TPU_LIBRARY_PATH ({custom}) has no version to check"
         return Finding("unknown", message, _reinstall(jax))
-    if not version and not host.chips:
+    if not version and not find_chips():
         return Finding("skip", "libtpu is not installed, and there are no chips to need it")
     if not version:
         return Finding("fail", "libtpu is not installed", _reinstall(jax))

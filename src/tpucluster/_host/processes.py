@@ -1,6 +1,7 @@
 """Other processes on this machine and their open files, as far as /proc shows them."""
 
 import contextlib
+import ctypes
 import glob
 import os
 import re
@@ -14,6 +15,7 @@ from tpucluster._host import paths
 
 _SCAN_SECONDS = 2.0
 _MAX_ANCESTORS = 64
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _HOSTS_OWN_NAMESPACE = "pid:[4026531836]"  # Linux gives the first one this number.
 _FORKED_WITHOUT_EXEC = 0x40  # A flag in /proc/PID/stat.
 
@@ -151,3 +153,11 @@ def read(pid: int, name: str) -> str:
 
 def pids() -> list[int]:
     return sorted(int(name) for name in glob.glob("*", root_dir=paths.PROC) if name.isdigit())
+
+
+def file_in_memory(name: str) -> int:
+    """The descriptor of a new one. It comes from libc: conda's Pythons lack ``memfd_create``."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from tpucluster._base.address import Address
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import quoted
 from tpucluster._errors import Problem
@@ -10,6 +11,7 @@ from tpucluster._host import paths
 from tpucluster._host.packages import sees_tpu
 
 _GOOGLE = "0x1ae0"
+_LIBTPU_PORT = "8471"
 
 
 class Chip(NamedTuple):
@@ -104,3 +106,17 @@ def _may_have_chip(node: Path) -> bool:
 def _chip_at(device: Path) -> Chip | None:
     vendor, kind = ((paths.read(device / name) or "").strip() for name in ("vendor", "device"))
     return _CHIPS.get(kind) if vendor == _GOOGLE else None
+
+
+def clash_with_libtpu(coordinator: Address, settings: Settings) -> Problem | None:
+    """The problem, if libtpu needs the coordinator's port."""
+    listed = map(str.strip, settings.text("TPU_PROCESS_ADDRESSES").split(","))
+    own = settings.text("TPU_PROCESS_PORT") or _LIBTPU_PORT
+    if own != str(coordinator.port) and str(coordinator) not in listed:
+        return None
+    return Problem(
+        f"libtpu needs the coordinator's port {coordinator.port} too (its own is {_LIBTPU_PORT}, "
+        "or what TPU_PROCESS_PORT or TPU_PROCESS_ADDRESSES says).",
+        fix="Give the coordinator another port on every host: in its address if that has one, or "
+        "else in JAX_COORDINATOR_PORT.",
+    )

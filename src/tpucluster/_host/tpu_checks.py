@@ -4,24 +4,25 @@ import os
 import shlex
 
 from tpucluster._base.advice import own_command
+from tpucluster._base.settings import Settings
 from tpucluster._base.text import counted
-from tpucluster._doctor.host import HostFacts
 from tpucluster._host import libtpu_lock, paths, processes, tpu
 from tpucluster._host.finding import NO_TPU, Finding
 
 _MOST_HOLDERS_NAMED = 4
 
 
-def check_machine(host: HostFacts) -> Finding:
-    if not host.chips:
-        if host.resolver.on_tpu and not tpu.legacy_node(host.settings):
+def check_machine(settings: Settings) -> Finding:
+    found = tpu.find_chips()
+    if not found:
+        if tpu.is_tpu_host(settings) and not tpu.legacy_node(settings):
             message = "no TPU chips on the PCI bus, but JAX_FORCE_TPU_INIT is set"
             return Finding("warn", message, "unset JAX_FORCE_TPU_INIT")
-        return Finding.of(tpu.no_tpu(host.settings))
-    chips = f"TPU VM with {counted(len(host.chips), f'{host.chips[0].name} chip')}"
+        return Finding.of(tpu.no_tpu(settings))
+    chips = f"TPU VM with {counted(len(found), f'{found[0].name} chip')}"
     nodes = tpu.device_nodes()
     if not nodes:
-        runtime = host.chips[0].runtime
+        runtime = found[0].runtime
         image = f"--version={runtime}" if runtime else "Google's OS image for this TPU"
         return Finding(
             "fail",
@@ -35,18 +36,18 @@ def check_machine(host: HostFacts) -> Finding:
     return Finding("ok", f"{chips} and {counted(len(nodes), 'device node')}")
 
 
-def check_lock(host: HostFacts) -> Finding:
+def check_lock(settings: Settings) -> Finding:
     path = shlex.quote(str(paths.LIBTPU_LOCK))
     try:
         file = os.stat(paths.LIBTPU_LOCK)
     except FileNotFoundError:
-        return Finding("ok", "no libtpu lock file") if host.resolver.on_tpu else NO_TPU
+        return Finding("ok", "no libtpu lock file") if tpu.is_tpu_host(settings) else NO_TPU
     except OSError:
         file = None
     if file is None or paths.read(paths.PROC / "locks") is None:
         return Finding("unknown", f"not allowed to look at who holds {path}", f"sudo lsof {path}")
     holder = libtpu_lock.lock_holder()
-    matters = libtpu_lock.libtpu_takes_lock(host.settings)
+    matters = libtpu_lock.libtpu_takes_lock(settings)
     unused = "" if matters else " (with these variables, libtpu takes no lock)"
     if holder is not None and holder.pid == os.getpid():
         return Finding("ok", f"this process holds {path}")
@@ -64,9 +65,9 @@ def check_lock(host: HostFacts) -> Finding:
     return Finding("warn", message, f"sudo rm {path}")
 
 
-def check_chip_holders(host: HostFacts) -> Finding:
+def check_chip_holders(settings: Settings) -> Finding:
     nodes = [str(node) for node in tpu.device_nodes()]
-    if not nodes or not host.chips:
+    if not nodes or not tpu.find_chips():
         return Finding("skip", "no device nodes")
     holders = processes.holders_of(nodes)
     if others := [process for process in holders.visible if process.pid != os.getpid()]:

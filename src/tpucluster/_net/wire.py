@@ -16,7 +16,7 @@ from typing import Any
 
 from tpucluster._base.text import printable
 
-VERSION = 2  # Hosts that differ in it go on with JAX alone.
+VERSION = 3  # Hosts that differ in it go on with JAX alone.
 MAX_PEER_LINE = 4 * 1024
 MAX_COORDINATOR_LINE = 64 * 1024
 

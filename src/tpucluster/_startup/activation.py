@@ -10,7 +10,7 @@ With TPUCLUSTER_ENABLE set this loads in every Python process, so it imports nex
 import os
 import sys
 
-from tpucluster._watch.exit import SUPERVISOR, early, sys_exit
+from tpucluster._base.switches import SUPERVISOR, is_on, is_watch_asked
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:
@@ -25,13 +25,20 @@ is_enabled = False
 def enable() -> None:
     """What TPUCLUSTER_ENABLE does as Python starts."""
     global is_enabled
-    if not is_enabled:  # Python may read a .pth file twice.
-        is_enabled = True
-        value = os.environ.get("TPUCLUSTER_ENABLE", "")
-        if sys_exit.is_on("ENABLE") and not sys_exit.is_on("DISABLE"):
-            sys_exit.wrap_if_needed()
+    if is_enabled:  # Python may read a .pth file twice.
+        return
+    is_enabled = True
+    value = os.environ.get("TPUCLUSTER_ENABLE", "")
+    if is_on(os.environ, "TPUCLUSTER_ENABLE") and not is_on(os.environ, "TPUCLUSTER_DISABLE"):
+        if is_watch_asked(os.environ):
+            from tpucluster._watch.exit import sys_exit
+
+            sys_exit.wrap()
+        if os.environ.get(SUPERVISOR):
+            from tpucluster._watch.exit import early
+
             early.start()
-        after_import("jax", lambda: _install_if_asked(value))
+    after_import("jax", lambda: _install_if_asked(value))
 
 
 def _install_if_asked(value: str) -> None:
@@ -43,9 +50,9 @@ def _install_if_asked(value: str) -> None:
 
             hook_jax()
             if os.environ.get(SUPERVISOR):
-                from tpucluster._bringup.progress import imported_jax
+                from tpucluster._watch.exit.supervisor import supervisor
 
-                imported_jax()
+                supervisor.start_locating()
     except Exception as error:  # It must not fail a script's `import jax`.
         print(f"tpucluster: not installed: {error}", file=sys.stderr)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._failure import report
+from tpucluster._failure.ending import Ending
 from tpucluster._failure.report import Report
 from tpucluster._supervisor import causes
 from tpucluster._supervisor.causes import Death
 from tpucluster._supervisor.messages import Cause, Stage
-from tpucluster._watch.exit.ending import Ending
 
 LOST_CONTACT = "LostContact"
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tpucluster._base.text import fitted
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._failure import report
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._failure.report import Report
 from tpucluster._supervisor.messages import LONGEST_TEXT, Cause, Fate
-from tpucluster._watch.exit.ending import Ending, Way
 
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 FATAL_SIGNALS = (signal.SIGKILL, *CRASH_SIGNALS)

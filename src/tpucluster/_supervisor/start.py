@@ -1,23 +1,21 @@
 """Starting to supervise. The command starts first, and the rest is imported while it runs."""
 
-import ctypes
 import os
 import socket
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from tpucluster._base.switches import SUPERVISOR
 from tpucluster._base.threads import HiddenThread
 from tpucluster._host import paths
+from tpucluster._host.processes import file_in_memory
 from tpucluster._net import local_names, sockets
 from tpucluster._supervisor import memory
 from tpucluster._supervisor.parent import Parent
 from tpucluster._supervisor.setup import NAME_PREFIX, Setup
-from tpucluster._watch.exit import SUPERVISOR
 
 DEFAULT_EXIT_AFTER = 30  # Under --max-restarts.
-
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -> NoReturn:
@@ -35,7 +33,7 @@ def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -
         words=words,
         max_restarts=max_restarts,
         listener=_listen(name),
-        crash_file=_file_in_memory("tpucluster-crash"),
+        crash_file=file_in_memory("tpucluster-crash"),
         oom_kills=memory.oom_kills(memory.oom_counter()) or 0,
         other_children=[int(child) for child in children.split()],
     )
@@ -54,14 +52,6 @@ def _listen(name: str) -> socket.socket | None:
         return local_names.listen(name)
     except OSError:  # A sandbox may have no such names.
         return None
-
-
-def _file_in_memory(name: str) -> int:
-    """Its descriptor. It comes from libc, since conda's Pythons have no ``os.memfd_create``."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
 
 
 def _let_go_of_streams() -> None:

@@ -112,6 +112,12 @@ class JaxRuntime(Runtime):
         self._patch.wrap(dispatch, "log_elapsed_time", timed)
 
 
+@functools.lru_cache(maxsize=1)
+def runtime_for(patch: patch.Patch) -> JaxRuntime:
+    """The one that serves all jobs until ``patch`` is undone, so that JAX is hooked only once."""
+    return JaxRuntime(patch)
+
+
 class _NotingFunction:
     """Stands for a function or a method, and notes a computation whenever that is called.
 

@@ -19,13 +19,6 @@ LATE_IMPORTS = 5.0
 # These waits are remarked on once they have lasted that long.
 EXCEPTION_IN_SHUTDOWN = 5.0
 EARLY_FINISH = 30.0
-SLOW_BACKEND = 30.0
-
-# Hosts that never called initialize() start to meet at SLOW_BACKEND, and name the rest after this.
-GATHERING = 5.0
-# Once the backend has started every host is there, so they try to meet for no longer than this.
-LAST_MEETING = 60.0
-
 # When the job is ended, process 0 waits at most this long for the others to print, flush and go.
 LAST_TO_GO = 18.0
 

@@ -178,7 +178,7 @@ def test_a_bare_system_exit_is_an_early_finish_of_unknown_status(ending):
     [
         ("finish", ASKED, 42),
         ("text", ASKED, 42),
-        ("raise", {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_WATCH": "0"}, 42),
+        ("raise", {"TPUCLUSTER_RETRY_STATUS": "42", "TPUCLUSTER_ROLL_CALL": "0"}, 42),
         ("finish", {}, 0),
     ],
 )

@@ -3,9 +3,9 @@
 import pytest
 
 from tpucluster import HostsMissingError
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._failure.report import Report
 from tpucluster._watch.exit.describe import describe
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.exit.machine import (
     ENDING_SECONDS,
     EndProcess,
@@ -81,7 +81,6 @@ def test_a_failed_bring_up_sets_the_status_once_and_is_reported_with_it():
 
 def test_a_scripts_own_error_after_a_failed_bring_up_changes_nothing():
     machine = ExitMachine(42)
-    machine.bring_up_failed(Report.of_error(MISSING, "bring-up"))
     assert machine.program_ended(ERROR) + machine.exiting() == []
 
 

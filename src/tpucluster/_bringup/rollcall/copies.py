@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tpucluster._host import paths, processes, tcp
 from tpucluster._host.processes import has_open, lineage
-from tpucluster._net import local_names
+from tpucluster._net import labels, local_names
 
 _ROLE_VARIABLES = (
     "CLOUD_TPU_TASK_ID=",
@@ -50,7 +50,9 @@ def younger_copy(started_after: float, wait_began: float, port: int) -> tuple[in
         if other is None or not _is_same(own, me, other, pid) or role(pid) != role(me):
             continue
         ranks = set(local_names.in_use("rank/"))
-        is_of_a_job = any(each == me or has_open(each, ranks) for each in lineage(pid))
+        is_of_a_job = any(
+            each == me or has_open(each, ranks) or labels.of(each) for each in lineage(pid)
+        )
         # One without the roll call holds no rank, but has dialled. Its launcher may have too.
         if not is_of_a_job and not has_open(pid, tcp.connected_sockets(port)):
             # Any other is more likely an idle worker, or another use of the script.

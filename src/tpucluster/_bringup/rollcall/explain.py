@@ -179,6 +179,17 @@ def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> 
         )
 
 
+def partly_watched(plan: Plan, unwatched: Absent) -> Problem:
+    """Those processes have not asked for the watch, and others have."""
+    without_0 = unwatched.ranges[0][0] == 0 if unwatched.ranges else False
+    effect = "each host reports only on itself" if without_0 else "a failure there goes unnamed"
+    return Problem(
+        f"the hosts disagree about the watch. It is off on {plan.names.list(unwatched)}, so "
+        f"{effect}.",
+        fix="Give every host the same TPUCLUSTER_WATCH.",
+    )
+
+
 def _names(plan: Plan, absent: Absent) -> str:
     names = plan.names.list(absent)
     return f"{names} (by elimination: {', '.join(absent.hosts)})" if absent.hosts else names

@@ -1,8 +1,10 @@
 """Keeping two launches apart on one host. Process 0 and the peers use it alike.
 
-A process holds its rank as a local name, from the start of its roll call until ``shutdown()``, and
-never starts JAX without it. Whoever finds the name taken sends its holder a claim. A holder that is
-still waiting gives way to a newer launch; any other keeps its rank, and the roll call shows that.
+A process holds its rank as a local name from the start of its roll call, and never starts JAX
+without it. Whoever finds the name taken sends its holder a claim. A holder that is still waiting
+gives way to a newer launch; any other keeps its rank, and the roll call shows that. Once JAX has
+connected, a process without the watch keeps only a label, which is looked for by whoever finds JAX
+on the coordinator's port.
 
 A newer launch's process claims nothing until it calls ``initialize()``. So before a process
 confirms to a roll call that has a much younger member, it looks for a younger copy of itself, and
@@ -11,6 +13,7 @@ waits for that copy's claim. When all were started together, it does not look.
 
 import contextlib
 import errno
+import functools
 import os
 import socket
 
@@ -25,8 +28,9 @@ from tpucluster._bringup.rollcall.copies import (
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._errors import Problem
-from tpucluster._host.processes import Process, describe, lineage, since_boot
-from tpucluster._net import local_names, sockets, wire
+from tpucluster._host import tcp
+from tpucluster._host.processes import Process, describe, holders_of, lineage, since_boot
+from tpucluster._net import labels, local_names, sockets, wire
 
 _MOST_CLAIMS = 16  # In one turn.
 
@@ -51,6 +55,7 @@ class RankGuard:
         self._rank_name = f"rank/{job}/{plan.hello.rank}"
         self._job_name = f"complete/{job}"
         self._names: dict[str, socket.socket | None] = {}
+        self._labels = contextlib.ExitStack()
         self._started = since_boot() - plan.hello.age / 1000
         # One that started just after this wait began can seem to have started just before.
         self._began = max(self._started, since_boot() - timing.START_TIME_ERROR)
@@ -75,7 +80,27 @@ class RankGuard:
     def complete_job_pid(self) -> int | None:
         """The pid of a process 0 on this host that has marked this coordinator's job complete."""
         holder = local_names.holder_of(self._job_name)
-        return holder.pid if holder else None
+        return holder.pid if holder else labels.holder_of(self._job_name)
+
+    @functools.cached_property
+    def running_job_with_rank(self) -> Problem | None:
+        """The problem, if this rank is in a running job that has no watch. It waits a moment."""
+        grace = Deadline(timing.RANK_GRACE)
+        pid = labels.holder_of(self._rank_name)
+        if pid is not None and not grace.wait_until(lambda: self._rank_name not in labels.of(pid)):
+            self.holder_pid = pid
+            return self.rank_is_held()
+        # No label can be seen in another container. JAX's own connection can.
+        connections = tcp.connected_sockets(self._port)
+        if not connections or holders_of(connections).visible:
+            return None
+        if grace.wait_until(lambda: connections.isdisjoint(tcp.connected_sockets(self._port))):
+            return None
+        return Problem(
+            "a process on its host that is not visible from here is already connected to JAX on "
+            f"port {self._port}.",
+            fix=f"If that is an earlier run, {how_to_stop(describe(0))}.",
+        )
 
     def successor(self) -> Hello | None:
         """A newer launch's process that has claimed this rank."""
@@ -126,9 +151,23 @@ class RankGuard:
     def ancestor_with_rank(self) -> int | None:
         """The pid of a process that started this one and holds its rank."""
         holder = local_names.holder_of(self._rank_name)
-        return holder.pid if holder and holder.pid in lineage(os.getpid()) else None
+        for pid in lineage(os.getppid()):
+            if (holder and holder.pid == pid != 0) or self._rank_name in labels.of(pid):
+                return pid
+        return None
+
+    def give_up_sockets(self) -> None:
+        """Keep only a label for each name."""
+        with contextlib.suppress(OSError, AttributeError):  # A sandbox may have no such files.
+            for name in self._names:
+                self._labels.enter_context(labels.put_on(name))
+        self._close_sockets()
 
     def close(self) -> None:
+        self._labels.close()
+        self._close_sockets()
+
+    def _close_sockets(self) -> None:
         for listener in filter(None, self._names.values()):
             listener.close()
         self._names.clear()

@@ -17,6 +17,7 @@ from dataclasses import replace
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.log import Progress, warn
 from tpucluster._base.settings import Settings
+from tpucluster._base.switches import WATCH
 from tpucluster._base.threads import HiddenThread
 from tpucluster._bringup.rollcall import dialling, explain, messages, ports, server, timing
 from tpucluster._bringup.rollcall.guard import RankGuard
@@ -30,10 +31,10 @@ from tpucluster._bringup.rollcall.messages import (
     Verdict,
 )
 from tpucluster._bringup.rollcall.peer import FinalPing, Outcome, Peer, Status, Symptom, Unreachable
-from tpucluster._bringup.rollcall.plan import Plan
+from tpucluster._bringup.rollcall.plan import Plan, note_of
 from tpucluster._bringup.rollcall.roster import Roster
-from tpucluster._bringup.rollcall.troubles import note_of
 from tpucluster._compare import wording
+from tpucluster._compare.messages import Compared
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
 from tpucluster._net import dns, file_limit
@@ -58,6 +59,7 @@ class Meeting:
         self.progress = Progress(first=30.0) if is_quiet else Progress()
         self._has_described = False
         self._logged: set[Note] = set()
+        self._is_handed_over = False
 
     @property
     def decision(self) -> tuple[Verdict | None, dict[int, messages.Hello]]:
@@ -72,6 +74,11 @@ class Meeting:
             return self.plan.hello.token
         is_whole = self.peer.outcome != Release(Destination.JAX_ALONE)
         return self.peer.welcome.process_0.token if self.peer.welcome and is_whole else ""
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether both ends have agreed to keep the connection, for the watch."""
+        return self.peer.outcome == Release(Destination.WATCH)
 
     def wait(self) -> Outcome:
         """Attend the meeting until it has an outcome. Process 0 also holds it."""
@@ -106,14 +113,26 @@ class Meeting:
         if server is not None:
             server.post(lambda: event(server.roster))
 
-    def take_connection(self) -> dialling.Kept | None:
-        """The connection to process 0, if it was kept for the watch. The taker closes it."""
+    def tell_of_differences(self) -> None:
+        """Warn if the hosts do not all run the same thing, or do not all ask for the watch."""
+        outcome = self.peer.outcome
+        result = outcome if isinstance(outcome, Compared) else self.peer.compared
+        if result is not None and result.lines:
+            facts = {"ranks": list(result.ranks), "names": list(result.names)}
+            warn(wording.warning(result), wording.KIND, **facts)
+        if unwatched := self.peer.unwatched:
+            text = explain.partly_watched(self.plan, unwatched)
+            warn(text, "not-in-effect", variables=[WATCH])
+
+    def hand_over(self) -> dialling.Kept | None:
+        """The connection to process 0, if it was kept. The taker closes it and ``server``."""
+        self._is_handed_over = True
         return self._kept.pop() if self._kept else None
 
     def close(self) -> None:
-        if kept := self.take_connection():
-            kept[0].close()
-        if self.server is not None:
+        while self._kept:
+            self._kept.pop()[0].close()
+        if self.server is not None and not self._is_handed_over:
             self.server.stop()
 
     def next_stage(self) -> Deadline:
@@ -157,7 +176,8 @@ class Meeting:
 class JobMeeting(Meeting):
     """A job's meeting guards the rank, and looks the host list up if a framework gave the ranks.
 
-    Close it only after starting JAX: process 0's peers wait until then.
+    Close it only after starting JAX: process 0's peers wait until then. Close ``guard`` when this
+    process leaves the job.
     """
 
     def __init__(self, plan: Plan, service_is_up: Callable[[], bool] = lambda: True) -> None:
@@ -193,22 +213,16 @@ class JobMeeting(Meeting):
         if self.may_rejoin and outcome.to is Destination.JAX_ALONE and peer.welcome is None:
             return
         self._refuse_another_job(outcome)
-        self._tell_of_comparison()
+        self.tell_of_differences()
+        digests = plan.hello.digests
+        if peer.compared is None and digests is not None and digests.is_strict:
+            text = "TPUCLUSTER_COMPARE=strict has no effect, because no other host was compared."
+            warn(text, "not-in-effect", variables=["TPUCLUSTER_COMPARE"])
         libtpus = {rank: hello.libtpu for rank, hello in self.decision[1].items()}
         if peer.welcome is not None:
             libtpus.setdefault(0, peer.welcome.process_0.libtpu)
         for problem in explain.warnings_after(plan, outcome, libtpus):
             warn(problem)
-
-    def _tell_of_comparison(self) -> None:
-        result = self.peer.compared
-        digests = self.plan.hello.digests
-        if result is not None and result.lines:
-            facts = {"ranks": list(result.ranks), "names": list(result.names)}
-            warn(wording.warning(result), wording.KIND, **facts)
-        elif result is None and digests is not None and digests.is_strict:
-            text = "TPUCLUSTER_COMPARE=strict has no effect, because no other host was compared."
-            warn(text, "not-in-effect", variables=["TPUCLUSTER_COMPARE"])
 
     def _join_alone(self) -> None:
         """Check the rank and the port of a job of one. JAX would share a taken port, or crash."""
@@ -216,9 +230,10 @@ class JobMeeting(Meeting):
             raise ports.port_in_use_error(self.plan.bind.port or 0, self.guard.holder_pid)
         ports.check_port(self.plan)
 
-    def close(self) -> None:
-        super().close()
-        self.guard.close()  # Last, so that whoever gets the rank finds the port free.
+    def jax_has_connected(self) -> None:
+        self.tell_roster(Roster.service_started)  # Whether or not its thread has seen that yet.
+        if not self.plan.hello.watch:
+            self.guard.give_up_sockets()
 
     def next_stage(self) -> Deadline:
         return Deadline(self.plan.seconds)
@@ -230,10 +245,9 @@ class JobMeeting(Meeting):
         self._give_way_to_a_newer_launch()
         self._place_this_host()
         status = self.peer.status
-        guard = self.guard
-        if not guard.take() and isinstance(status, Unreachable) and status.symptom is Symptom.JAX:
-            # That is a running job, which will not give way.
-            raise explain.rank_held(self.plan, guard.rank_is_held(), guard.holder_pid)
+        self.guard.take()
+        if isinstance(status, Unreachable) and status.symptom is Symptom.JAX:
+            self._refuse_a_held_rank(has_met_jax=True)  # A running job will not give way.
         if self.peer.final_ping is not None and self._next_check.expired():
             self._answer_final_ping(self.peer.final_ping)
         super().each_turn()
@@ -262,13 +276,20 @@ class JobMeeting(Meeting):
         """Raise if the port or the rank is a running job's, which JAX would let us abort."""
         plan = self.plan
         guard = self.guard
-        if not guard.take():
-            raise explain.rank_held(plan, guard.rank_is_held(), guard.holder_pid)
+        self._refuse_a_held_rank(has_met_jax=release.to is Destination.JAX_ALONE)
         pid = guard.complete_job_pid() if release.to is Destination.JAX_ALONE else None
         if pid is not None:
             raise explain.job_is_running(plan, pid)
         if release.to is not Destination.JAX_ALONE and plan.hello.rank == 0:
             guard.mark_job_complete()
+
+    def _refuse_a_held_rank(self, *, has_met_jax: bool) -> None:
+        guard = self.guard
+        problem = None if guard.take() else guard.rank_is_held()
+        if problem is None and has_met_jax:
+            problem = guard.running_job_with_rank
+        if problem is not None:
+            raise explain.rank_held(self.plan, problem, guard.holder_pid)
 
     def _place_this_host(self) -> None:
         """When ranks were given, look the host list up, so that the missing can be named."""

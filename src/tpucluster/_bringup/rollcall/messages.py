@@ -175,6 +175,12 @@ class Leave(Record):
     """A peer's time is up. It is answered with Release or TimedOut."""
 
 
+class Unwatched(Record):
+    """These processes have not asked for the watch, and others have. The release follows."""
+
+    processes: Absent
+
+
 class Release(Record):
     """The wait is over."""
 
@@ -202,6 +208,6 @@ class Busy(Record):
 
 
 Verdict = Release | TimedOut | Conflict | Busy | Compared  # The last only if it is fatal.
-Gathering = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave
+Gathering = Hello | Welcome | Ping | Inquiry | Pong | Trouble | Listing | Leave | Unwatched
 Message = Gathering | SendItems | Items | Verdict
 TYPES = by_type(get_args(Message))

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
-from tpucluster._bringup.rollcall.messages import Absent, Hello
+from tpucluster._bringup.rollcall.messages import MAX_RANGES, Absent, Hello
 from tpucluster._detect.cluster import Cluster
 
 _MOST_NAMED_SINGLY = 16
@@ -94,7 +94,7 @@ def _span(one: str, many: str, first: int, last: int) -> str:
 
 
 def as_absent(ranks: Iterable[int]) -> Absent:
-    """Those ranks as runs."""
+    """Those ranks as runs, as many as a message has room for."""
     ordered = sorted(ranks)
     runs = [list(run) for _, run in itertools.groupby(enumerate(ordered), lambda x: x[1] - x[0])]
-    return Absent(tuple((run[0][1], run[-1][1]) for run in runs), len(ordered))
+    return Absent(tuple((run[0][1], run[-1][1]) for run in runs[:MAX_RANGES]), len(ordered))

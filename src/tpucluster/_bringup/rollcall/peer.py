@@ -91,6 +91,7 @@ class Peer:
         # From then on it goes on with a JAX that answers on the port.
         self.joins_jax_from = 0.0 if hello.may_join_jax else math.inf
         self.compared: Compared | None = None
+        self.unwatched: messages.Absent | None = None
         self._start = now
         self._seconds = seconds
         self._connected_at = 0.0
@@ -154,6 +155,8 @@ class Peer:
                 self.finish(message)
             case Compared():
                 self.compared = message
+            case messages.Unwatched(processes):
+                self.unwatched = processes
             case SendItems():
                 self.outbox += self._items()
             case messages.Welcome():

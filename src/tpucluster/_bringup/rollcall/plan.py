@@ -13,13 +13,14 @@ from tpucluster._base.advice import Advice, run_alone
 from tpucluster._base.log import never_failing
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
-from tpucluster._bringup.rollcall.messages import Hello
+from tpucluster._bringup.rollcall.messages import LONGEST_TEXT, Hello, Note, NoteKind
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare.fingerprint import HostIdentity
 from tpucluster._compare.inventory import Inventory, own_folders
 from tpucluster._detect.cluster import Cluster
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
+from tpucluster._errors import Problem
 from tpucluster._host.packages import LIBTPU_PACKAGES, installed_version
 from tpucluster._host.processes import own_age
 from tpucluster._host.tpu import libtpu_log_folder
@@ -46,6 +47,12 @@ class Plan:
     def is_direct(self) -> bool:
         """Whether its addresses are plain TCP ones, which a roll call can use."""
         return not any(isinstance(each, GrpcTarget) for each in (self.coordinator, self.bind))
+
+    def on_port(self, port: int) -> "Plan":
+        coordinator = self.coordinator._replace(port=port)
+        cluster = replace(self.cluster, coordinator_address=str(coordinator))
+        bind = self.bind._replace(port=port)
+        return replace(self, cluster=cluster, coordinator=coordinator, bind=bind)
 
     def hello_now(self) -> Hello:
         return self.hello.aged(time.monotonic() - self.made_at)
@@ -149,3 +156,15 @@ def run_id(settings: Settings) -> str:
 def token_of(pid: int) -> str:
     """A random name for this process. It is keyed by pid, so that a forked child gets its own."""
     return os.urandom(8).hex()
+
+
+def note_of(problem: Problem, kind: NoteKind, rank: int | None) -> Note:
+    return Note(
+        kind=kind,
+        ranks=() if rank is None else (rank,),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        text=fitted(problem.message, LONGEST_TEXT),
+        fix=fitted(problem.fix, LONGEST_TEXT),
+        retryable=problem.retryable,
+    )

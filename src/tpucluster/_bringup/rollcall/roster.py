@@ -29,7 +29,7 @@ from tpucluster._bringup.rollcall.messages import (
     NoteKind,
     Purpose,
 )
-from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._bringup.rollcall.naming import RankNames, as_absent
 from tpucluster._bringup.rollcall.rank_table import Member, RankTable, note_about
 from tpucluster._compare import wording
 from tpucluster._compare.comparison import Comparison
@@ -64,6 +64,7 @@ class Roster:
         self.compared: Compared | None = None  # None unless two hosts have been compared.
         self._comparison = Comparison({})
         self._names = names
+        self._news: list[messages.Message] = []  # It goes to everyone, ahead of the release.
         self._own = own
         self._start = now
         self._deadline = deadline
@@ -296,7 +297,8 @@ class Roster:
     def _confirm(self, now: float) -> None:
         table = self.table
         self.phase = RosterPhase.CONFIRMING
-        if not self._own.yields_port:  # Any other meeting leaves the comparison to its watch.
+        # Without initialize() nothing can be raised, so a watch compares, and can end the job.
+        if not (self._own.yields_port and self._own.watch):
             # It needs no wait of its own: a host sends its items ahead of its last pong.
             digests = {
                 rank: hello.digests for rank, hello in table.attendance.items() if hello.digests
@@ -310,7 +312,11 @@ class Roster:
         if self._comparison.size > 1:
             names = self._names.with_hellos(self.table.attendance)
             self.compared = wording.result_of(self._comparison, names.of)
+            self._news.append(self.compared)
         self._comparison = Comparison({})
+        unwatched = [rank for rank, hello in self.table.attendance.items() if not hello.watch]
+        if 0 < len(unwatched) < self._own.count:
+            self._news.append(messages.Unwatched(as_absent(unwatched)))
         if self.compared is not None and self.compared.is_fatal:
             self.conclude(self.compared)
         else:
@@ -335,8 +341,8 @@ class Roster:
         self._let_go([self.table.holders[rank] for rank in first_to_go], verdict)
 
     def _let_go(self, members: Collection[Member], verdict: messages.Verdict) -> None:
-        if verdict == _RELEASE and self.compared is not None:
-            self.outbox += [(member.link, self.compared) for member in members]
+        if verdict == _RELEASE:
+            self.outbox += [(member.link, news) for news in self._news for member in members]
         for member in members:
             self._dismiss(member, verdict)
 

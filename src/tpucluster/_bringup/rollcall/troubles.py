@@ -1,7 +1,6 @@
 """Telling the other hosts why this process is not ready."""
 
 import contextlib
-import os
 import selectors
 import socket
 from collections.abc import Callable
@@ -11,10 +10,9 @@ from tpucluster._base.address import Address, GrpcTarget
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
 from tpucluster._base.sourced import Sourced
-from tpucluster._base.text import fitted
-from tpucluster._bringup.rollcall import dialling, messages, ports
-from tpucluster._bringup.rollcall.messages import Note, NoteKind, Purpose, Trouble
-from tpucluster._bringup.rollcall.plan import run_id, token_of
+from tpucluster._bringup.rollcall import dialling, ports
+from tpucluster._bringup.rollcall.messages import NoteKind, Purpose, Trouble
+from tpucluster._bringup.rollcall.plan import note_of, run_id, token_of
 from tpucluster._detect.metadata import share_deadline
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import Problem, TpuClusterError
@@ -23,18 +21,6 @@ from tpucluster._net import dns, sockets, wire
 _TELL_SECONDS = 2.0
 _POLL = 0.1
 T = TypeVar("T")
-
-
-def note_of(problem: Problem, kind: NoteKind, rank: int | None) -> Note:
-    return Note(
-        kind=kind,
-        ranks=() if rank is None else (rank,),
-        host=socket.gethostname(),
-        pid=os.getpid(),
-        text=fitted(problem.message, messages.LONGEST_TEXT),
-        fix=fitted(problem.fix, messages.LONGEST_TEXT),
-        retryable=problem.retryable,
-    )
 
 
 def trouble_of(

@@ -3,5 +3,3 @@
 ``hooks`` give facts, and the ``machine`` turns them into actions without any I/O. The ``shell``
 carries those out: it alone has the report written and the process ended.
 """
-
-SUPERVISOR = "TPUCLUSTER_SUPERVISOR"  # Its local name, a colon, and its file for a crash's stack.

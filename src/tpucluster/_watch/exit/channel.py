@@ -2,9 +2,9 @@
 
 from typing import Annotated, get_args
 
+from tpucluster._failure.ending import Ending
 from tpucluster._failure.report import Report
 from tpucluster._net.wire import Record, by_type
-from tpucluster._watch.exit.ending import Ending
 
 MAX_LINE = 256 * 1024
 

@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterator
 
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._failure import runtime_errors
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._failure.report import BRING_UP, Report
+from tpucluster._failure.runtime_errors import is_named_in
 from tpucluster._host.own_code import location, places_passed_by
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.exit.sys_exit import code_of, location_of
 
 _MAX_CAUSES = 10
@@ -39,16 +40,6 @@ def describe(error: BaseException, retry_on: Collection[str] = ()) -> Ending:
         status=status,
         bring_up=Report.of_error(ours, BRING_UP) if ours else None,
     )
-
-
-def is_named_in(error: BaseException, names: Collection[str]) -> bool:
-    """Whether its class or a base has one of those names, with or without its module."""
-    for cls in type(error).__mro__:
-        package = cls.__module__.partition(".")[0]
-        spellings = {cls.__name__, f"{cls.__module__}.{cls.__name__}", f"{package}.{cls.__name__}"}
-        if any(name in spellings or getattr(builtins, name, None) is cls for name in names):
-            return True
-    return False
 
 
 def _status_of(error: BaseException) -> int:

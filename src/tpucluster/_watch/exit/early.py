@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 
-from tpucluster._watch.exit import SUPERVISOR
+from tpucluster._base.switches import SUPERVISOR
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
 if TYPE_CHECKING:

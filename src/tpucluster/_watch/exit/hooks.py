@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType, TracebackType
 
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_interactive, is_multiprocessing_child
 from tpucluster._base.log import never_failing
 from tpucluster._host.own_code import caller_location
 from tpucluster._watch.exit import sys_exit
@@ -129,11 +129,6 @@ def other_working_threads() -> list[threading.Thread]:
         for thread in threading.enumerate()
         if not thread.daemon and thread.ident != threading.get_ident() and thread.is_alive()
     ]
-
-
-def is_multiprocessing_child() -> bool:
-    module = sys.modules.get("multiprocessing.process")
-    return module is not None and module.parent_process() is not None
 
 
 def skips_exit_handlers() -> bool:

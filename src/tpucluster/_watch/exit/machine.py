@@ -15,8 +15,8 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._failure.report import Report, of_preemption
-from tpucluster._watch.exit.ending import Ending, Way
 
 ENDING_SECONDS = 30.0  # More than another thread takes to end this process.
 
@@ -120,10 +120,6 @@ class ExitMachine:
         self.stage = ExitStage.AFTER_WATCH if was_watched else ExitStage.NO_JOB
         self._has_barrier = False
         return []
-
-    def bring_up_failed(self, report: Report) -> list[Action]:
-        """Report it, but not as the job's first failure, since the script may try again."""
-        return [Publish(report)]
 
     def first_failure_is(self, report: Report | None) -> list[Action]:
         """Take the job's first failure, or None when that was overcome."""

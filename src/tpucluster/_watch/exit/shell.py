@@ -10,20 +10,19 @@ from typing import NoReturn, Protocol
 
 from tpucluster._base import variables
 from tpucluster._base.deadline import Deadline
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_forked, is_interactive
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
-from tpucluster._base.threads import attempt, call_within
+from tpucluster._base.threads import call_within
 from tpucluster._failure import publishing
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._failure.report import Report
 from tpucluster._watch.exit import channel, hooks, leaving, machine, sys_exit
 from tpucluster._watch.exit.describe import describe
-from tpucluster._watch.exit.ending import Ending, Way
 from tpucluster._watch.exit.machine import ExitMachine, ExitStage
 from tpucluster._watch.exit.supervisor import supervisor
 
-_PUBLISH_SECONDS = 2.0  # A network file system can hang.
-_SIGTERM_SECONDS = 2.0  # So can process 0, whose service has the record.
+_SIGTERM_SECONDS = 2.0  # Process 0, whose service has the record, can hang.
 
 
 class Watch(Protocol):
@@ -43,7 +42,6 @@ class ExitShell:
     """Feeds the exit machine with events, and carries out its actions."""
 
     def __init__(self) -> None:
-        self.is_forked = False
         self._lock = threading.RLock()  # Around the machine, and never around an action.
         self._machine = ExitMachine()
         self._settings = Settings({})
@@ -77,7 +75,7 @@ class ExitShell:
     def expect_failure(self) -> None:
         """Something has failed outside a bring-up. It counts only if it ends the process."""
         settings = Settings()
-        if not (self._hooks.is_on or self.is_forked or settings.is_surely_disabled):
+        if not (self._hooks.is_on or is_forked() or settings.is_surely_disabled):
             self.begin(variables.without_malformed(settings))
 
     def watch_began(self, settings: Settings, watch: Watch, *, has_barrier: bool) -> None:
@@ -108,12 +106,7 @@ class ExitShell:
     def in_forked_child(self) -> None:
         """Forget the parent's job, which is not the child's to speak for."""
         self._lock = threading.RLock()
-        self.is_forked = True
         self.stop()
-
-    def bring_up_failed(self, report: Report, settings: Settings) -> None:
-        self._settings = settings.without(*variables.malformed(settings))
-        self._step(lambda state: state.bring_up_failed(report))
 
     def first_failure_is(self, report: Report | None) -> None:
         self._step(lambda state: state.first_failure_is(report))
@@ -195,9 +188,9 @@ class ExitShell:
             case machine.TellOfShutdown(in_hand, is_idle) if watch:
                 watch.report_shutdown(in_hand, is_idle=is_idle)
             case machine.Publish(Report() as report):
-                self._publish(report)
+                publishing.publish(report, self._settings)
             case machine.Publish(Ending() as ending) if watch:
-                self._publish(watch.report_of(ending))
+                publishing.publish(watch.report_of(ending), self._settings)
             case machine.Retract():
                 publishing.retract()
             case machine.SayPreempted(text):
@@ -209,9 +202,6 @@ class ExitShell:
             case machine.EndProcess(at):
                 time.sleep(max(0, at - time.monotonic()))
                 self._end()
-
-    def _publish(self, report: Report) -> None:
-        attempt(lambda: publishing.publish(report, self._settings), _PUBLISH_SECONDS)
 
     def _end(self, status: int | None = None) -> NoReturn:
         supervisor.tell(channel.IsEnding())

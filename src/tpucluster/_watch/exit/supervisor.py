@@ -5,12 +5,14 @@ import os
 import socket
 import threading
 
+from tpucluster._base.interpreter import is_multiprocessing_child
 from tpucluster._base.log import never_failing
-from tpucluster._base.threads import HiddenThread
+from tpucluster._base.switches import SUPERVISOR
+from tpucluster._base.threads import HiddenThread, why_no_threads
 from tpucluster._host import own_code
 from tpucluster._net import local_names, wire
 from tpucluster._watch import running_threads
-from tpucluster._watch.exit import SUPERVISOR, channel
+from tpucluster._watch.exit import channel
 
 _SEND_SECONDS = 0.5
 
@@ -41,7 +43,8 @@ class SupervisorLink:
 
     def start_locating(self) -> None:
         """Until ``stop_locating``, a sleeping thread says where the main one is when asked."""
-        connection = self._connect()
+        may_start = not is_multiprocessing_child() and not why_no_threads()
+        connection = self._connect() if may_start else None
         if connection is not None:
             self._locator = connection
             HiddenThread("locator", lambda: _answer_where(connection)).start()

@@ -7,7 +7,6 @@ and so this module imports next to nothing.
 """
 
 import _thread
-import os
 import sys
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
@@ -88,13 +87,6 @@ def wrap() -> None:
         vars(sys)["exit"] = _SysExit()
 
 
-def wrap_if_needed() -> None:
-    """Leave ``sys.exit`` alone unless the variables have a use for the status."""
-    is_watched = is_on("WATCH", "1") and is_on("ROLL_CALL", "1")
-    if is_watched or is_on("RETRY_STATUS") or is_on("REPORT"):
-        wrap()
-
-
 def unwrap() -> None:
     current: Any = sys.exit
     if isinstance(current, _SysExit):
@@ -108,9 +100,3 @@ def observe(thread: int | None, observer: "Observer") -> None:
 
 def stop_observing() -> None:
     _observers.clear()
-
-
-def is_on(name: str, default: str = "0") -> bool:
-    """Roughly, whether TPUCLUSTER_<name> is set and not false. Settings is too slow to import."""
-    value = os.environ.get(f"TPUCLUSTER_{name}", "").strip(" \t\r\n'\"") or default
-    return value.lower() not in ("0", "false", "no", "off")

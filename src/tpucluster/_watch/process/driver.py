@@ -16,13 +16,13 @@ from tpucluster._bringup.rollcall.messages import Hello, Inquiry, Ping
 from tpucluster._bringup.rollcall.peer import Status, Unreachable
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared, SendDigests, SendItems
+from tpucluster._failure.ending import Ending
 from tpucluster._failure.report import Report
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
 from tpucluster._watch import messages, status, timing
 from tpucluster._watch.computations import Runtime, seconds_since_computation
 from tpucluster._watch.coordinator.server import CoordinatorLoop
-from tpucluster._watch.exit.ending import Ending
 from tpucluster._watch.exit.shell import this_process
 from tpucluster._watch.messages import Kind, Snapshot, State
 from tpucluster._watch.process.callers import Callers
@@ -79,7 +79,7 @@ class ProcessLoop(SocketLoop):
 
     def released(self, meeting: Meeting) -> None:
         """The meeting is over, whether or not it has left a link to process 0."""
-        kept = meeting.take_connection()
+        kept = meeting.hand_over()
         welcome = meeting.peer.welcome
         if kept is not None and welcome is not None:
             self.post(lambda: self._take_link(kept, welcome.process_0, meeting.peer.compared))

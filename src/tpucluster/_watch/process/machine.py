@@ -15,11 +15,12 @@ After each call the loop sends ``contact.outbox`` and logs ``lines``. It calls `
 import math
 from dataclasses import replace
 
+from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare.messages import Compared
+from tpucluster._failure.ending import Ending
 from tpucluster._watch import messages, timing
-from tpucluster._watch.exit.ending import Ending
 from tpucluster._watch.messages import Failure, Kind, Message, Remark, Row, Snapshot, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.process.contact import Contact, ContactStage
@@ -297,7 +298,7 @@ class ProcessWatch:
         self.lines.say(remark)
         if remark.kind == remarks.FAILED_ALIKE:
             self.failures.count_alike(remark)
-        elif remark.kind == remarks.SLOW_BACKEND:
+        elif remark.kind == slow_backend.KIND:
             self._backend.explained()
 
     def _lose_process_0(self, loss: Failure, now: float) -> None:

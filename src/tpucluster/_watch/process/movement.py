@@ -13,7 +13,7 @@ The last two cost more to read, so they are read only while JAX is idle.
 import math
 from dataclasses import dataclass
 
-from tpucluster._base.interactive import is_interactive
+from tpucluster._base.interpreter import is_interactive
 from tpucluster._base.may_take import allowed_until
 from tpucluster._watch import computations
 from tpucluster._watch.messages import Activity

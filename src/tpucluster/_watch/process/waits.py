@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Failure, Kind
@@ -30,7 +31,7 @@ class BackendWait:
     def began(self, now: float) -> None:
         self.has_reached_backend = True
         if self._contact.stage is not ContactStage.MEETING:
-            self._slow.start(now + timing.SLOW_BACKEND)
+            self._slow.start(now + slow_backend.SECONDS)
 
     def is_slow(self, now: float) -> None:
         self._slow.start(now)
@@ -45,14 +46,11 @@ class BackendWait:
         self._explanation.cancel()
 
     def advance(self, names: RankNames, now: float) -> None:
-        if self._slow.expire(now) and not self._is_explained and names.count > 1:
-            if self._contact.is_linked:
-                self._contact.tell(messages.BackendIsSlow())
-                self._explanation.start(now + timing.survey_result(names.count))
-            else:
-                self._lines.say(remarks.slow_backend("Without a watch, the others cannot be seen."))
+        if self._slow.expire(now) and not self._is_explained and self._contact.is_linked:
+            self._contact.tell(messages.BackendIsSlow())
+            self._explanation.start(now + timing.survey_result(names.count))
         if self._explanation.expire(now):
-            self._lines.say(remarks.slow_backend(f"{names.label(0)} does not answer."))
+            self._lines.say(remarks.backend_is_slow(f"{names.label(0)} does not answer."))
 
 
 class ShutdownWait:

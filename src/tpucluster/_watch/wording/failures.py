@@ -8,7 +8,7 @@ from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
 from tpucluster._failure import runtime_errors
-from tpucluster._watch.exit.ending import Ending, Way
+from tpucluster._failure.ending import Ending, Way
 from tpucluster._watch.messages import Failure, Kind, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.wording import picture

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tpucluster._base.text import counted, duration, fitted
+from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.naming import RankNames, as_absent
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
@@ -15,7 +16,6 @@ from tpucluster._watch.wording import picture as pictures
 from tpucluster._watch.wording.failures import error_text
 
 FAILED_ALIKE = "failed-alike"
-SLOW_BACKEND = "slow-backend"
 STALL = "stall"
 MOVING_AGAIN = Remark("moving-again", "the job is moving again.")
 PROCESS_MOVING_AGAIN = Remark("moving-again", "this process is moving again.")
@@ -138,20 +138,19 @@ def early_finish(first: Row, seconds: float, overview: Overview) -> Remark:
     return _remark("early-finish", text, [first.rank], seconds, lines)
 
 
-def slow_backend(detail: str, ranks: Sequence[int] = ()) -> Remark:
-    text = f"the TPU backend is still starting, and libtpu waits for every host. {detail}"
-    return _remark(SLOW_BACKEND, text, ranks)
+def backend_is_slow(detail: str, ranks: Sequence[int] = ()) -> Remark:
+    return _remark(slow_backend.KIND, f"{slow_backend.HEADLINE} {detail}", ranks)
 
 
 def not_at_backend(rows: Sequence[Row]) -> Remark:
     """Those processes have not reached the backend's start, for which the others wait."""
     if not rows:
-        return slow_backend("Every process has reached it, so the wait is inside libtpu.")
+        return backend_is_slow(slow_backend.ALL_ARE_THERE)
     if len(rows) > ROWS_IN_BRIEF:
         where = f"{pictures.named(rows)}. Of those, {pictures.in_a_line(rows)}"
     else:
         where = "; ".join(pictures.in_a_line([row]) for row in rows)
-    return slow_backend(f"Not seen there: {where}.", [row.rank for row in rows])
+    return backend_is_slow(f"Not seen there: {where}.", [row.rank for row in rows])
 
 
 def backend_started(rank: int, names: RankNames) -> Remark:
