@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpucluster import _errors
-from tpucluster._base.log import warn
+from tpucluster._base.log import release_records, warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.switches import SUPERVISOR, WATCH, is_on, is_watch_asked
 from tpucluster._base.text import printable
@@ -86,6 +86,7 @@ def hook_jax(
             _cannot_hook("State.initialize", "there is no roll call", strict)
         if _installed is None:
             if internals.is_connected(internals.find("distributed", "global_state")):
+                release_records()
                 warn(
                     "install() was called after jax.distributed.initialize(), and has "
                     "no effect on that connection. Call it first."

@@ -72,6 +72,7 @@ class Wrappers:
 
         if bound.arguments.get("cluster_detection_method") == "deactivate":
             connect()
+            log.release_records()
             Settings().without_ending('under cluster_detection_method="deactivate"')
         elif internals.is_connected(state):
             # With the first call's values nothing is detected, and JAX raises at once.
@@ -92,6 +93,7 @@ class Wrappers:
                 is_repeat=self._has_connected,
                 export_libtpu_env=self.export_libtpu_env,
             )
+            log.hold_records()
             self.leave(state, _UNCONNECTED)
             try:
                 membership = bring_up(call, self._make_observer(call.settings, call.arguments))
@@ -102,8 +104,9 @@ class Wrappers:
             self._memberships[state] = membership
             self._has_connected = True
             self._last_error = ""
+            log.release_records()
             if membership.plan is not None:
-                log.log.info("tpucluster: %s", membership.plan)
+                log.info(membership.plan)
 
     def public_initialize(self, original: Original, *args: Any, **kw: Any) -> Any:
         """Add to JAX's error where a backend was started too early."""
@@ -116,6 +119,10 @@ class Wrappers:
             raise
 
     def init_backend(self, original: Original, platform: str, *args: Any, **kw: Any) -> Any:
+        with log.starting_backend():
+            return self._start_backend(functools.partial(original, platform, *args, **kw), platform)
+
+    def _start_backend(self, start: Original, platform: str) -> Any:
         """Start a backend. If it is the TPU's, explain a failure or a long wait."""
         from tpucluster._host.own_code import caller_location
         from tpucluster._host.tpu import is_tpu_host
@@ -128,7 +135,6 @@ class Wrappers:
                 f"a backend is starting at {where}, although initialize() has failed, so it "
                 f"may wait for the other hosts. Let that error end the script. It was {error}"
             )
-        start: Original = functools.partial(original, platform, *args, **kw)
         is_unconnected = not internals.is_connected(internals.find("distributed", "global_state"))
         with never_failing("bring-up"):
             self._check_slices()

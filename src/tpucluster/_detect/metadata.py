@@ -346,7 +346,7 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
 
     def _report_retry(self, read: KeyRead) -> None:
         key = printable(read.key)
-        debug(f"retrying {key}: {read.last_cause}", metadata_retry=True)
+        debug(f"retrying {key}: {read.last_cause}")
         if read.last_cause != "HTTP 404":
             self._progress.report(lambda: f"still retrying metadata key {key}: {read.last_cause}")
 

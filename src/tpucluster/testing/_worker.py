@@ -5,7 +5,6 @@ import functools
 import importlib
 import inspect
 import json
-import logging
 import os
 import signal
 import socket
@@ -49,16 +48,6 @@ class _Parent:
             while self._control.recv(64):
                 self._go.set()
         os.killpg(os.getpid(), signal.SIGKILL)  # The parent is gone, and nobody else would.
-
-
-class _RetryCounter(logging.Filter):
-    """Counts the client's DEBUG records, and passes on only what would have shown anyway."""
-
-    retries = 0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        self.retries += hasattr(record, "metadata_retry")
-        return record.levelno >= logging.getLogger().getEffectiveLevel()
 
 
 def main() -> None:
@@ -109,9 +98,8 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
     state_class = internals.private("distributed").State
     original = state_class.initialize
     signature = inspect.signature(original)
-    counter = _RetryCounter()
-    logging.getLogger("tpucluster").setLevel(logging.DEBUG)
-    logging.getLogger("tpucluster").addFilter(counter)
+    retries: list[object] = []
+    _count_retries(retries)
 
     @functools.wraps(original)
     def initialize(state: Any, *args: Any, **kwargs: Any) -> None:
@@ -120,7 +108,7 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
         if bound.arguments.get("initialization_timeout", default) == default:
             bound.arguments["initialization_timeout"] = timeout
         parent.wait_for_go()
-        counter.retries = 0
+        retries.clear()
         parent.report(called_at=time.monotonic())
         outcome: dict[str, object] = {}
         try:
@@ -132,9 +120,21 @@ def _observe_initialize(parent: _Parent, timeout: int) -> None:
             outcome["error_attributes"] = public
             raise
         finally:
-            parent.report(returned_at=time.monotonic(), retries=counter.retries, **outcome)
+            parent.report(returned_at=time.monotonic(), retries=len(retries), **outcome)
 
     state_class.initialize = initialize
+
+
+def _count_retries(retries: list[object]) -> None:
+    """Add each retry of a metadata request to the list."""
+    client: Any = importlib.import_module("tpucluster.clusters").MetadataClient
+    report_retry = client._report_retry
+
+    def count(self: object, read: object) -> None:
+        retries.append(read)
+        report_retry(self, read)
+
+    client._report_retry = count
 
 
 def _connect_and_sum(arguments: dict[str, Any], timeout: int) -> int:

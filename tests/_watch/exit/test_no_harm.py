@@ -1,13 +1,9 @@
 """What works on JAX alone works under the watch."""
 
-import logging
-import os
-
 import pytest
 from children import PROGRAMS
 
 from harness.jobs import Job
-from tpucluster._base import log
 
 
 @pytest.mark.spawns
@@ -33,26 +29,3 @@ def test_a_program_ends_as_it_would_alone(program, status, env):
         hosts = job.start_all(PROGRAMS / "harm.py", program)
         seconds = 50 if program == "is_profiled" else 30  # It first sleeps for 14 s.
         assert [host.wait(seconds) for host in hosts] == [status] * 2, hosts
-
-
-def test_a_file_handler_gets_its_records_while_standard_error_is_full(tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(log, "_has_room", lambda: False)
-    handlers = [logging.FileHandler(tmp_path / "log"), logging.StreamHandler()]
-    monkeypatch.setattr(logging.root, "handlers", handlers)
-    log.warn("a line")
-    handlers[0].close()
-    assert (tmp_path / "log").read_text() == f"tpucluster: a line{os.linesep}"
-    assert capfd.readouterr().err == ""
-
-
-def test_so_does_a_handler_like_googles(monkeypatch):
-    class CloudLoggingHandler(logging.StreamHandler):
-        transport = []  # noqa: RUF012
-
-        def emit(self, record):
-            self.transport.append(record.getMessage())
-
-    monkeypatch.setattr(log, "_has_room", lambda: False)
-    monkeypatch.setattr(logging.root, "handlers", [CloudLoggingHandler()])
-    log.warn("a line")
-    assert CloudLoggingHandler.transport == ["tpucluster: a line"]
