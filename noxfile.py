@@ -68,7 +68,7 @@ def lint(session):
 @nox.session
 def types(session):
     """Strict mypy on the source."""
-    session.install("mypy", "packaging", "requests", "tenacity", "types-requests")
+    session.install("mypy", "packaging", "tenacity")
     session.run("mypy")
 
 
@@ -82,7 +82,7 @@ def tests(session):
 @nox.session(reuse_venv=True)
 def quick(session):
     """The tests that need no child process, and no JAX."""
-    session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
+    session.install("packaging", "tenacity", *TEST_TOOLS)
     session.install("--no-deps", "--editable", ".")
     session.run(*PYTEST, "-m", "not spawns and not long", *session.posargs)
 
@@ -112,7 +112,7 @@ def newest(session):
 @nox.session(python=PYTHONS)
 def pythons(session):
     """How processes end and stall on each Python, around a stand-in for JAX."""
-    session.install("packaging", "requests", "tenacity", *TEST_TOOLS)
+    session.install("packaging", "tenacity", *TEST_TOOLS)
     session.install("--no-deps", ".")
     session.run(*PYTEST, "-m", "python and not jax", *session.posargs)
 
@@ -253,7 +253,7 @@ def soak(session):
         folder = Path(".nox", f"soak-{number}").resolve()
         session.run(python, "-m", "venv", "--clear", folder)
         tools = [*TEST_TOOLS, "pytest<9"]  # A later one does not start on Python 3.10.0.
-        for packages in (["packaging", "requests", "tenacity", *tools], ["--no-deps", "."]):
+        for packages in (["packaging", "tenacity", *tools], ["--no-deps", "."]):
             session.run(folder / "bin/pip", "install", "-q", *packages)
         session.run(folder / "bin/pytest", *PYTEST[1:], "tests/_watch/test_soak.py", env=SOAK)
 

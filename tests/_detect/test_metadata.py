@@ -13,6 +13,7 @@ from harness.waiting import wait_until
 from tpucluster import ConfigurationError, MetadataError
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
+from tpucluster._detect import connection as connection_module
 from tpucluster._detect import metadata as client_module
 from tpucluster._detect.metadata import MetadataClient
 from tpucluster._detect.resolver import Resolver
@@ -212,13 +213,13 @@ def test_a_stuck_read_ends_on_time_and_the_process_exits(server, stuck):
 
 def test_an_attempt_may_run_only_just_past_the_deadline(server, monkeypatch):
     server.set_fault(Fault("drip"))
-    limits, call_within = [], client_module.call_within
+    limits, call_within = [], connection_module.call_within
 
     def record(seconds, *rest):
         limits.append(seconds)
         return call_within(seconds, *rest)
 
-    monkeypatch.setattr(client_module, "call_within", record)
+    monkeypatch.setattr(connection_module, "call_within", record)
     with pytest.raises(MetadataError, match="timed out"):
         get(deadline=1)
     assert sum(limits) <= 1.3

@@ -3,7 +3,7 @@
 import signal
 
 import tpucluster
-from tpucluster._detect import metadata as connection
+from tpucluster._detect import connection
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 detect, call_within, allowed = tpucluster.detect, connection.call_within, []

@@ -8,29 +8,23 @@ import contextlib
 import functools
 import itertools
 import math
-import socket
 import time
 import urllib.parse
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-import requests
 import tenacity
-import urllib3
-from requests.adapters import HTTPAdapter
 
 from tpucluster._base.address import parse_address
 from tpucluster._base.deadline import Deadline, jittered
 from tpucluster._base.log import Progress, debug
-from tpucluster._base.settings import MAX_INPUT_BYTES, Settings
+from tpucluster._base.settings import Settings
 from tpucluster._base.sourced import convert
 from tpucluster._base.text import counted, printable, quoted, trim
-from tpucluster._base.threads import call_within
+from tpucluster._detect.connection import Connection, HttpReply, TransientError
 from tpucluster._errors import MetadataError
-from tpucluster._net import sockets
 
-_MAX_CAUSES = 10
 # A key may be 404 early in boot, so one 404 is not believed, nor one 301, 400 or 403.
 _DENIAL_SECONDS = 3.0
 _DENIAL_REPLIES = 3
@@ -48,118 +42,8 @@ _WAIT_FIX = "To wait longer, raise TPUCLUSTER_METADATA_DEADLINE."
 T = TypeVar("T")
 
 
-class HttpReply(NamedTuple):
-    """What the server has answered."""
-
-    status: int
-    body: bytes | None  # None when it is over the size limit.
-
-
-class TransientError(Exception):
-    """An attempt has failed in a way that may pass."""
-
-    def __init__(self, cause: str, *, timed_out: bool = False, server_found: bool = True) -> None:
-        super().__init__(cause)
-        self.timed_out = timed_out
-        self.server_found = server_found
-
-
 class PermanentError(Exception):
     """An attempt has failed for good. The arguments are the cause and the fix."""
-
-
-class Connection:
-    """One HTTP connection that is kept alive, and whose requests end on time.
-
-    A time-out in requests applies to each read, and not at all to DNS. So a request runs on a
-    thread of its own, and its socket is shut down when the time is up.
-    """
-
-    def __init__(self) -> None:
-        self.is_cut = False
-        self._socket: socket.socket | None = None
-        # An adapter without a Session has no proxies, redirects, cookies or netrc to turn off.
-        self._adapter = HTTPAdapter(max_retries=0)
-        pool = functools.partial(_Pool, on_connect=self._adopt)
-        self._adapter.poolmanager.pool_classes_by_scheme = {"http": pool}
-
-    def close(self) -> None:
-        self._cut()
-        self._adapter.close()
-        if self._socket is not None:
-            self._socket.close()
-
-    def get(self, url: str, seconds: float) -> HttpReply:
-        """Fetch ``url``. A failure closes this connection for good."""
-        try:
-            reply = call_within(seconds, lambda: self._get(url, seconds), self._cut)
-        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            self.close()
-            raise self._diagnose(error, seconds) from None
-        if reply.body is None:
-            self.close()
-        return reply
-
-    def _adopt(self, connected: socket.socket) -> None:
-        self._socket = sockets.track(connected)
-        if self.is_cut:
-            self._cut()
-
-    def _cut(self) -> None:
-        """End a read on another thread, which each byte that drips in would prolong."""
-        self.is_cut = True
-        if self._socket is not None:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-
-    def _get(self, url: str, seconds: float) -> HttpReply:
-        request = requests.Request("GET", url, headers={"Metadata-Flavor": "Google"}).prepare()
-        with self._adapter.send(request, stream=True, timeout=seconds, proxies={}) as response:
-            response.raw.enforce_content_length = True  # urllib3 1.x accepts a cut-off body.
-            if (response.raw.length_remaining or 0) > MAX_INPUT_BYTES:
-                return HttpReply(response.status_code, None)
-            body = bytearray()
-            for chunk in response.iter_content(1 << 16):
-                body += chunk
-                if len(body) > MAX_INPUT_BYTES:
-                    return HttpReply(response.status_code, None)
-            return HttpReply(response.status_code, bytes(body))
-
-    def _diagnose(self, error: BaseException, seconds: float) -> TransientError:
-        if isinstance(error, requests.exceptions.ChunkedEncodingError):
-            return TransientError("the reply was cut short")
-        for _ in range(_MAX_CAUSES):
-            if isinstance(error, TimeoutError):
-                cause = f"timed out after {seconds:.2g} s"
-                return TransientError(cause, timed_out=True, server_found=bool(self._socket))
-            if isinstance(error, socket.gaierror):
-                return TransientError("the name did not resolve in DNS", server_found=False)
-            if isinstance(error, OSError) and error.strerror:
-                was_found = isinstance(error, ConnectionError)
-                return TransientError(error.strerror, server_found=was_found)
-            inner = error.__cause__ or error.__context__
-            if inner is None:
-                break
-            error = inner
-        return TransientError(f"no valid HTTP reply ({printable(str(error), 80)})")
-
-
-class _HttpConnection(urllib3.connection.HTTPConnection):
-    """A connection that shows its socket, so that another thread can cut it."""
-
-    def __init__(self, *args: Any, on_connect: Callable[[Any], None], **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._on_connect = on_connect
-
-    def connect(self) -> None:
-        super().connect()
-        self._on_connect(self.sock)
-
-
-class _Pool(urllib3.HTTPConnectionPool):
-    """A pool of such connections."""
-
-    ConnectionCls = _HttpConnection
 
 
 class KeyRead:
@@ -325,15 +209,15 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
         read.attempts += 1
         address = self._addresses[0]
         read.addresses[address] = None
-        if self._connection is None or self._connection.is_cut:
+        if self._connection is None or not self._connection.leads_to(address):
             self._disconnect()
-            self._connection = Connection()
+            self._connection = Connection(address)
             self._disconnect = weakref.finalize(self, self._connection.close)
         time_left = max(deadline.end + _OVERTIME - time.monotonic(), 0.05)
         seconds = min(self._attempt_seconds, time_left)
         try:
-            url = f"http://{address}/computeMetadata/v1/instance/{read.path}"
-            return read.interpret(self._connection.get(url, seconds))
+            path = f"/computeMetadata/v1/instance/{read.path}"
+            return read.interpret(self._connection.get(path, seconds))
         except TransientError as error:
             if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
                 raise  # Cut off by the deadline, so no new cause.
