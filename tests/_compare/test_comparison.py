@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from made_up_job import MadeUpJob
 
 from tpucluster import ConfigurationError
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
 from tpucluster._compare import wording
 from tpucluster._compare.arguments import named_values
@@ -128,7 +129,7 @@ def test_a_lazy_module_is_not_woken(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "sleeper", module)
         code = ImportedCode()
-        code.take_in_new_modules()
+        code.take_in_new_modules(Deadline(60))
     assert (Subject.FILE, "sleeper.py") in code.items
     assert code.items[Subject.VERSION, "Python"].digests[0] in sys.version
 

@@ -231,3 +231,41 @@ def test_arguments_that_the_script_edits_after_the_backends_start_are_no_differe
         hosts = start(job, lambda host: ["--lr", "5"])
         assert_warned_once(job, f"{WORKER_2} late.py.\n")
         assert not any("--lr" in host.output for host in hosts)
+
+
+LAZY = """import sys, types
+class Spec:
+    name = property(lambda _: print("woken"))
+class Lazy(types.ModuleType):
+    __dict__ = property(lambda _: print("woken") or {})
+sys.modules[__name__].__class__ = Lazy
+sys.modules["stand_in"] = types.ModuleType("stand_in")
+sys.modules["stand_in"].__spec__ = Spec()
+"""
+SLOW_DISK = """import sys, time
+def on_open(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("slow.py") and "slow" in sys.modules:
+        time.sleep(100)
+sys.addaudithook(on_open)
+"""
+
+
+def test_a_module_whose_dictionary_is_a_property_stays_lazy_and_is_compared():
+    with Job(3, IMPORTS="lazy") as job:
+        for host in range(3):
+            (project(job, host) / "lazy.py").write_text(LAZY + "#" * (host == 2))
+        hosts = start(job)
+        assert_warned_once(job, f"{WORKER_2} lazy.py.\n")
+        assert not any("woken" in host.output for host in hosts)
+
+
+def test_a_stuck_disk_holds_the_bring_up_for_seconds_only_and_that_is_said():
+    with Job(3, IMPORTS="slow") as job:
+        for host in range(3):
+            (project(job, host) / "slow.py").write_text(SLOW_DISK * (host == 1))
+        (project(job, 2) / "model.py").write_text("WIDTH = 2\n")
+        hosts = start(job)
+        for host in hosts:
+            host.wait_for("joined", 30)
+        assert [host.output.count("could not be read within 2 s") for host in hosts] == [0, 1, 0]
+        assert_warned_once(job, f"{WORKER_2} model.py.\n")

@@ -2,6 +2,7 @@
 
 import atexit
 
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.inventory import _arguments, own_folders
@@ -9,7 +10,7 @@ from tpucluster._compare.inventory import _arguments, own_folders
 
 def contents():
     code = ImportedCode()
-    code.take_in_new_modules()
+    code.take_in_new_modules(Deadline(60))
     return code.items, _arguments(Settings()), own_folders()
 
 

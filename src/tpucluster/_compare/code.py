@@ -7,10 +7,11 @@ import os
 import stat
 import sys
 from collections.abc import Mapping
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import fitted
 from tpucluster._compare.installed import SiteFolder
 from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Subject
@@ -19,6 +20,7 @@ from tpucluster._host.own_code import Origin, Place, site_folder_of
 LARGEST_FILE = 4 << 20
 
 _MOST_BYTES = 64 << 20  # Of all files together.
+_MODULE_DICT: Any = vars(ModuleType)["__dict__"]
 _NOT_CODE = (".so", ".pyc")  # Each host may have built its own.
 
 
@@ -38,18 +40,22 @@ class ImportedCode:
     def may_have_grown(self) -> bool:
         return len(sys.modules) != self._module_count
 
-    def take_in_new_modules(self) -> None:
+    def take_in_new_modules(self, deadline: Deadline) -> None:
+        """It reads files, and so may block. What it has no time for is left for the next call."""
         modules = sys.modules.copy()
-        self._module_count = len(modules)
         for name in modules:
-            is_new = name not in self._seen and type(name) is str
-            if is_new and name.partition(".")[0] not in self._foreign:
+            if type(name) is not str or name in self._seen:
+                continue
+            if name.partition(".")[0] not in self._foreign:
+                if deadline.expired():
+                    return
                 self._take_in(name, modules)
-        self._seen.update(modules)
+            self._seen.add(name)
         for site in set(filter(None, self._foreign.values())):
             for module, distribution in site.by_likely_module.items():
                 if module in modules and self._foreign.get(module.partition(".")[0]) is site:
                     self._add(Subject.VERSION, distribution.name, distribution.version)
+        self._module_count = len(modules)
 
     def _take_in(self, name: str, modules: Mapping[str, object]) -> None:
         place = place_of_module(attributes_of(modules[name]))
@@ -91,10 +97,8 @@ class ImportedCode:
 
 
 def attributes_of(module: object) -> dict[str, Any]:
-    """Those of a module, without running any of its code. A lazy one would load if it was asked."""
-    return (
-        object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-    )
+    """Those of a module, without running any of its code. Even ``__dict__`` may be a property."""
+    return _MODULE_DICT.__get__(module) or {} if issubclass(type(module), ModuleType) else {}
 
 
 def place_of_module(attributes: dict[str, Any]) -> Place | None:
@@ -102,5 +106,6 @@ def place_of_module(attributes: dict[str, Any]) -> Place | None:
     loader = attributes.get("__loader__")
     # Python removes the __file__ of a script that has ended, but not its loader.
     file = attributes.get("__file__", loader.path if type(loader) is SourceFileLoader else None)
-    name = getattr(attributes.get("__spec__"), "name", None) or attributes.get("__name__")
+    spec = attributes.get("__spec__")
+    name = spec.name if type(spec) is ModuleSpec else attributes.get("__name__")
     return Place(file, 0, "", name) if type(file) is str and type(name) is str else None

@@ -4,12 +4,16 @@ import contextlib
 import fnmatch
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.interpreter import is_interactive
+from tpucluster._base.log import never_failing, warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
+from tpucluster._base.threads import HiddenThread
 from tpucluster._compare.arguments import POSITIONAL, named_values
 from tpucluster._compare.code import ImportedCode, attributes_of, place_of_module
 from tpucluster._compare.fingerprint import HostIdentity, short_digest
@@ -20,6 +24,7 @@ from tpucluster._net import wire
 
 SCRIPT = f"{POSITIONAL}0"
 
+READING_SECONDS = 2.0  # A network disk may be slow, or stuck.
 _ROOM = wire.MAX_PEER_LINE - 200
 
 
@@ -51,6 +56,9 @@ class Inventory:
         self._exempt = [name.lstrip("-") for name in settings.compare_ignore]
         self._is_strict = settings.compare == "strict"
         self._code = ImportedCode()
+        self._is_idle = threading.Event()  # No thread reads files.
+        self._is_idle.set()
+        self._has_warned = False
         found = {
             Subject.ARGUMENT: _arguments(settings),
             Subject.VARIABLE: program_variables(settings),
@@ -73,13 +81,34 @@ class Inventory:
         return self._code.may_have_grown
 
     def refresh(self) -> Contents:
-        """Take in what has been imported since the last time. It reads files."""
-        self._code.take_in_new_modules()
-        code = [item for item in self._code.items.values() if not self._is_exempt(item.name)]
+        """Take in what has been imported since the last time, as far as READING_SECONDS allow."""
+        self._read_in_time()
+        code = [item for item in list(self._code.items.values()) if not self._is_exempt(item.name)]
         digest = short_digest(repr(sorted((item.name, item.digests) for item in code)))
         digests = Digests(digest, *self._options_digests, is_strict=self._is_strict)
         self.contents = Contents(digests, [*self._options, *code])
         return self.contents
+
+    def _read_in_time(self) -> None:
+        deadline = Deadline(READING_SECONDS)
+        if self._is_idle.is_set():
+            self._is_idle.clear()
+            if not HiddenThread("files", lambda: self._read(deadline)).start():
+                self._read(deadline)
+        self._is_idle.wait(READING_SECONDS)
+        if deadline.expired() and not self._has_warned:
+            self._has_warned = True
+            warn(
+                "some of this host's code is left out of the comparison of hosts, because its "
+                f"files could not be read within {READING_SECONDS:g} s."
+            )
+
+    def _read(self, deadline: Deadline) -> None:
+        with never_failing("comparison"):
+            try:
+                self._code.take_in_new_modules(deadline)
+            finally:
+                self._is_idle.set()
 
     def _is_exempt(self, name: str) -> bool:
         """A flag within a variable goes by its own name, and by the variable's."""
