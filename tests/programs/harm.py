@@ -126,6 +126,27 @@ def keeps_sys_exit():
     assert sys.exit.__class__ is len.__class__
 
 
+def looks_at_the_type_of_its_exit():
+    jax.distributed.initialize()
+    for status in (0, None, *[3] * ("TPUCLUSTER_SUPERVISOR" in os.environ)):
+        try:
+            sys.exit(status)
+        except SystemExit as error:
+            assert (type(error), error.code) == (SystemExit, status)  # noqa: PT017
+
+
+def has_wrapped_sys_exit_first():
+    tpucluster.uninstall()
+    statuses, original = [], sys.exit
+    sys.exit = lambda code=0: statuses.append(code) or original(code)
+    tpucluster.install()
+    jax.distributed.initialize()
+    for status in (0, 3, "text"):
+        with contextlib.suppress(SystemExit):
+            sys.exit(code=status)
+    assert statuses == [0, 3, "text"]
+
+
 def catches_and_changes_its_exit():
     jax.distributed.initialize()
     try:

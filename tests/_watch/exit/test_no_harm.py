@@ -20,6 +20,8 @@ from harness.jobs import Job
         ("joins_every_thread", 0, {"TPUCLUSTER_STALL_WARN": "1"}),
         ("is_interrupted_while_generators_close", 0, {}),
         ("keeps_sys_exit", 0, {"TPUCLUSTER_WATCH": "0"}),
+        ("looks_at_the_type_of_its_exit", 0, {}),
+        ("has_wrapped_sys_exit_first", 0, {}),
         ("catches_and_changes_its_exit", 4, {}),
         ("leaves_python_as_it_is", 0, {}),
     ],
@@ -29,3 +31,12 @@ def test_a_program_ends_as_it_would_alone(program, status, env):
         hosts = job.start_all(PROGRAMS / "harm.py", program)
         seconds = 50 if program == "is_profiled" else 30  # It first sleeps for 14 s.
         assert [host.wait(seconds) for host in hosts] == [status] * 2, hosts
+
+
+@pytest.mark.spawns
+@pytest.mark.python
+@pytest.mark.parametrize("program", ["keeps_sys_exit", "looks_at_the_type_of_its_exit"])
+def test_under_tpucluster_run_sys_exit_is_not_wrapped_at_all(program):
+    with Job(2) as job:
+        hosts = job.run_all(PROGRAMS / "harm.py", program)
+        assert [host.wait() for host in hosts] == [0, 0], hosts

@@ -17,6 +17,7 @@ from tpucluster._startup import activation
 from tpucluster._watch.exit import early, sys_exit
 
 activation.enable()
+sys_exit.leave_to_launcher()
 pid = os.getpid()
 del sys.orig_argv[-len(sys.argv)]
 try:
@@ -26,8 +27,7 @@ except BaseException as error:
     while trace and trace.tb_frame.f_code.co_filename in (__file__, scripts.__file__):
         trace = trace.tb_next
     error.__traceback__ = trace  # As Python alone would print it.
-    is_clean = isinstance(error, SystemExit) and sys_exit.code_of(error) in (None, 0)
-    if os.getpid() == pid and not is_clean:
+    if os.getpid() == pid and not sys_exit.is_clean(error):
         early.tell_of(error)
     del trace
     raise

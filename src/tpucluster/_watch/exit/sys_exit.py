@@ -1,12 +1,14 @@
-"""A wrapper of ``sys.exit``, by which its status is seen. Python has no hook for that.
+"""A wrapper of ``sys.exit``, by which the status of a failure is seen. Python has no hook for that.
 
-In a watched job the wrapper raises a subclass of SystemExit whose ``code`` is a property, which
-Python reads when the exit really ends the program. ``sys.exit(main())`` looks the function up
-before ``main`` runs, so the wrapper goes in early. With TPUCLUSTER_ENABLE that is as Python starts,
-and so this module imports next to nothing.
+The wrapper calls what it has wrapped. In a watched job it then turns an exit with any status but 0
+into a subclass of SystemExit whose ``code`` is a property, which Python reads when the exit really
+ends the program. ``sys.exit(main())`` looks the function up before ``main`` runs, so the wrapper
+goes in early. With TPUCLUSTER_ENABLE that is as Python starts, and so this module imports next to
+nothing. A script that `tpucluster run` starts inside a ``try`` needs no wrapper.
 """
 
 import _thread
+import os
 import sys
 
 TYPE_CHECKING = False  # Type checkers honour the name; importing typing takes milliseconds.
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
         def exit_code_is_read(self, error: SystemExit, reader: FrameType | None) -> None: ...
 
 
+_launched_pid = 0
 _CODE: "Any" = vars(SystemExit)["code"]
 
 _observers: "dict[int | None, Observer]" = {}  # By the ident of the thread whose exits each sees.
@@ -61,12 +64,17 @@ class _SysExit:
     def __init__(self) -> None:
         self.__wrapped__ = sys.exit
 
-    def __call__(self, status: "Any" = None, /) -> None:
-        observer = _observers.get(_thread.get_ident())
-        if observer is None or status is None or isinstance(status, tuple | SystemExit):
-            self.__wrapped__(status)
+    def __call__(self, *args: "Any", **kwargs: "Any") -> None:
+        try:
+            self.__wrapped__(*args, **kwargs)
+        except SystemExit as error:
+            observer = _observers.get(_thread.get_ident())
+            if observer is None or type(error) is not SystemExit or is_clean(error):
+                raise
+            arguments = error.args
         else:
-            raise _ObservedExit(status).at(observer.locate_caller())
+            return
+        raise _ObservedExit(*arguments).at(observer.locate_caller())
 
     def __reduce__(self) -> str:
         return "exit"
@@ -77,14 +85,27 @@ def code_of(error: SystemExit) -> "Any":
     return _CODE.__get__(error)
 
 
+def is_clean(error: BaseException) -> bool:
+    """Whether it is an exit with status 0."""
+    code = code_of(error) if isinstance(error, SystemExit) else 1
+    return code is None or (isinstance(code, int) and code == 0)
+
+
 def location_of(error: BaseException) -> str:
     """Where ``sys.exit`` was called, if that raised ``error`` and was observed."""
     return error.location if isinstance(error, _ObservedExit) else ""
 
 
 def wrap() -> None:
-    if not isinstance(sys.exit, _SysExit):
+    if not isinstance(sys.exit, _SysExit) and os.getpid() != _launched_pid:
         vars(sys)["exit"] = _SysExit()
+
+
+def leave_to_launcher() -> None:
+    """This process's exits all pass through the launcher's ``try``."""
+    global _launched_pid
+    _launched_pid = os.getpid()
+    unwrap()
 
 
 def unwrap() -> None:
