@@ -98,7 +98,7 @@ def is_profiled():
             time.sleep(0.1)
 
     jax.distributed.initialize()
-    time.sleep(14)  # The early looks for new imports are over.
+    time.sleep(0.5)  # The connections have settled.
     with cProfile.Profile() as profile:
         work()
     # The other host's finish would wake the watch, so neither finishes while one is profiled.
@@ -106,6 +106,7 @@ def is_profiled():
     for _ in range(250):
         if len(glob.glob("profiled-*")) < 2:
             time.sleep(0.1)
+    assert not any("tpucluster" in key[0] for key in pstats.Stats(profile).stats)
     (seconds,) = [row[3] for key, row in pstats.Stats(profile).stats.items() if key[2] == "work"]
     assert seconds >= 2.5, seconds
 

@@ -11,7 +11,9 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, starmap
+from types import BuiltinFunctionType
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -37,7 +39,8 @@ class HiddenThread:
     def start(self) -> bool:
         """Returns False if Python refuses, as 3.12 does once the main thread has ended."""
         with contextlib.suppress(RuntimeError):
-            _thread.start_new_thread(self._run, ())
+            steps = chain(_hide_from_profilers(), starmap(self._run, [()]))
+            _thread.start_new_thread(list, (steps,))
             self._has_started = True
         return self._has_started
 
@@ -52,6 +55,22 @@ class HiddenThread:
         finally:
             _hidden.pop(threading.get_ident(), None)
             self._has_ended.set()
+
+
+def _hide_from_profilers() -> Iterator[object]:
+    """Steps that suspend profiling on the thread that takes them, before it has any frame.
+
+    From Python 3.12, cProfile sees the calls of every thread, and mixes them up with the script's.
+    """
+    is_real_thread = isinstance(_thread.start_new_thread, BuiltinFunctionType)  # Not gevent's.
+    if sys.version_info < (3, 12) or not is_real_thread:
+        return iter(())
+    import ctypes
+
+    own_state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+    signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+    suspend = signature(("PyThreadState_EnterTracing", ctypes.pythonapi))
+    return map(suspend, starmap(own_state, [()]))
 
 
 def hidden_threads() -> dict[int, str]:

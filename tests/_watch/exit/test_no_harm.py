@@ -29,8 +29,7 @@ from harness.jobs import Job
 def test_a_program_ends_as_it_would_alone(program, status, env):
     with Job(2, environment="gce", **env) as job:
         hosts = job.start_all(PROGRAMS / "harm.py", program)
-        seconds = 50 if program == "is_profiled" else 30  # It first sleeps for 14 s.
-        assert [host.wait(seconds) for host in hosts] == [status] * 2, hosts
+        assert [host.wait(30) for host in hosts] == [status] * 2, hosts
 
 
 @pytest.mark.spawns
