@@ -52,6 +52,7 @@ def install(job, files):
     ("work", "real"),
     [
         ("many_threads_on_one_core", False),
+        ("short_lived_threads", False),
         ("copies_a_file", False),
         ("a_busy_pool", False),
         ("a_busy_daemon", False),

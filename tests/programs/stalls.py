@@ -72,6 +72,10 @@ def a_busy_daemon():
     on_a_daemon(burn)
 
 
+def short_lived_threads():
+    for_a_while(lambda: on_a_daemon(lambda: burn(0.02)))
+
+
 def many_threads_on_one_core():
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[-state.process_id]])
     threads = [threading.Thread(target=burn, args=(SECONDS, 0)) for _ in range(32)]

@@ -7,7 +7,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tpucluster._host import processes
+from tpucluster._host import paths, processes
 
 _TRANSFERRED = re.compile(r"^[rw]char: (\d+)", re.MULTILINE)
 
@@ -16,16 +16,27 @@ _TRANSFERRED = re.compile(r"^[rw]char: (\d+)", re.MULTILINE)
 class Usage:
     """The counters at one moment."""
 
-    thread_seconds: dict[int, float]  # By each Python thread's native id.
+    thread_seconds: dict[int, float]  # By each thread's native id.
+    python_threads: set[int]
+    # Of all threads, those that have ended too: before the others were read, and after.
+    process_seconds: tuple[float, float]
     child_seconds: float
     transferred: int  # Bytes through read() and write(), its children's included.
 
     def cpu_seconds_since(self, earlier: "Usage") -> float:
-        """Of all Python threads and child processes together."""
-        seconds = max(0.0, self.child_seconds - earlier.child_seconds)
-        for thread, used in self.thread_seconds.items():
-            seconds += max(0.0, used - earlier.thread_seconds.get(thread, 0.0))
-        return seconds
+        """Of all Python threads and child processes together.
+
+        A thread that has ended meanwhile has no clock any more. It counts with whatever the process
+        has used beyond its native threads.
+        """
+        used = {
+            thread: max(0.0, seconds - earlier.thread_seconds.get(thread, 0.0))
+            for thread, seconds in self.thread_seconds.items()
+        }
+        living = sum(used.get(thread, 0.0) for thread in self.python_threads)
+        native = sum(used.values()) - living
+        not_native = self.process_seconds[0] - earlier.process_seconds[1] - native
+        return max(living, not_native) + max(0.0, self.child_seconds - earlier.child_seconds)
 
 
 class UsageReader:
@@ -39,8 +50,13 @@ class UsageReader:
         stats = filter(None, map(processes.stat, descendants))
         living_seconds = sum(stat.cpu_ticks for stat in stats) / os.sysconf("SC_CLK_TCK")
         times = os.times()
+        before = time.process_time()
+        python_threads = _python_threads()
+        threads = python_threads.union(_all_threads())
         return Usage(
-            thread_seconds={thread: _cpu_seconds(thread) for thread in _python_threads()},
+            thread_seconds={thread: _cpu_seconds(thread) for thread in threads},
+            python_threads=python_threads,
+            process_seconds=(before, time.process_time()),
             child_seconds=living_seconds + times.children_user + times.children_system,
             transferred=sum(map(_bytes_transferred, [os.getpid(), *descendants])),
         )
@@ -57,13 +73,19 @@ class UsageReader:
         return [pid for pid in listed if known[pid] and pid != own_pid]
 
 
-def _python_threads() -> list[int]:
+def _python_threads() -> set[int]:
     """The threads that Python started. The TPU runtime may poll for ever on its own."""
-    return [
+    return {
         thread.native_id
         for thread in threading.enumerate()
         if thread.native_id and not thread.name.startswith(("Dummy-", "tpucluster-"))
-    ]
+    }
+
+
+def _all_threads() -> list[int]:
+    with contextlib.suppress(OSError):
+        return [int(name) for name in os.listdir(paths.PROC / "self/task")]
+    return []
 
 
 def _cpu_seconds(native_id: int) -> float:
