@@ -254,7 +254,7 @@ def main():
         for target, seeds in enumerate(SEEDS):
             for number, seed in enumerate(seeds):
                 Path(corpus, f"{target}-{number}").write_bytes(bytes([target]) + seed)
-        flags = ["-max_total_time=300", "-seed=1", "-timeout=10", *sys.argv[1:], corpus]
+        flags = ["-max_total_time=300", "-timeout=10", *sys.argv[1:], corpus]
         atheris.Setup([sys.argv[0], *flags], lambda d: d and TARGETS[d[0] % len(TARGETS)](d[1:]))
         atheris.Fuzz()
 

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from evidence import first_seed
 from evidence.chaos.invariants import violations
 from evidence.chaos.scenario import generate
 from evidence.chaos.trial import play
@@ -32,12 +33,14 @@ def kinds_of(scenario):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--first", type=int, help="the first seed; else a fresh one")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a range")
     parser.add_argument("--parallel", type=int, default=6, help="pods at a time")
     parser.add_argument("--mutant", choices=MUTANTS, help="break the library on purpose")
     options = parser.parse_args()
+    if not options.seeds:
+        options.first = first_seed(options.first)
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     began, failed = time.monotonic(), threading.Event()
 

@@ -6,7 +6,7 @@ import importlib.metadata
 import re
 import sys
 
-from evidence import ROOT
+from evidence import ROOT, first_seed
 from evidence.parity import orders, settings
 
 
@@ -17,11 +17,12 @@ def documented_rows():
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--first", type=int, help="the first seed; else a fresh one")
     parser.add_argument("--settings", type=int, default=1500, help="pods, for detection alone")
     parser.add_argument("--orders", type=int, default=20, help="pods of real processes")
     parser.add_argument("--without-row", help="as if the table lacked this one")
     options = parser.parse_args()
+    options.first = first_seed(options.first)
     rows, failed = documented_rows() - {options.without_row}, False
     print("JAX", importlib.metadata.version("jax"))
     # Real processes first: the other part changes this process's environment.

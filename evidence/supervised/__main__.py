@@ -6,6 +6,7 @@ import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from evidence import first_seed
 from evidence.supervised.invariants import violations
 from evidence.supervised.mutants import MUTANTS
 from evidence.supervised.scenario import generate
@@ -55,11 +56,13 @@ def is_caught(name):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--first", type=int, help="the first seed; else a fresh one")
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a range")
     parser.add_argument("--mutants", nargs="*", help="break it on purpose, after a control")
     options = parser.parse_args()
+    if not options.seeds:
+        options.first = first_seed(options.first)
     if options.mutants is None:
         return int(not run(options.seeds or range(options.first, options.first + options.runs)))
     names = options.mutants or list(MUTANTS)

@@ -64,6 +64,12 @@ CASES = {
         2, 4, "127.0.1.1", attributes=gce(2), env={"TPU_WORKER_HOSTNAMES": "", "TPU_WORKER_ID": "2"}
     ),
     "alone on a pod": right(0, 1, attributes=gce(2), env={"TPU_PROCESS_BOUNDS": "1,1,1"}),
+    "bounds of ones, a rank and a socket": {
+        "attributes": gce(0, 3),
+        "env": {"TPU_PROCESS_BOUNDS": "1,1,1"},
+        "kwargs": {"coordinator_address": "unix:/run/jax:1", "process_id": 0},
+        "expect": {"id": 0, "count": 3, "host": "unix:/run/jax", "port": 1},
+    },
     "processes share a host": right(
         1,
         2,

@@ -48,14 +48,16 @@ def test_a_healthy_pod_of_the_supervised_chaos_run_whose_supervisors_cannot_meet
 
 @pytest.mark.jax
 def test_a_slice_of_the_parity_run():
-    result = python("-m", "evidence.parity", "--settings=100", "--orders=1", cwd=ROOT)
+    result = python("-m", "evidence.parity", "--first=0", "--settings=100", "--orders=1", cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count(" the same\n") == 2
 
 
 def test_the_parity_run_fails_on_a_difference_that_the_table_lacks():
     row = "--without-row=`tpu-env` keeps failing"
-    result = python("-m", "evidence.parity", "--settings=40", "--orders=0", row, cwd=ROOT)
+    result = python(
+        "-m", "evidence.parity", "--first=0", "--settings=40", "--orders=0", row, cwd=ROOT
+    )
     assert (result.returncode, "tpu_env_keeps_failing" in result.stdout) == (1, True)
 
 

@@ -102,7 +102,10 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         explicit = self.explicit
         if explicit.num_processes is not None:
             return self._metadata_list if explicit.num_processes.value > 1 else None
-        if explicit.coordinator is not None and not explicit.names_another_host:
+        given = explicit.coordinator
+        if given is not None and isinstance(given.value, GrpcTarget):  # It may lead anywhere.
+            return self._metadata_list if explicit.has("process_id") else None
+        if given is not None and not explicit.names_another_host:
             return None
         slices = self.megascale("MEGASCALE_NUM_SLICES")
         if explicit.has("process_id") or (slices is not None and slices.value != "1"):
