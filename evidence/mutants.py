@@ -199,8 +199,9 @@ def process_0_is_blamed_for_every_failure():
 
 @mutant("first-failure", meets("exit"))
 def an_exit_passes_for_a_finish():
-    def describe(original, error, retry_on):
-        return Ending(Way.FINISH) if isinstance(error, SystemExit) else original(error, retry_on)
+    def describe(original, error, *args, **kwargs):
+        is_exit = isinstance(error, SystemExit)
+        return Ending(Way.FINISH) if is_exit else original(error, *args, **kwargs)
 
     wrap(shell, "describe", describe)
 

@@ -10,7 +10,7 @@ BLOCKERS = ["absent", "absent", "outage", "duplicate", "count", "version", "port
 # What the victim does, what the first failure then says, and its status and everyone else's.
 ENDINGS = {
     "raise": ("raised ValueError: injected", 1, 1),
-    "handled": ("raised ValueError: injected", 1, 1),
+    "handled": ("raised ValueError, at", 1, 1),
     "held": ("and has waited in shutdown()", 1, 1),
     "exit": ("exited with status 37", 37, 1),
     "text": ("exited with the message 'injected'", 1, 1),

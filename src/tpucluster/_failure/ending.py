@@ -27,5 +27,7 @@ class Ending:
     fix: Annotated[str, 2000] = ""
     retryable: bool = False
     is_runtime_error: bool = False  # JAX's runtime raised it, as it does when a peer has gone.
+    says_programs_differ: bool = False  # The TPU runtime does.
+    was_caught: bool = False  # Python prints no traceback of it.
     status: int | None = None  # None if it is not known.
     bring_up: Report | None = None  # If an error of ours is among its causes.

@@ -70,7 +70,7 @@ def of_ending(ending: Ending) -> Cause:
         text = f"exited with the message {message!r}"
     else:
         text = f"raised {ending.error}: {message}" if message else f"raised {ending.error}"
-    is_exception = ending.way is Way.EXCEPTION
+    is_exception = ending.way is Way.EXCEPTION and not ending.was_caught
     return Cause(
         Fate.RUNTIME_ERROR if ending.is_runtime_error else Fate.FAILED,
         0,

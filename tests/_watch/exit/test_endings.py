@@ -19,6 +19,7 @@ WHO = "worker 1 (127.0.1.2)"
 AT_RAISE = line_of("endings.py", 'raise ValueError("bad shard")')
 AT_EXIT = line_of("endings.py", "# The exit.")
 RAISED = f"raised ValueError: bad shard, at {AT_RAISE}."
+CAUGHT = f"raised ValueError, at {AT_RAISE}."
 EXITED = f"exited with status 37, at {AT_EXIT}."
 NEEDS_HYDRA = pytest.mark.skipif(sys.version_info[:2] == (3, 14), reason="Hydra fails on it")
 SHOWS_CHILDS_ERROR = pytest.mark.skipif(
@@ -49,14 +50,14 @@ FAILURES = [
     case("raises_a_time_out", "raised ConnectionResetError: the bucket", 42, 42),
     case("returns_a_status", f"exited with status 3, at {line_of('endings.py', 'last line')}.", 3),
     case("is_interrupted", "raised KeyboardInterrupt, at", 130),
-    case("exits_in_a_handler", RAISED, 2),
+    case("exits_in_a_handler", CAUGHT, 2),
     case("exits_through_with", EXITED, 37),
     case("through_finally", EXITED, 37),
     case("exits_in_a_generator", EXITED, 37),
     case("exits_in_a_coroutine", EXITED, 37),
     case("raises_a_group", RAISED, 1, marks=since(3, 11)),
     case("raises_into_a_hook_that_exits_abruptly", RAISED, 9),
-    case("under_hydra raises", RAISED, 1, marks=[NEEDS_HYDRA], real=True),
+    case("under_hydra raises", CAUGHT, 1, marks=[NEEDS_HYDRA], real=True),
     case("under_click raises", "", 1),  # Only some of its releases exit inside the handler.
     *(
         case(f"in_a_child {method} raises", RAISED, 1, marks=[SHOWS_CHILDS_ERROR])
@@ -103,6 +104,15 @@ def test_what_is_no_failure(ending):
         assert not (job.folder / "report").exists()
 
 
+@pytest.mark.parametrize("start", [Job.start_all, Job.run_all])
+def test_the_text_of_a_caught_exception_is_shown_nowhere(start):
+    with Job(2, TPUCLUSTER_REPORT="report", **ASKED) as job:
+        hosts = start(job, ENDINGS, "exits_in_a_handler")
+        assert [host.wait() for host in hosts] == [1, 2], hosts
+        for text in (*(host.output for host in hosts), (job.folder / "report").read_text()):
+            assert (AT_RAISE in text, "bad shard" in text) == (True, False), text
+
+
 def test_an_exception_at_a_prompt_is_no_failure():
     typed = "import jax; jax.distributed.initialize()\n1 / 0\n"
     with Job(2, **ASKED) as job:
@@ -139,7 +149,7 @@ def test_an_exception_that_is_caught_beyond_shutdown_is_only_remarked_on(real):
         for host in hosts:
             (remark,) = host.said
             assert remark.startswith(f"{WHO} is waiting for the rest in shutdown()")
-            assert f"ValueError: bad shard, from {AT_RAISE}" in remark
+            assert f"ValueError, from {AT_RAISE}" in remark
         assert not (job.folder / "report").exists()
 
 
@@ -157,7 +167,7 @@ def test_if_the_job_is_then_ended_as_stalled_that_exception_decides_the_status()
         hosts = job.start_all(ENDINGS, "raises_through_shutdown")
         assert [host.wait() for host in hosts] == [1, 1], hosts
         for host in hosts:
-            assert f"{RAISED[:-1]}, and has waited in shutdown() for " in host.output
+            assert f"{CAUGHT[:-1]}, and has waited in shutdown() for " in host.output
             assert "This is the likely cause" in host.output
         assert "own hook: bad shard" in hosts[1].output
         report = json.loads((job.folder / "report").read_text())

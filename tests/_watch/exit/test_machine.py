@@ -45,7 +45,7 @@ def caused(error, **links):
         (SystemExit(37), ("SystemExit", "37"), 37),
         (SystemExit(-1), ("SystemExit", "255"), 255),
         (SystemExit("bad config"), ("SystemExit", "bad config"), 1),
-        (caused(SystemExit(2), context=ValueError("real")), ("ValueError", "real"), 2),
+        (caused(SystemExit(2), context=ValueError("real")), ("ValueError", ""), 2),
         (caused(OSError("outer"), cause=MISSING), ("OSError", "outer"), 42),
         (caused(SystemExit(3), context=MISSING), ("HostsMissingError", "cause"), 3),
     ],

@@ -19,8 +19,14 @@ _MAX_CAUSES = 10
 _INTERRUPTED = 130  # What a shell shows for Ctrl-C.
 
 
-def describe(error: BaseException, retry_on: Collection[str] = ()) -> Ending:
-    """How ``error`` ends a program. ``retry_on`` names classes that the user calls retryable."""
+def describe(
+    error: BaseException, retry_on: Collection[str] = (), *, is_in_hand: bool = False
+) -> Ending:
+    """How ``error`` ends a program. ``retry_on`` names classes that the user calls retryable.
+
+    Of an exception that the script has caught, or with ``is_in_hand`` may yet catch, only the type
+    and the line are kept. Its text may hold a secret.
+    """
     status = _status_of(error)
     if status == 0:
         return Ending(Way.FINISH, status=0)
@@ -29,6 +35,10 @@ def describe(error: BaseException, retry_on: Collection[str] = ()) -> Ending:
     ours = next((each for each in causes if isinstance(each, TpuClusterError)), None)
     way = _way_of(named)
     problem = Problem.of(named)
+    says_programs_differ = runtime_errors.says_programs_differ(problem.message)
+    may_be_caught = is_in_hand or (isinstance(error, SystemExit) and named is not error)
+    if may_be_caught and not isinstance(named, TpuClusterError):
+        problem = Problem()
     return Ending(
         way=way,
         error=type(named).__name__,
@@ -37,6 +47,8 @@ def describe(error: BaseException, retry_on: Collection[str] = ()) -> Ending:
         fix=problem.fix,
         retryable=status == 1 and any(_is_retryable(each, retry_on) for each in causes),
         is_runtime_error=any(map(_is_from_runtime, causes)),
+        says_programs_differ=says_programs_differ,
+        was_caught=may_be_caught,
         status=status,
         bring_up=Report.of_error(ours, BRING_UP) if ours else None,
     )

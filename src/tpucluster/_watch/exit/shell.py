@@ -120,7 +120,7 @@ class ExitShell:
         """``error`` is ending the program. The supervisor hears once the watch has spoken."""
         if self._machine.ending.way is not Way.FINISH or is_interactive():
             return
-        ending = self._describe(error)
+        ending = describe(error, self.retry_on)
         if ending.way in (Way.EXIT_WITH_STATUS, Way.EXIT_WITH_TEXT):
             self._look_for_sigterm()
         self._step(lambda state: state.program_ended(ending))
@@ -150,14 +150,13 @@ class ExitShell:
             self._look_for_sigterm()
         self._in_hand = sys.exc_info()[1]
         try:
-            in_hand = self._describe(self._in_hand)
+            in_hand = Ending(Way.FINISH)
+            if self._in_hand is not None:
+                in_hand = describe(self._in_hand, self.retry_on, is_in_hand=True)
             self._step(lambda state: state.shutting_down(in_hand, is_idle=is_idle))
             yield
         finally:
             self._in_hand = None
-
-    def _describe(self, error: BaseException | None) -> Ending:
-        return Ending(Way.FINISH) if error is None else describe(error, self.retry_on)
 
     def _exiting(self) -> None:
         self._look_for_sigterm()

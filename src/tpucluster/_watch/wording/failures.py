@@ -7,7 +7,6 @@ from tpucluster._bringup.rollcall.messages import LONGEST_TEXT, Hello
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
-from tpucluster._failure import runtime_errors
 from tpucluster._failure.ending import Ending, Way
 from tpucluster._watch.messages import Failure, Kind, State
 from tpucluster._watch.overview import Overview
@@ -47,7 +46,7 @@ class Order(enum.Enum):
 def own_failure(ending: Ending, own: Hello, names: RankNames, kind: Kind | None = None) -> Failure:
     """This process's failure. Its fix names this host, because it is read on others."""
     host = own.listed or own.host
-    if ending.way is not Way.EXCEPTION:
+    if ending.way is not Way.EXCEPTION or (ending.was_caught and not ending.fix):
         fix = "Read that process's own log."
     elif ending.fix:
         fix = f"Fix, on {names.label(own.rank, host)}: {ending.fix}"
@@ -64,7 +63,7 @@ def own_failure(ending: Ending, own: Hello, names: RankNames, kind: Kind | None 
         fix=fitted(fix, LONGEST_TEXT),
         retryable=ending.retryable,
         is_runtime_error=ending.is_runtime_error,
-        says_programs_differ=runtime_errors.says_programs_differ(ending.message),
+        says_programs_differ=ending.says_programs_differ,
         status=ending.status,
     )
 
