@@ -265,10 +265,11 @@ def mutants(session):
     session.run("python", "-m", "evidence.mutants", *session.posargs)
 
 
-@nox.session(python=PYTHON_FOR["0.4.34"])
-def report(session):
-    """32 real JAX 0.4.34 processes behind flaky metadata servers, twenty times."""
-    session.install(".", *pinned("0.4.34"))
+@nox.session
+@for_releases("0.4.23", "0.4.34", "0.12.1")
+def report(session, version):
+    """32 real JAX processes behind flaky metadata servers, twenty times, leave no thread."""
+    session.install(".", *pinned(version))
     session.run("python", "-m", "evidence.original_report", *session.posargs)
 
 

@@ -54,7 +54,7 @@ def play(number, seconds):
     shell(f"ip netns add near{number}; ip netns add far{number}" + SET_UP.format(n=number))
     logs = [namespaces.folder() / f"{number}-{rank}.log" for rank in range(3)]
     env = {**os.environ, "JAX_PLATFORMS": "cpu", "GCE_METADATA_IP": "127.0.0.1:1"}
-    env.update(TPUCLUSTER_ENABLE="1", TPUCLUSTER_NUM_PROCESSES="3")
+    env.update(TPUCLUSTER_ENABLE="1", TPUCLUSTER_WATCH="1", TPUCLUSTER_NUM_PROCESSES="3")
     env.update(JAX_COORDINATOR_ADDRESS="127.9.0.1:7000")
 
     def all_say(text, ranks=range(3)):

@@ -8,6 +8,13 @@ import sys
 from tpucluster.testing import Fault, Pod
 
 HOSTS = 32
+# The emulator has one thread of its own in each host.
+SUMS_AND_LOOKS = """import sys, time, jax
+from jax.experimental.multihost_utils import process_allgather
+jax.distributed.initialize()
+assert process_allgather(1).sum() == jax.process_count()
+time.sleep(0.1)
+print("threads:", len(sys._current_frames()) - 2)"""
 
 
 def connected(seed, *, stock):
@@ -24,6 +31,17 @@ def connected(seed, *, stock):
     return result.ok, count
 
 
+def leaves_nothing():
+    """Whether a pod comes up through a second of refused connections, and keeps no thread."""
+    with Pod(HOSTS, fault=Fault("refuse", seconds=1), timeout=120) as pod:
+        result = pod.run(["-c", SUMS_AND_LOOKS])
+    result.check()
+    retried = sum(host.retries > 0 for host in result.hosts)
+    clean = sum("threads: 0" in host.output for host in result.hosts)
+    print(f"refused: {HOSTS} connected, {retried} had to retry, {clean} keep no thread", flush=True)
+    return retried > 0 and clean == HOSTS
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--runs", type=int, default=20)
@@ -32,7 +50,7 @@ def main():
     _, stock_count = connected(0, stock=True)
     successes = sum(connected(seed, stock=False)[0] for seed in range(runs))
     print(f"tpucluster connected and summed across all {HOSTS} hosts in {successes} of {runs} runs")
-    return int(stock_count > 0 or successes < runs)
+    return int(not leaves_nothing() or stock_count > 0 or successes < runs)
 
 
 if __name__ == "__main__":

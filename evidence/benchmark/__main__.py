@@ -112,13 +112,10 @@ def measure_hook():
     seconds, text = cost("hooked", "computes")
     row("The same, up to a first computation", "", text)
     target("the hook's cost", seconds < 0.03)
-    row(
-        "From `import jax` to connected, a job of one",
-        cost("connects")[1],
-        cost("hooked", "connects")[1],
-    )
-    times = (cost(*hooked, "connects", "raises")[0] for hooked in ([], ["hooked"]))
-    row("An exception caught five frames up", *(f"{each * 10:.1f} µs" for each in times))
+    for way, name in (("installed", "`install()`"), ("hooked", "`TPUCLUSTER_ENABLE`")):
+        alone, ours = cost("connects"), cost(way, "connects")
+        row(f"From `import jax` to connected, a job of one, {name}", alone[1], ours[1])
+        target(f"a job of one, {name}", ours[0] <= alone[0] + 0.03)
 
 
 def measure_doctor():

@@ -15,20 +15,11 @@ began, modules = time.perf_counter(), len(sys.modules)
 if "hooked" in sys.argv:
     os.environ["TPUCLUSTER_ENABLE"] = "1"
     importlib.import_module("tpucluster._startup.activation").enable()
+if "installed" in sys.argv:
+    importlib.import_module("tpucluster").install()
 if "connects" in sys.argv:
     jax.distributed.initialize()
 elif "computes" in sys.argv:  # What the start of a backend loads, without JAX's own time.
     for name in ("tpucluster._host.tpu", "tpucluster._host.own_code"):
         importlib.import_module(name)
-if "raises" in sys.argv:
-
-    def fail(depth):
-        return fail(depth - 1) if depth else {}[0]
-
-    began = time.perf_counter()
-    for _ in range(100_000):
-        try:  # noqa: SIM105
-            fail(4)
-        except KeyError:
-            pass
 print(time.perf_counter() - began, len(sys.modules) - modules)

@@ -6,7 +6,7 @@ import subprocess
 
 import jax
 
-from tpucluster._bringup import progress
+from tpucluster._watch import observers
 
 STEPS = 10
 
@@ -20,16 +20,16 @@ def record(event, **facts):
         file.write(json.dumps({"event": event, **own, **facts}) + "\n")
 
 
-def joined(job, *details, original=progress.joined):
+def joined(plan, job, original=observers._tell_of_joining):
     record("joined", job=job)
-    original(job, *details)
+    original(plan, job)
 
 
 if os.environ.get("MUTANT"):
     from evidence.supervised.mutants import MUTANTS
 
     MUTANTS[os.environ["MUTANT"]].apply()
-progress.joined = joined
+observers._tell_of_joining = joined
 record("started", pid=os.getpid())
 helper = subprocess.Popen(["sleep", "300"])
 record("helper", pid=helper.pid)

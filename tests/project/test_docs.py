@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from children import python
+from hosts import assert_connected
 from problems import one_of_each
 
 import tpucluster
@@ -102,6 +103,17 @@ def test_the_documented_use_of_env_stops_a_script():
     with Pod(1, environment="gke", env={"TPU_WORKER_ID": "9"}) as pod:
         result = shell(f"set +e\n{script}echo carried on", pod, 0)
     assert (result.returncode, result.stdout) == (1, "")
+
+
+@pytest.mark.spawns
+def test_the_readmes_variables_bring_a_pod_up_without_the_metadata_server():
+    (block,) = [each.values[0] for each in blocks("sh") if "TPU_SKIP_MDS_QUERY" in each.values[0]]
+    on_loopback = block.replace("10.130.0.2", "127.0.0.1").replace("10.130.0.3", "127.0.1.2")
+    env = dict(re.findall(r"(\w+)=(\S+)", on_loopback))
+    with Pod(2, env=env) as pod:
+        hosts = [pod.start(number, env={"TPU_WORKER_ID": str(number)}) for number in range(2)]
+        assert_connected([host.wait() for host in hosts])
+    assert [server.requests for server in pod.servers] == [[], []]
 
 
 def test_the_sample_report_has_the_real_fields():

@@ -28,7 +28,8 @@ def port():
 def start(port):
     def attend(rank, count=2, seconds=30, repeat=False, **details):
         plan = plan_for(rank, count, seconds, port=port, token=os.urandom(4).hex(), **details)
-        with contextlib.closing(JobMeeting(plan)) as meeting:
+        meeting = JobMeeting(plan)
+        with contextlib.closing(meeting.guard), contextlib.closing(meeting):
             meeting.is_repeat = repeat
             meeting.join()
             meeting.tell_roster(Roster.service_started)
