@@ -219,6 +219,7 @@ class MetadataClient(contextlib.AbstractContextManager["MetadataClient"]):
             path = f"/computeMetadata/v1/instance/{read.path}"
             return read.interpret(self._connection.get(path, seconds))
         except TransientError as error:
+            self._disconnect()  # A server that is in trouble may be about to close it.
             if error.timed_out and read.last_cause and seconds < self._attempt_seconds:
                 raise  # Cut off by the deadline, so no new cause.
             read.last_cause = str(error)
