@@ -8,6 +8,7 @@ from platforms import gce, gke, megascale, overrides
 
 import tpucluster
 from tpucluster import ConfigurationError, detect
+from tpucluster.testing import Fault
 
 
 def place():
@@ -73,6 +74,19 @@ def test_precedence(server, env, expected):
     server.attributes = gce(2)
     os.environ.update(env)
     assert place() == expected
+
+
+@pytest.mark.parametrize(("fault", "rank"), [(None, 2), (Fault(503), 0)])
+def test_a_list_that_repeats_metadatas_has_its_place_even_with_every_variable_set(
+    server, fault, rank
+):
+    server.attributes = gce(2)
+    hosts = ",".join(detect().hosts)
+    server.set_fault(fault)
+    os.environ.update(TPU_WORKER_HOSTNAMES=hosts, TPU_WORKER_ID="0")
+    os.environ.update(MEGASCALE_NUM_SLICES="", MEGASCALE_SLICE_ID="")
+    os.environ.update(MEGASCALE_COORDINATOR_ADDRESS="", TPUCLUSTER_METADATA_DEADLINE="1")
+    assert place() == (rank, 4)
 
 
 @pytest.mark.parametrize(

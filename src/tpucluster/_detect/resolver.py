@@ -160,17 +160,16 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
         hosts = self.slice_list.hosts
         if self.settings.in_kubernetes or len(hosts) == 1:
             return False
-        if rank is not None:
-            # tpu-env is read for the slices. If it agrees, nothing more is asked.
-            if all(name in self.settings.environ for name in _SLICE_VARIABLES):
-                return False
-            worker = self.tpu_env.get("WORKER_ID") or self.tpu_env.get("TPU_WORKER_ID")
-            if worker == rank.value or self.settings.skips_metadata:
-                return False
+        variables_suffice = all(name in self.settings.environ for name in _SLICE_VARIABLES)
         try:
+            if rank is not None:
+                # tpu-env is read for the slices. If it agrees, nothing more is asked.
+                worker = self.tpu_env.get("WORKER_ID") or self.tpu_env.get("TPU_WORKER_ID")
+                if worker == rank.value or self.settings.skips_metadata:
+                    return False
             return self._metadata_list is not None and self._metadata_list.hosts == hosts
         except MetadataError as error:
-            if rank is not None and metadata.is_forbidden(error):
+            if rank is not None and (variables_suffice or metadata.is_forbidden(error)):
                 return False
             raise
 
@@ -225,7 +224,7 @@ class Resolver(contextlib.AbstractContextManager["Resolver"]):
                 raise
         warn(
             "the metadata server forbids reading tpu-env (HTTP 403), so only variables "
-            "describe this job. On several slices, set the MEGASCALE_* variables too."
+            "describe this job. Several slices need the MEGASCALE_* variables too."
         )
         return {}
 
