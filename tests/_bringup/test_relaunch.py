@@ -99,6 +99,13 @@ def test_with_an_id_the_newer_launch_comes_up(launch, left_over, old_id):
     assert_new_launch_won(old, launch("new", 0, 1, 2, TPUCLUSTER_RUN_ID="2"))
 
 
+def test_a_leftover_gives_way_while_it_searches_a_busy_host(launch):
+    """Found by the chaos run: the new process 0 gave up before its claim was read."""
+    old = launch("old", 0, IS_HOST_BUSY="1")
+    wait_until_waiting(old)
+    assert_new_launch_won(old, launch("new", 0, PREPARE_SECONDS="4") + launch("new", 1, 2))
+
+
 def test_a_launcher_that_probes_the_port_does_not_hide_its_children(launch):
     """Found by the chaos run: their parent's connection made them look checked in."""
     old = launch("old", 0, 1)

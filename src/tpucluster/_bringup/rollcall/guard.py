@@ -21,10 +21,7 @@ from tpucluster._base.advice import own_command, stop_everywhere
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.log import warn
 from tpucluster._bringup.rollcall import timing
-from tpucluster._bringup.rollcall.copies import (
-    role,
-    younger_copy,
-)
+from tpucluster._bringup.rollcall.copies import role, younger_copy
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._errors import Problem
@@ -61,7 +58,7 @@ class RankGuard:
         self._began = max(self._started, since_boot() - timing.START_TIME_ERROR)
         # A process that started after this belongs to a later launch.
         self._launch_end = min(self._began, self._started + timing.LAUNCH_SPREAD)
-        self._has_claimed = False
+        self._claim: socket.socket | None = None  # The holder closes it once it has read that.
         self._patience: Deadline | None = None
 
     @property
@@ -72,6 +69,13 @@ class RankGuard:
     def take(self, seconds: float = 0) -> bool:
         """Whether this process holds its rank, after waiting that long for a holder to go."""
         return Deadline(seconds).wait_until(self._take_or_claim)
+
+    def wait_for_slow_holder(self, seconds: float) -> None:
+        """Give a holder that has yet to read the claim that long to, and then the time to go."""
+        claim = self._claim
+        if claim is not None and not _is_closed(claim) and self.complete_job_pid() is None:
+            Deadline(seconds).wait_until(lambda: _is_closed(claim))
+            self.take(timing.RANK_GRACE)
 
     def mark_job_complete(self) -> None:
         """Show that process 0 has had everyone, so that whoever comes later is not in the job."""
@@ -168,8 +172,8 @@ class RankGuard:
         self._close_sockets()
 
     def _close_sockets(self) -> None:
-        for listener in filter(None, self._names.values()):
-            listener.close()
+        for each in filter(None, [self._claim, *self._names.values()]):
+            each.close()
         self._names.clear()
 
     def _bind(self, name: str) -> bool:
@@ -185,12 +189,12 @@ class RankGuard:
     def _take_or_claim(self) -> bool:
         if self._bind(self._rank_name):
             return True
-        connection = None if self._has_claimed else local_names.connect(self._rank_name)
+        connection = None if self._claim else local_names.connect(self._rank_name)
         if connection is None:
             return False
-        with connection, contextlib.suppress(OSError):
+        self._claim = connection
+        with contextlib.suppress(OSError):
             self.holder_pid = local_names.other_end(connection).pid
-            self._has_claimed = True
             started = max(0, int(self._started * 1000))
             connection.send(wire.encode(Claim(self._plan.hello_now(), started, role(os.getpid()))))
         return False
@@ -206,6 +210,13 @@ def how_to_stop(process: Process) -> str:
     if not process.pid:
         return f"stop its container, or run `{own_command('stop')}` there or as root on the host"
     return f"run {stop_everywhere()}, or `{process.kill_command()}` on that one"
+
+
+def _is_closed(connection: socket.socket) -> bool:
+    try:
+        return not connection.recv(1)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 def _answer(listener: socket.socket) -> Claim | None:

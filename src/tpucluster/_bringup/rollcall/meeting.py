@@ -205,7 +205,9 @@ class JobMeeting(Meeting):
             peer.joins_jax_from = 0
         if plan.hello.rank != 0 and self.is_repeat:  # That JAX may be its last job's, still ending.
             peer.joins_jax_from = max(peer.joins_jax_from, time.monotonic() + timing.OLD_SERVICE)
-        self.guard.take(min(timing.RANK_GRACE, plan.seconds))
+        has_rank = self.guard.take(min(timing.RANK_GRACE, plan.seconds))
+        if not has_rank and plan.hello.rank == 0:  # Asking for the port would end both launches.
+            self.guard.wait_for_slow_holder(min(timing.SLOW_HOLDER, plan.seconds / 2))
         outcome = self.wait()
         assert not isinstance(outcome, messages.Busy)  # A job dials again instead.
         if not isinstance(outcome, Release):

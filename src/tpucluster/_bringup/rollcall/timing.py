@@ -21,6 +21,8 @@ LIST_LOOK_UP = 1.5
 LAUNCH_SPREAD = 1.0
 RANK_GRACE = 2.0
 RECHECK = 0.2
+# On a busy host, an earlier process 0 may take this long to read that its rank is claimed.
+SLOW_HOLDER = 15.0
 # /proc rounds a start time down to 10 ms, and ages travel as whole milliseconds.
 START_TIME_ERROR = 0.02
 
