@@ -9,6 +9,7 @@ import abc
 import collections
 import contextlib
 import errno
+import itertools
 import math
 import selectors
 import signal
@@ -31,6 +32,11 @@ _MAX_PIECES = 2048
 _OUT_OF_FILES_PAUSE = 0.02
 _TURN_SECONDS = 0.5
 _STOP_SECONDS = 10.0
+_IN_USE_SECONDS = 200.0  # Proxies close a connection that carries no bytes: Envoy after an hour.
+
+
+class StillInUse(wire.Record):
+    """It only makes a connection carry bytes. No decoder knows it, so it is dropped unanswered."""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +63,7 @@ class SocketLoop(abc.ABC):
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
         self._awaited: list[threading.Event] = []
         self._is_running = True
+        self._next_bytes = math.inf
         with sockets.no_fork:
             sockets.fill_standard_descriptors()
             self._selector = sockets.track(selectors.DefaultSelector())
@@ -121,6 +128,10 @@ class SocketLoop(abc.ABC):
     def listen(self, listener: socket.socket) -> None:
         self._listeners.append(listener)
         self._selector.register(listener, selectors.EVENT_READ)
+
+    def keep_links_in_use(self) -> None:
+        """From now on, send a few bytes on every link every few minutes."""
+        self._next_bytes = time.monotonic() + _IN_USE_SECONDS
 
     def identify(self, link: Link) -> None:
         """Keep the link from being dropped to make room, since it has said who it is."""
@@ -197,7 +208,10 @@ class SocketLoop(abc.ABC):
         try:
             while self._is_running:
                 self._read_events(None if due == math.inf else max(0, due - time.monotonic()))
-                due = self.after_events()
+                if time.monotonic() >= self._next_bytes:
+                    self.keep_links_in_use()
+                    self.carry_out(zip(list(self.links), itertools.repeat(StillInUse())))
+                due = min(self.after_events(), self._next_bytes)
                 while self._awaited:
                     self._awaited.pop().set()
         except Exception:

@@ -59,6 +59,7 @@ class CoordinatorLoop(RollCallLoop):
             self.finish()
             return
         members = Members(self._names, self.roster.table.attendance, kept)
+        self.keep_links_in_use()
         compared = self.roster.compared
         self._watch = CoordinatorWatch(members, self._limits, time.monotonic(), compared)
         for key in kept:
