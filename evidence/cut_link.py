@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from evidence import namespaces
 from tpucluster._base.deadline import Deadline
-from tpucluster._watch.wording.failures import Order
+from tpucluster._failure.failure import Order
+from tpucluster._failure.wording import ORDERS
 
 JOB = """
 import signal, jax
@@ -87,7 +88,7 @@ def play(number, seconds):
             wait_until(all_say("raised ZeroDivisionError"), 60, logs)
             result = f"cut for {seconds} s: the watch carries on, and names a later exception"
     said = [line for log in logs for line in log.read_text().splitlines()]
-    lines = [line for line in said if Order.FIRST.value in line]
+    lines = [line for line in said if ORDERS[Order.FIRST] in line]
     wanted = "lost contact with process 2" if seconds is None else "raised ZeroDivisionError"
     assert all(wanted in line for line in lines), lines
     assert seconds is None or len(lines) == 3, lines

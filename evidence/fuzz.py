@@ -25,15 +25,15 @@ with atheris.instrument_imports(include=["tpucluster"]):
     from tpucluster._detect import parsers
     from tpucluster._detect.libtpu_env import libtpu_variables
     from tpucluster._detect.resolver import Resolver
-    from tpucluster._failure.ending import Ending, Way
-    from tpucluster._failure.report import Report
+    from tpucluster._failure.account import Suspect
+    from tpucluster._failure.failure import Failure, Kind, Who
+    from tpucluster._failure.policy import Policy
     from tpucluster._net import wire
     from tpucluster._supervisor import actions
     from tpucluster._supervisor import messages as s
-    from tpucluster._supervisor.causes import Death
+    from tpucluster._supervisor.deaths import Death
     from tpucluster._supervisor.hub import Hub
     from tpucluster._supervisor.machine import Phase, SupervisorMachine
-    from tpucluster._supervisor.restarts import Policy
     from tpucluster._watch import messages as w
     from tpucluster._watch.coordinator.machine import CoordinatorWatch
     from tpucluster._watch.coordinator.members import Members
@@ -149,7 +149,7 @@ def supervisor(data):
     """Each chunk is from the command's channel, or from a hub and a peer that mean harm."""
     hub = Hub(JOIN, PLAN.names, 0)
     hub.received(0, JOIN, 0)
-    machine = SupervisorMachine(Policy(2, 1, 3, 42), 7, 0)
+    machine = SupervisorMachine(Policy(1, 3, 42), 2, 7, 0)
     machine.placed(PLAN.names, 1)
     machine.met(s.Admitted(0), 0)
     for now, chunk in enumerate(data.split(b"|"), start=1):
@@ -159,14 +159,15 @@ def supervisor(data):
             hub.received(now % 2, message, now)
             machine.hub_said(message, now)
         if not chunk and machine.phase is Phase.RUNNING:
-            machine.command_ended(Death(137, 9), now)
+            machine.child_ended(7, Death(137, 9), now)
         elif not chunk and machine.phase is Phase.CLEANING:
             machine.cleaned_up(now)
         hub.advance(now)
         machine.advance(now)
     sent = [*machine.pod.outbox, *(message for _, message in hub.members.outbox if message)]
     assert all(wire.Decoder(s.TYPES, s.MAX_LINE).feed(wire.encode(each)) for each in sent)
-    assert all(each.text.isprintable() for each in machine.actions if type(each) is actions.Say)
+    lines = [each.text for each in machine.actions if type(each) is actions.Say]
+    assert all(line.replace("\n  ", "").isprintable() for line in lines)
 
 
 def comparison(data):
@@ -193,9 +194,8 @@ def command_line(data):
 TARGETS = [host_list, tpu_env, variables, decoder, watch, supervisor, comparison, command_line]
 PEER = m.Hello(1, 4, "peer", problems=("x",))
 NOTE = m.Note(m.NoteKind.FAILED, (1,), "a", 1, "{x}", "y")
-FAILURE = w.Failure(
-    w.Kind.EXITED_WITH_STATUS, 1, error="SystemExit", message="3", finished_earlier=2
-)
+WHO = Who(1, "process 1", "a", 7)
+FAILURE = Failure(Kind.EXITED_WITH_STATUS, WHO, "SystemExit", "3", notes=("x",))
 STACK = w.Stack("t", (w.Frame("a.py", 1, "f"),), "compiling")
 SNAPSHOT = w.Snapshot("a.py:1", (STACK,) * 2, (w.DeadThread("t", "E", "a"),))
 HERE = w.Here(1, w.State.RUNNING, snapshot=SNAPSHOT, milliseconds_still=9000)
@@ -205,22 +205,24 @@ WATCH_SEEDS = [
     [FAILURE, w.Finished(), w.Bye(w.State.FAILED)],
     [w.StatusRequest(), w.BackendIsSlow(), HERE, w.EndJob(), w.Where(1, (w.Activity.BUSY,))],
     [*[w.NotMoving(9000)] * 4, *[HERE] * 4, w.Moving(), w.Idle()],
-    [w.InShutdown(FAILURE), w.Suspect(1, FAILURE), w.Failure(w.Kind.JOB_STALLED, None)],
+    [w.InShutdown(FAILURE), Suspect(1, FAILURE), Failure(Kind.JOB_STALLED)],
     [w.KeepPicture(w.Picture(1, 4, 9, ("x",))), w.Sigterm("t"), FAILURE, FAILURE],
-    [w.Failure(w.Kind.BACKEND, 1), w.BackendStarted(1), w.Probe(), w.Heard()],
+    [Failure(Kind.BACKEND, WHO), w.BackendStarted(1), w.Probe(), w.Heard()],
     [w.Rows((w.Row(1, "a", w.State.LOST),), True), w.Remark("failed-alike", "x")],
 ]
 JOIN = s.Join("key", 0, (("a", "b"),), 0)
-CAUSE = s.Cause(s.Fate.KILLED, 2, "Killed", "was killed.", retryable=True, job="j")
-REPORT = Report(error="E", message="x", fix="y", retryable=True, ranks=(2,), hosts=(), phase="a")
-ENDING = Ending(Way.EXCEPTION, error="E", message="x", bring_up=REPORT)
-IN_JOB = [channel.ImportedJax(), channel.Arrived(4, 1), channel.Joined("j", 4, 1)]
+KILL = s.Failed(Failure(Kind.KILLED, WHO, message="SIGKILL", retryable=True), job="j")
+CLOSED = Failure(Kind.CLOSED, WHO)
+IN_JOB = [channel.ImportedJax(), channel.Arrived(4, 1, WHO), channel.Joined("j", 4, WHO)]
+STEPS = [each(0, step) for step in s.Step for each in (s.Ready, s.Proceed)]
 SUPERVISOR_SEEDS = [
-    [*IN_JOB, channel.FirstFailure(REPORT), CAUSE, channel.WillEnd(1), channel.IsEnding()],
-    [channel.ProgramFailed(ENDING), channel.GotSigterm(), channel.GaveWay(), channel.Left()],
+    [*IN_JOB, channel.Learned(CLOSED), KILL, s.Settled(1), Policy(0.5), channel.IsEnding()],
+    [channel.ProgramFailed(FAILURE), channel.GotSigterm(), channel.GaveWay(), channel.Left()],
     [s.Join("key", 1, JOIN.command, 0), s.Reached(s.Stage.ARRIVED), s.NotThereYet(1, True, "a")],
     [s.WhyNotThere(), channel.Located("a.py:1"), s.Absence("x", (1,)), s.HadSigterm(0)],
-    [*IN_JOB, CAUSE, None, None, None, s.Ready(0), s.Restart(1), s.NoRestart("x"), s.Farewell()],
+    [*IN_JOB, KILL, None, None, None, *STEPS, s.NoRestart("x"), s.Farewell()],
+    [s.Reached(s.Stage.JOINED, "j", 0, WHO), s.Failed(CLOSED), s.Probe(), s.Present(True)],
+    [*IN_JOB, s.HasVanished(CLOSED, "j"), Suspect(1, FAILURE), channel.ToReport(FAILURE), None],
 ]
 SEEDS = [
     [b"a.svc:1, 10.0.0.1\r\n[fd00::1]:2,vm:1:10.0.0.2,", b"WARNING: not set, sorry", b"fe80::1%e"],

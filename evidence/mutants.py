@@ -28,7 +28,7 @@ from tpucluster._bringup.rollcall.roster import Roster
 from tpucluster._bringup.rollcall.server import RollCallLoop
 from tpucluster._detect import metadata, parsers, resolver
 from tpucluster._detect.metadata import Connection, KeyRead
-from tpucluster._failure.ending import Ending, Way
+from tpucluster._failure.failure import Who
 from tpucluster._net import sockets
 from tpucluster._net.socket_loop import SocketLoop
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
@@ -40,6 +40,7 @@ from tpucluster._watch.process.movement import Meter
 from tpucluster._watch.process.stillness import Movement
 
 MUTANTS = {}
+FIRST_HOST = Who(0, "worker 0")
 PODS = 6  # Which is as many as the chaos run plays at a time.
 
 
@@ -193,7 +194,9 @@ def process_0_is_blamed_for_every_failure():
     wrap(
         CoordinatorWatch,
         "_fail",
-        lambda original, watch, failure, now: original(watch, replace(failure, rank=0), now),
+        lambda original, watch, failure, now: original(
+            watch, replace(failure, who=FIRST_HOST), now
+        ),
     )
 
 
@@ -201,7 +204,7 @@ def process_0_is_blamed_for_every_failure():
 def an_exit_passes_for_a_finish():
     def describe(original, error, *args, **kwargs):
         is_exit = isinstance(error, SystemExit)
-        return Ending(Way.FINISH) if is_exit else original(error, *args, **kwargs)
+        return None if is_exit else original(error, *args, **kwargs)
 
     wrap(shell, "describe", describe)
 

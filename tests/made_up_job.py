@@ -1,12 +1,13 @@
 """The watch's state machines, with a made-up clock and no sockets. Links are ranks."""
 
 import collections
+from dataclasses import replace
 
 from problems import plan_for
 
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._compare.messages import Compared
-from tpucluster._failure.ending import Ending, Way
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._net import wire
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
@@ -16,8 +17,8 @@ from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.stillness import Movement
 from tpucluster._watch.timing import Limits
 
-ERROR = Ending(Way.EXCEPTION, "ValueError", location="a.py:1")
-GLOO_ERROR = Ending(Way.EXCEPTION, "JaxRuntimeError", location="a.py:5", is_runtime_error=True)
+ERROR = Failure(Kind.RAISED, None, "ValueError", location="a.py:1")
+GLOO_ERROR = Failure(Kind.RAISED, None, "JaxRuntimeError", location="a.py:5", is_runtime_error=True)
 
 
 def at(file, line, *others, doing="", dead=()):
@@ -74,8 +75,7 @@ class MadeUpJob:
 
     def first(self, rank):
         """The job's first failure, as that process knows it."""
-        findings = self.hosts[rank].failures.findings
-        return findings and findings.failure
+        return self.hosts[rank].failures.first
 
     def is_ended(self, rank):
         return self.hosts[rank].ends_at <= self.now
@@ -83,8 +83,8 @@ class MadeUpJob:
     def tell(self, rank, message):
         self.hosts[rank].contact.tell(message)
 
-    def fail(self, rank, kind=None, ending=ERROR):
-        self.hosts[rank].failed(ending, self.now, kind)
+    def fail(self, rank, kind=Kind.RAISED, ending=ERROR):
+        self.hosts[rank].failed(replace(ending, kind=kind), self.now)
 
     def kill(self, rank):
         del self.hosts[rank]

@@ -19,6 +19,15 @@ def launch(job, mishap, culprit, *options, hosts=None, **env):
     ]
 
 
+def launch_in_shell(job, line, *options, hosts=None, **env):
+    """``$TRAIN`` is the script, in a file that bash runs."""
+    (job.folder / "job.sh").write_text(line.replace("$TRAIN", f"python -u {SCRIPT}"))
+    return [
+        job.run(host, *options, "bash", "job.sh", TPUCLUSTER_REPORT=f"{host}.json", **env)
+        for host in hosts or range(job.pod.size)
+    ]
+
+
 def wait_until_met(hosts):
     pids = {host.pid for host in hosts}
     wait_until(lambda: pids <= {s.pid for s in ask_local_supervisors() if s.supervisors_met})

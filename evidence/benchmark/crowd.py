@@ -19,6 +19,7 @@ from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._compare import messages as comparison
 from tpucluster._compare.inventory import Contents
 from tpucluster._detect.resolver import Resolver
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._net import file_limit, wire
 from tpucluster._net.file_limit import make_room_for
 from tpucluster._net.sockets import reserve_port
@@ -112,9 +113,9 @@ def measure_watch(selector, port, usage):
     stall_seconds = time_stall(selector)
     culprit = next(iter(selector.get_map().values())).fileobj
     clock, told = Deadline(SECONDS), 0
-    culprit.sendall(wire.encode(watch.Failure(watch.Kind.RAISED, 1, error="ValueError")))
+    culprit.sendall(wire.encode(Failure(Kind.RAISED, error="ValueError")))
     while told < peers:
-        told += serve(selector, clock, watch.Failure)
+        told += serve(selector, clock, Failure)
     return {
         "idle": idle,
         "status": status_seconds,
@@ -156,9 +157,7 @@ def measure_status_everywhere(selector, port, usage, *, is_brief):
                 elif b'"is_last":true' in line[-40:]:
                     answered.add(peer)
                 if failed_at is None and b'"rows"' in line[:40]:
-                    peers[0].sendall(
-                        wire.encode(watch.Failure(watch.Kind.RAISED, 1, error="ValueError"))
-                    )
+                    peers[0].sendall(wire.encode(Failure(Kind.RAISED, error="ValueError")))
                     failed_at = clock.elapsed()
     return {"status cpu": usage()[0] - before, "failure": max(told_at.values()) - failed_at}
 

@@ -14,6 +14,7 @@ from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
 from tpucluster._bringup.rollcall.plan import make_plan
 from tpucluster._detect.resolver import Resolver
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._net import wire
 from tpucluster._net.file_limit import make_room_for
 from tpucluster._supervisor import messages
@@ -22,6 +23,7 @@ from tpucluster._supervisor.hub_server import HubLoop
 
 SECONDS = 120
 IDLE_SECONDS = 60
+STARTED = messages.Reached(messages.Stage.STARTED)
 FIRST_LINE = "import time; print('at', time.monotonic())"
 CONNECTS = """
 import os, signal, time, jax
@@ -93,10 +95,10 @@ def time_for_news(count):
             address = ("127.0.0.1", int(hub.stdout.readline()))
             for rank in range(count):
                 link = socket.create_connection(address, SECONDS)
-                link.sendall(wire.encode(join(rank)))
+                link.sendall(wire.encode(join(rank)) + wire.encode(STARTED))
                 selector.register(link, selectors.EVENT_READ)
             wait_for_all(selector, b'"complete"')
-            death = messages.Cause(messages.Fate.KILLED, 0, "Killed", "was killed by SIGKILL.")
+            death = messages.Failed(Failure(Kind.KILLED, message="SIGKILL"))
             link.sendall(wire.encode(death))
             return wait_for_all(selector, b"SIGKILL")
         finally:

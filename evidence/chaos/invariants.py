@@ -1,10 +1,11 @@
 """What must hold of every trial. Each violation comes with its invariant's name."""
 
 from evidence.chaos.scenario import ENDINGS
-from tpucluster._watch.wording.failures import Order
+from tpucluster._failure.failure import Order
+from tpucluster._failure.wording import ORDERS
 from tpucluster.testing._layout import Layout
 
-FIRST = Order.FIRST.value
+FIRST = ORDERS[Order.FIRST]
 
 
 def violations(scenario, reports, leftovers):
@@ -75,7 +76,7 @@ def of_ending(mishap, is_victim, address, report):
     first = lines[0] if lines else ""
     is_named = f"({address})" in first or f"({address}," in first or mishap == "stall-exit"
     # The victim may log its own failure before process 0 has ordered it.
-    order = Order.LIKELY_CAUSE.value if mishap == "held" else FIRST
+    order = ORDERS[Order.LIKELY_CAUSE] if mishap == "held" else FIRST
     if not (is_named and what in first and (order in first or is_victim)):
         yield "first-failure", f"did not name the {mishap} at {address} first: {lines}"
     if len(lines) > 7:

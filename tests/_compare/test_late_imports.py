@@ -5,7 +5,7 @@ from made_up_job import MadeUpJob
 
 from tpucluster._compare.inventory import Contents
 from tpucluster._compare.messages import Compared, Digests, Item, SendDigests, SendItems, Subject
-from tpucluster._failure.ending import Ending, Way
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._watch.coordinator.machine import CoordinatorWatch
 from tpucluster._watch.messages import Bye
 
@@ -94,7 +94,7 @@ def test_a_few_early_hosts_are_no_majority_and_the_odd_ones_are_named_later():
 
 def test_a_failure_ends_the_wait_so_that_its_message_has_the_difference():
     job = two_of_three_differ()
-    job.fail(0, ending=Ending(Way.EXCEPTION, "ValueError", says_programs_differ=True))
+    job.fail(0, ending=Failure(Kind.RAISED, None, "ValueError", says_programs_differ=True))
     job.wait(0.5)
     warning, failure = job.lines(1)
     assert "2 groups differ in a.py" in warning

@@ -1,11 +1,15 @@
 import json
 import os
+from unittest import mock
 
 import pytest
 
 from tpucluster import HostConflictError, HostsMissingError
 from tpucluster._base.settings import Settings
-from tpucluster._failure import publishing, report
+from tpucluster._failure import publishing
+from tpucluster._failure.failure import Failure
+from tpucluster._failure.policy_variables import policy_of
+from tpucluster._failure.report import Report
 from tpucluster._host import paths
 
 ERROR = HostsMissingError("cause", "detail", fix="fix", missing_ranks=(3,), missing_hosts=("vm",))
@@ -13,7 +17,9 @@ IN_KUBERNETES = Settings({"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
 
 
 def publish(settings, error=ERROR):
-    publishing.publish(report.Report.of_error(error, report.BRING_UP), settings)
+    policy = policy_of(settings)
+    with mock.patch.dict(os.environ, settings.environ):
+        publishing.publish(Report.of(Failure.of_bring_up(error), policy), policy)
 
 
 def test_the_stored_format(tmp_path):
@@ -75,5 +81,5 @@ def test_the_termination_log_is_written_only_if_it_is_there_and_empty():
 
 def test_a_rank_that_is_claimed_twice_is_listed_once():
     error = HostConflictError("cause", ranks=(1, 1), hosts=("a", "b"))
-    found = report.Report.of_error(error, report.BRING_UP)
+    found = Failure.of_bring_up(error)
     assert (found.ranks, found.hosts) == ((1,), ("a", "b"))

@@ -8,6 +8,7 @@ import time
 import types
 
 from tpucluster._base.threads import call_within
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._net import socket_loop as loop_module
 from tpucluster._net import sockets, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
@@ -15,7 +16,7 @@ from tpucluster._watch import messages
 
 ROWS = tuple(messages.Row(n, f"worker {n}", messages.State.RUNNING) for n in range(100))
 ANSWER = wire.Batch(tuple(messages.Rows(ROWS, n == 49) for n in range(50)))
-FAILURE = messages.Failure(messages.Kind.RAISED, 1, error="ValueError")
+FAILURE = Failure(Kind.RAISED, error="ValueError")
 
 
 class Sender(SocketLoop):

@@ -1,11 +1,14 @@
 """A command runs under `tpucluster run` as it does without."""
 
+import contextlib
 import json
 import os
 import pty
 import shlex
 import signal
 import subprocess
+import sys
+import time
 
 import pytest
 from children import PROGRAMS, command, program, python
@@ -13,6 +16,7 @@ from supervised_jobs import is_alive, pid_in
 
 from harness.jobs import RUN, Process
 from harness.waiting import wait_until
+from tpucluster._supervisor.status import ask_local_supervisors
 
 pytestmark = pytest.mark.spawns
 
@@ -193,3 +197,72 @@ def test_a_lack_of_memory_is_named_only_if_the_kernel_has_counted_one(tmp_path, 
     assert "the command was killed by SIGKILL." in result.stderr
     assert ("likely cause" in result.stderr) == counter_rises
     assert ("of a limit of 8.0 GiB" in result.stderr) == counter_rises
+
+
+def test_ctrl_c_stops_a_shells_loop(tmp_path):
+    sleeps = "import time; print('ready as pid', flush=True); time.sleep(60)"
+    line = f"for _ in 1 2; do {shlex.join([*RUN, '-c', sleeps])}; done"
+    default = ["env", "--default-signal=INT"]  # A test runner in the background ignores it.
+    shell = Process([*default, "bash", "-c", line], os.environ, tmp_path / "log", "")
+    with contextlib.closing(shell):
+        shell.wait_for("ready as pid")
+        os.killpg(shell.pid, signal.SIGINT)
+        assert shell.wait(30) == -signal.SIGINT
+        assert shell.output.count("ready as pid\n") == 1
+
+
+@pytest.mark.parametrize("shell", [None, "exec {}", "{}; exit"])
+def test_a_signal_by_name_arrives_once(start, shell):
+    words = [COUNTS, "--name"]
+    line = shlex.join([sys.executable, *map(str, words)])
+    trap = "trap : INT USR2; "  # Or the shell would die of them.
+    process = start(*RUN, *(("sh", "-c", trap + shell.format(line)) if shell else words))
+    wait_until(lambda: any(each.pid == process.pid for each in ask_local_supervisors()))
+    for count in (1, 2):
+        own_session = ["--session", str(process.pid)]
+        subprocess.run(["pkill", "-INT", *own_session, "-f", COUNTS.name], check=True)
+        wait_until(lambda: process.output.count("got") >= count)  # noqa: B023
+        time.sleep(0.5)
+        assert process.output.count("got SIGINT") == count
+
+
+KILLED_ONCE = """
+import os
+print("ran")
+if os.environ["TPUCLUSTER_RESTART_COUNT"] == "0":
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.parametrize("words", [["python", "-u", "-"], ["sh", "-c", "python -u; exit $?"]])
+def test_a_script_from_standard_input_is_run_again_only_if_it_can_be_read_again(tmp_path, words):
+    os.environ["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    options = {"capture_output": True, "text": True, "timeout": 60}
+    run = [*RUN, "--max-restarts", "2", *words]
+    piped = subprocess.run(run, input=KILLED_ONCE, **options)
+    assert (piped.returncode, piped.stdout) == (137, "ran\n")
+    assert "Give it a file instead" in piped.stderr
+    (tmp_path / "script").write_text(KILLED_ONCE)
+    with (tmp_path / "script").open() as script:
+        from_file = subprocess.run(run, stdin=script, **options)
+    assert (from_file.returncode, from_file.stdout) == (0, "ran\nran\n")
+
+
+def test_a_pipe_that_nobody_reads_is_no_obstacle_to_a_restart():
+    run = [*RUN, "--max-restarts", "2", "-c", KILLED_ONCE]
+    assert subprocess.run(run, input=b"", capture_output=True, timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize("trap", ["trap '' TERM; kill 0", "trap : TERM; kill 0", "kill 0"])
+@pytest.mark.parametrize("options", [(), ("--max-restarts", "2")])
+def test_an_exit_traps_kill_0_is_no_preemption(trap, options):
+    def status_of(*before):
+        line = f'trap "{trap}" EXIT; sleep 30 & sleep 1; echo ran'
+        result = subprocess.run(
+            [*before, "bash", "-c", line], start_new_session=True, capture_output=True, timeout=20
+        )
+        assert (result.stdout, result.stderr) == (b"ran\n", b"")
+        return result.returncode if result.returncode >= 0 else 128 - result.returncode
+
+    os.environ["TPUCLUSTER_RETRY_STATUS"] = "42"
+    assert status_of(*RUN, *options) == status_of() == (143 if trap == "kill 0" else 0)

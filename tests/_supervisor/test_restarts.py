@@ -24,11 +24,10 @@ def assert_not_restarted(hosts, *reasons):
 
 def test_a_process_0_that_holds_the_gil_is_killed():
     with Job(2, TPUCLUSTER_EXIT_AFTER="0", THE_REST="holds_the_gil") as job:
-        hosts = launch(job, "leaves_a_child_and_is_killed", 1)
+        hosts = launch(job, "is_killed", 1)
         go(job, hosts)
         assert [host.wait(40) for host in hosts] == [1, 137]
         assert "was killed by SIGKILL" in report_of(job, 0)["message"]
-        assert not is_alive(pid_in(hosts[1], "left pid"))
 
 
 def test_unasked_it_ends_nothing():

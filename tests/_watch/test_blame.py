@@ -23,16 +23,16 @@ from tpucluster._bringup.preflight import warnings_before
 from tpucluster._bringup.rollcall import explain
 from tpucluster._bringup.rollcall.messages import Absent, Note, NoteKind, TimedOut
 from tpucluster._bringup.rollcall.peer import Symptom, Unreachable
-from tpucluster._failure.ending import Ending, Way
+from tpucluster._failure.failure import Failure, Kind, Order
+from tpucluster._failure.wording import ORDERS
 from tpucluster._host import own_code, package_checks, tpu_checks
 from tpucluster._host.finding import Finding
 from tpucluster._host.packages import installed_version, numbers
 from tpucluster._watch import running_threads
 from tpucluster._watch.exit.describe import describe
-from tpucluster._watch.messages import Frame, Kind, Row, Snapshot, Stack, State
+from tpucluster._watch.messages import Frame, Row, Snapshot, Stack, State
 from tpucluster._watch.process import snapshots
 from tpucluster._watch.wording import picture
-from tpucluster._watch.wording.failures import Order
 
 STALLS = PROGRAMS / "stalls.py"
 
@@ -48,14 +48,14 @@ def test_after_a_stall_process_0s_abort_is_only_the_first_to_go(phase, seconds):
     assert job.lines(1) == []
     job.hosts[1].closed(job.now)
     loss, kept = job.lines(1)
-    assert (Order.FIRST_TO_GO.value in loss, FIRST in loss, "/tmp/tpu_logs" in loss) == (
+    assert (ORDERS[Order.FIRST_TO_GO] in loss, FIRST in loss, "/tmp/tpu_logs" in loss) == (
         True,
         False,
         True,
     )
     assert "4 of 4 processes had not moved" in kept
     assert kept.endswith("3 processes: a.py:2 in f\n  process 2 (vm2): loader.py:9 in f")
-    assert job.hosts[1].failures.findings.more_ranks == (2,)
+    assert job.first(1).ranks == (2, 0)
 
 
 def test_a_frozen_host_is_in_that_picture_and_comes_first():
@@ -90,19 +90,21 @@ def test_hosts_that_fail_alike_are_counted(pause):
     job.wait(100)
     assert job.lines(0)[-1] == "all 8 processes have failed alike, with ValueError at a.py:1."
     assert "consequence" not in str(job.lines(0))
-    assert sorted(job.hosts[0].failures.findings.alike.ranks) == [*range(8)]
+    assert sorted(job.first(0).ranks) == [*range(8)]
 
 
 def test_only_a_kind_that_failures_cause_may_be_a_consequence():
     job = MadeUpJob(4)
-    for rank, ending in enumerate([ERROR, ERROR, Ending(Way.EXCEPTION, "KeyError"), GLOO_ERROR]):
+    for rank, ending in enumerate(
+        [ERROR, ERROR, Failure(Kind.RAISED, None, "KeyError"), GLOO_ERROR]
+    ):
         job.fail(rank, ending=ending)
         job.wait(1)
     job.wait(100)
     _, alike, second_culprit, effect = job.lines(3)
     assert alike.startswith("at least 2 of 4")
     assert second_culprit.endswith("raised KeyError. It came after the first failure.")
-    assert effect.endswith(Order.MAY_FOLLOW.value)
+    assert effect.endswith(ORDERS[Order.MAY_FOLLOW])
 
 
 def test_a_host_that_finished_early_is_named_when_the_rest_stall():
@@ -195,7 +197,7 @@ def test_the_users_frame_stays_among_a_frameworks():
 
 def test_a_fix_that_travels_says_where_to_type_it():
     job = MadeUpJob(2)
-    job.fail(1, Kind.BACKEND, Ending(Way.EXCEPTION, "OSError", "busy", fix="kill -9 18"))
+    job.fail(1, Kind.BACKEND, Failure(Kind.RAISED, None, "OSError", "busy", fix="kill -9 18"))
     job.wait(1)
     assert job.lines(0)[0].endswith("Fix, on process 1 (vm1): kill -9 18")
     note = Note(NoteKind.FAILED, (1,), "vm1", 5, "busy.", "kill -9 18")

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 from made_up_job import ERROR, GLOO_ERROR, MadeUpJob
 
+from tpucluster._failure.failure import Kind, Order
+from tpucluster._failure.wording import ORDERS
 from tpucluster._watch import messages, timing
-from tpucluster._watch.messages import Activity, Kind, Row, State
+from tpucluster._watch.messages import Activity, Row, State
 from tpucluster._watch.wording import picture
-from tpucluster._watch.wording.failures import Order
 
 TRACEBACK = "That process's own log has the traceback."
 
@@ -35,8 +36,10 @@ def test_a_thousand_failures_are_a_few_lines():
         job.kill(rank)
     job.wait(3)
     first, *consequences, count = job.lines(0)
-    assert first == f"process 7 (vm7) raised ValueError, at a.py:1. {Order.FIRST.value} {TRACEBACK}"
-    assert [line.endswith(Order.MAY_FOLLOW.value) for line in consequences] == [True] * 3
+    assert (
+        first == f"process 7 (vm7) raised ValueError, at a.py:1. {ORDERS[Order.FIRST]} {TRACEBACK}"
+    )
+    assert [line.endswith(ORDERS[Order.MAY_FOLLOW]) for line in consequences] == [True] * 3
     assert count.startswith("at least 991 processes")
 
 
@@ -47,7 +50,7 @@ def test_a_close_that_is_overtaken_by_its_consequence_still_comes_first():
     job.kill(1)
     job.wait(timing.SETTLE)
     assert {job.first(rank).rank for rank in job.hosts} == {1}
-    assert Order.FIRST.value in job.lines(0)[0]
+    assert ORDERS[Order.FIRST] in job.lines(0)[0]
 
 
 def test_an_earlier_finish_is_mentioned():
@@ -56,7 +59,7 @@ def test_an_earlier_finish_is_mentioned():
     job.wait(1)
     job.fail(1)
     job.wait(60)
-    assert "By then process 2 had finished." in job.lines(0)[0]
+    assert "By then process 2 (vm2) had finished." in job.lines(0)[0]
     assert len(job.lines(0)) == 1
 
 
@@ -131,7 +134,7 @@ def test_the_order_in_which_late_failures_are_read_is_not_taken_for_theirs(is_ki
     job.kill(1) if is_killed else job.fail(1, ending=replace(ERROR, error="KeyError"))
     job.frozen.clear()
     job.wait(1)
-    assert [Order.UNKNOWN.value in line for line in job.lines(0)] == [True, True]
+    assert [ORDERS[Order.UNKNOWN] in line for line in job.lines(0)] == [True, True]
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["exception", "finish", "kill"])))
@@ -147,9 +150,9 @@ def test_news_that_is_read_late_says_the_same_in_any_order(order):
     job.frozen.clear()
     job.wait(1)
     lost, raised = sorted(job.lines(0))
-    assert raised == f"process 1 (vm1) raised ValueError, at a.py:1. {Order.UNKNOWN.value}"
+    assert raised == f"process 1 (vm1) raised ValueError, at a.py:1. {ORDERS[Order.UNKNOWN]}"
     assert lost.startswith("lost contact with process 3")
-    assert (Order.UNKNOWN.value in lost, "By then" in lost) == (True, False)
+    assert (ORDERS[Order.UNKNOWN] in lost, "By then" in lost) == (True, False)
 
 
 def test_a_finish_is_not_put_before_an_exception_that_is_read_late():
@@ -161,7 +164,7 @@ def test_a_finish_is_not_put_before_an_exception_that_is_read_late():
     job.frozen.clear()
     job.wait(1)
     assert job.lines(0) == [
-        f"process 2 (vm2) raised ValueError, at a.py:1. {Order.FIRST.value} {TRACEBACK}"
+        f"process 2 (vm2) raised ValueError, at a.py:1. {ORDERS[Order.FIRST]} {TRACEBACK}"
     ]
 
 
@@ -173,7 +176,7 @@ def test_one_failure_that_is_read_late_from_several_processes_is_still_the_first
     job.wait(3)
     job.frozen.clear()
     job.wait(1)
-    assert Order.FIRST.value in job.lines(0)[0]
+    assert ORDERS[Order.FIRST] in job.lines(0)[0]
 
 
 def test_the_grace_is_cut_short_only_when_all_are_idle():
@@ -274,8 +277,8 @@ def test_that_exception_is_the_likely_cause_if_the_job_then_dies(end, is_retryab
     job.wait(1)
     first = job.first(2)
     assert (first.rank, first.error, first.retryable) == (1, "ValueError", is_retryable)
-    assert Order.LIKELY_CAUSE.value in str(job.lines(2))
-    assert Order.FIRST.value not in str(job.lines(2))
+    assert ORDERS[Order.LIKELY_CAUSE] in str(job.lines(2))
+    assert ORDERS[Order.FIRST] not in str(job.lines(2))
 
 
 def test_but_not_of_another_processs_own_exception():
@@ -304,4 +307,4 @@ def test_a_backend_failure_that_was_overcome_is_not_the_cause(failed):
     assert {(job.first(r).error, job.first(r).retryable) for r in job.hosts} == {
         ("ValueError", False)
     }
-    assert Order.FIRST.value in job.lines(0)[-1]
+    assert ORDERS[Order.FIRST] in job.lines(0)[-1]

@@ -5,19 +5,19 @@ import math
 import pytest
 from made_up_job import MadeUpJob, at
 
+from tpucluster._failure.failure import Kind, Order
+from tpucluster._failure.wording import ORDERS
 from tpucluster._watch import messages
 from tpucluster._watch.messages import (
     Activity,
     DeadThread,
     Frame,
-    Kind,
     Row,
     Snapshot,
     Stack,
     State,
 )
 from tpucluster._watch.wording import picture, remarks
-from tpucluster._watch.wording.failures import Order
 
 
 def said(job):
@@ -108,7 +108,7 @@ def test_a_frozen_process_is_named_within_a_minute_while_the_rest_wait(culprit, 
     assert "answers again" in job.lines(1)[1]
     job.kill(2)
     job.wait(1)
-    assert Order.FIRST_TO_GO.value in job.lines(1)[-2]
+    assert ORDERS[Order.FIRST_TO_GO] in job.lines(1)[-2]
 
 
 @pytest.mark.parametrize("aborted", [0, 1])
@@ -123,10 +123,10 @@ def test_jaxs_abort_of_the_rest_is_not_taken_for_the_cause(aborted):
     _, first, picture, then = job.lines(3)
     assert first.startswith("lost contact with process 2 (vm2, pid 102): it was silent for")
     assert "process 2 (vm2): not answering" in picture
-    assert (Order.LIKELY_CAUSE.value in first, Order.MAY_FOLLOW.value in then) == (True, True)
+    assert (ORDERS[Order.LIKELY_CAUSE] in first, ORDERS[Order.MAY_FOLLOW] in then) == (True, True)
     job.hosts[2].closed(job.now)  # It thaws.
     assert job.first(2).rank == 2
-    assert Order.FIRST.value not in str(job.lines(2))
+    assert ORDERS[Order.FIRST] not in str(job.lines(2))
 
 
 def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
@@ -137,7 +137,7 @@ def test_an_abort_soon_after_the_silence_was_noticed_is_given_no_order():
     job.kill(1)
     job.wait(1)
     assert job.first(0).rank == 2
-    assert [Order.UNKNOWN.value in line for line in job.lines(0)] == [False, True, False, True]
+    assert [ORDERS[Order.UNKNOWN] in line for line in job.lines(0)] == [False, True, False, True]
 
 
 def test_a_host_that_was_cut_off_does_not_blame_process_0():
@@ -147,7 +147,7 @@ def test_a_host_that_was_cut_off_does_not_blame_process_0():
     job.wait(100)
     job.hosts[2].closed(job.now)
     assert "It may be this host that is cut off" in job.lines(2)[0]
-    assert Order.UNKNOWN.value in job.lines(2)[1]
+    assert ORDERS[Order.UNKNOWN] in job.lines(2)[1]
 
 
 def test_a_computing_process_is_looked_at_every_20_s():

@@ -4,12 +4,15 @@ FAILING_ATTEMPTS says in how many attempts it does. After those, every host fini
 """
 
 import ctypes
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 import types
+from multiprocessing import shared_memory
+from pathlib import Path
 
 MISHAP = sys.argv[1]
 IS_CULPRIT = os.environ["TPU_WORKER_ID"] == sys.argv[2]
@@ -25,7 +28,11 @@ def join():
     import jax
 
     if not os.environ.get("WITHOUT_INITIALIZE"):
-        jax.distributed.initialize(initialization_timeout=int(os.environ.get("TIMEOUT", 60)))
+        for option, value in json.loads(os.environ.get("OPTIONS", "{}")).items():
+            jax.config.update(option, value)
+        arguments = json.loads(os.environ.get("ARGUMENTS", "{}"))
+        timeout = int(os.environ.get("TIMEOUT", 60))
+        jax.distributed.initialize(initialization_timeout=timeout, **arguments)
         return
     from jax._src import xla_bridge
 
@@ -108,6 +115,42 @@ def saves_on_sigterm():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     print("awaits SIGTERM", flush=True)
     work()
+
+
+def saves_slowly():
+    def save(*_):
+        time.sleep(float(os.environ["SAVE_SECONDS"]))
+        Path("checkpoint").touch()
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    print("awaits SIGTERM", flush=True)
+    work()
+
+
+def starts_an_uploader_and_raises():
+    subprocess.Popen(["sh", "-c", "sleep 3; touch uploaded"], start_new_session=True)
+    raises()
+
+
+def shares_memory_and_is_killed():
+    memory = shared_memory.SharedMemory(create=True, size=4096)
+    print(f"shares /dev/shm/{memory.name}", flush=True)
+    if os.fork() == 0:  # A loader's child, which keeps the resource tracker waiting.
+        signal.signal(signal.SIGTERM, lambda *_: Path("asked to end").touch())
+        work()
+    time.sleep(0.5)
+    is_killed()
+
+
+def exits_abruptly_in_turn():
+    time.sleep(3 - int(os.environ["TPU_WORKER_ID"]))  # JAX aborts the rest if process 0 is first.
+    print("finished", flush=True)
+    os._exit(0)
+
+
+def vanishes():
+    os._exit(0)
 
 
 if IS_FAILING and IS_CULPRIT and MISHAP in ("fails_to_import", "dawdles"):

@@ -42,6 +42,11 @@ def warn(text: object, kind: str = "warning", **facts: object) -> None:
     _log(level, text, {"json_fields": {"kind": kind, **facts}})
 
 
+def pass_to_handlers(text: object, kind: str, **facts: object) -> None:
+    """Log a warning that standard error has already."""
+    _log(logging.WARNING, text, {"json_fields": {"kind": kind, **facts}}, is_shown=True)
+
+
 def info(text: object) -> None:
     _log(logging.INFO, text, {})
 
@@ -107,17 +112,19 @@ class Progress:
             warn(f"after {time.monotonic() - self._start:.0f} s, {describe()}")
 
 
-def _log(level: int, text: object, extra: dict[str, Any]) -> None:
+def _log(level: int, text: object, extra: dict[str, Any], *, is_shown: bool = False) -> None:
     # Only the level silences us: dictConfig() and fileConfig() disable every logger in passing.
     if level < log.getEffectiveLevel() or level <= log.manager.disable:
         return
     # Each line has the prefix, since GKE stores a record's lines apart.
     lines = "\n".join(f"tpucluster: {line}" for line in str(text).split("\n"))
-    deliver = functools.partial(_deliver, level, lines, extra)
+    deliver = functools.partial(_deliver, level, lines, extra, is_shown=is_shown)
     is_warning = level >= logging.WARNING
     if "jax" in sys.modules and not _may_run_handlers:
         _held.append(functools.partial(deliver, is_shown=is_warning))
     elif _run_handlers(deliver):
+        return
+    if is_shown:
         return
     if is_warning and is_on_hidden_thread():
         attempt(lambda: _write_directly(lines), _LOG_SECONDS)

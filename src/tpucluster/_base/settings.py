@@ -20,7 +20,7 @@ from tpucluster._base.deadline import LONGEST_WAIT
 from tpucluster._base.interpreter import is_interactive
 from tpucluster._base.log import warn
 from tpucluster._base.sourced import Sourced, convert, in_range, malformed
-from tpucluster._base.switches import FALSE, WATCH, is_watch_asked, needing_watch
+from tpucluster._base.switches import FALSE, SUPERVISOR, WATCH, is_watch_asked, needing_watch
 from tpucluster._base.text import quoted, trim
 
 MAX_INPUT_BYTES = 1 << 20
@@ -76,6 +76,11 @@ class Settings:
     def ending_variables(self, *names: str) -> list[str]:
         """Which of ``names``, or else of both ending variables, are set to end a job."""
         return [name for name in needing_watch(self.environ) if name in (names or _ENDING)]
+
+    @property
+    def endings_by_watch(self) -> tuple[str, ...]:
+        """The ending variables that need the watch. Supervisors see a failure by themselves."""
+        return ("TPUCLUSTER_STALL_EXIT",) if self.text(SUPERVISOR) else _ENDING
 
     def without_ending(self, reason: str, *names: str) -> "Settings":
         """A copy without those ending variables. If any was set, warn that it does nothing."""
@@ -184,10 +189,6 @@ class Settings:
         text = self.first("TPUCLUSTER_RETRY_STATUS")
         fix = "Set it to the exit status on which your launcher retries, such as 42, or unset it."
         return in_range(text, 1, 255, fix).value if text else None
-
-    def failure_status(self, *, retryable: bool) -> int:
-        """The exit status after such a failure."""
-        return (self.retry_status or 1) if retryable else 1
 
     @property
     def skips_metadata(self) -> bool:

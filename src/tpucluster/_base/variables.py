@@ -58,6 +58,11 @@ def without_malformed(settings: Settings) -> Settings:
     return settings.without(*errors)
 
 
+def well_formed(settings: Settings) -> Settings:
+    """Drop each malformed variable in silence, where something else names it."""
+    return settings.without(*malformed(settings))
+
+
 def warn_of_misspelt(settings: Settings) -> None:
     for name, problem in misspelt(settings):
         warn(problem, "not-in-effect", variables=[name])

@@ -35,12 +35,12 @@ def start_tpu(start: Callable[[], Any], where: str, observer: Observer, wait: Wa
         backend = start()
     except Exception as error:
         with never_failing("bring-up"):
-            from tpucluster._bringup.backend_error import explain  # Unneeded on a healthy host.
+            from tpucluster._bringup.backend_error import explain, in_a_line  # Seldom needed.
 
-            ending, report = explain(error, where, observer.settings)
-            observer.backend_failed(ending, report)
+            failure = explain(error, where, observer.settings)
+            observer.backend_failed(failure)
             if wait is not None:
-                wait.failed(f"{report.error}: {report.message.rstrip('.')}. {report.fix}")
+                wait.failed(in_a_line(failure))
         raise
     with never_failing("bring-up"):
         place = _place_in(backend)

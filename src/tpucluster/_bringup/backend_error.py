@@ -10,38 +10,44 @@ from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import printable
 from tpucluster._errors import Problem, add_to_message
-from tpucluster._failure import runtime_errors
-from tpucluster._failure.ending import Ending, Way
-from tpucluster._failure.report import BACKEND, Report
+from tpucluster._failure import runtime_errors, wording
+from tpucluster._failure.failure import Failure, Kind, Phase
 from tpucluster._host import package_checks, tpu_checks
 from tpucluster._host.finding import ONE_CHECK_SECONDS, Finding, run_check
 
 
-def explain(error: Exception, where: str, settings: Settings) -> tuple[Ending, Report]:
+def explain(error: Exception, where: str, settings: Settings) -> Failure:
     """Add the findings to the error, and describe it."""
     text = Problem.of(error).message
     findings = examine_tpu(Settings(), text)
     causes = "; ".join(found.message for found in findings)
     fixes = "; ".join(dict.fromkeys(found.fix for found in findings if found.fix))
-    fix = fixes and f"Fix, on {printable(socket.gethostname())}: {fixes}"
     may_pass = runtime_errors.is_transient(text) or any(found.retryable for found in findings)
     is_retryable = may_pass and not runtime_errors.is_caused_by_program(text)
-    retry_on = settings.without(*variables.malformed(settings)).retry_on
-    ending = Ending(
-        Way.EXCEPTION,
+    retry_on = variables.well_formed(settings).retry_on
+    if findings:
+        add_to_message(error, f"tpucluster: {causes}. {_on_this_host(fixes)}")
+    if findings and not settings.watch:  # JAX may go on with the CPU.
+        warn(f"the TPU backend did not start: {causes}. {_on_this_host(fixes)}")
+    return Failure(
+        Kind.BACKEND,
         error=type(error).__name__,
         # The findings first, in case libtpu's part is too long for the rest to be sent.
         message=f"{causes}. ({text})" if findings else text,
         location=where,
         fix=fixes,
         retryable=is_retryable or runtime_errors.is_named_in(error, retry_on),
+        phase=Phase.BACKEND,
     )
-    report = Report.of_error(error, BACKEND)
-    if findings:
-        add_to_message(error, f"tpucluster: {causes}. {fix}")
-    if findings and not settings.watch:
-        warn(f"the TPU backend did not start: {causes}. {fix}")  # JAX may go on with the CPU.
-    return ending, replace(report, message=ending.message, fix=fix, retryable=ending.retryable)
+
+
+def in_a_line(failure: Failure) -> str:
+    """The failure, for the hosts that wait for this one's backend."""
+    return f"{wording.error_text(failure)}. {_on_this_host(failure.fix)}"
+
+
+def _on_this_host(fix: str) -> str:
+    return fix and f"Fix, on {printable(socket.gethostname())}: {fix}"
 
 
 def examine_tpu(settings: Settings, error: str) -> list[Finding]:

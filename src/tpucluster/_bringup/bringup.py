@@ -97,7 +97,7 @@ def bring_up(call: Call, observer: Observer) -> Membership:
 
             # 4. Check in and wait for everyone.
             patience = _LARGE_POD_PATIENCE if plan.hello.count > LARGE_POD else _PATIENCE
-            observer.arrived(settings, plan.hello.count, min(patience, seconds / 2))
+            observer.arrived(settings, plan, min(patience, seconds / 2))
             meets_nobody = plan.hello.count == 1 or not holds_roll_call
             if meets_nobody and plan.is_direct and selection.names_coordinator:
                 dns.wait_for_name(plan.coordinator, Deadline(seconds), settings.advice)

@@ -1,10 +1,15 @@
 """JAX's private names. Each is looked up by shape, so that a JAX without it is no crash."""
 
 import importlib
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
+from tpucluster._base.switches import is_on
 from tpucluster._host.packages import TPU_CLUSTERS
+
+_RECOVERABILITY = "jax_enable_recoverability"
 
 
 def private(module: str) -> Any:
@@ -41,19 +46,25 @@ def loaded_versions() -> dict[str, str]:
 
 
 def uses_mtls(arguments: Mapping[str, Any]) -> bool:
-    options = {name: name for name in ("mtls_cert_file", "mtls_key_file", "mtls_ca_file")}
-    options["verify_secure_credentials"] = "distributed_verify_secure_credentials"
+    """Whether an argument of initialize() asks for it, or else JAX's option of that meaning."""
+    options = {name: f"jax_{name}" for name in ("mtls_cert_file", "mtls_key_file", "mtls_ca_file")}
+    options["verify_secure_credentials"] = "jax_distributed_verify_secure_credentials"
     return any(
-        getattr(find("config", option), "value", None)
-        if arguments.get(argument) is None
-        else arguments[argument]
+        _is_set(option) if arguments.get(argument) is None else arguments[argument]
         for argument, option in options.items()
     )
 
 
 def is_recoverable() -> bool:
     """Whether JAX lets a job outlive its processes, and a restarted one rejoin it."""
-    return bool(getattr(importlib.import_module("jax").config, "jax_enable_recoverability", False))
+    has_option = "jax" not in sys.modules or hasattr(sys.modules["jax"].config, _RECOVERABILITY)
+    return has_option and _is_set(_RECOVERABILITY)
+
+
+def _is_set(option: str) -> bool:
+    """Whether JAX's option is. Its variable speaks for it in a supervisor, which has no JAX."""
+    config = getattr(sys.modules.get("jax"), "config", None)
+    return bool(getattr(config, option, is_on(os.environ, option.upper())))
 
 
 def asks_for_tpu() -> bool:

@@ -9,9 +9,7 @@ from tpucluster._base.settings import Settings
 if TYPE_CHECKING:
     from tpucluster._bringup.rollcall.meeting import Meeting
     from tpucluster._bringup.rollcall.plan import Plan
-    from tpucluster._failure.ending import Ending
-    from tpucluster._failure.report import Report
-
+    from tpucluster._failure.failure import Failure
 _has_reported = False
 
 
@@ -35,10 +33,10 @@ class Observer:
     def begin(self) -> None:
         """tpucluster, and not JAX alone, is starting this job."""
 
-    def arrived(self, settings: Settings, processes: int, patience: float) -> None:
+    def arrived(self, settings: Settings, plan: "Plan | None", patience: float) -> None:
         """This process is about to wait for the rest. ``settings`` are those that are in effect.
 
-        ``processes`` is 0 if that is not known. The wait is worth a remark after ``patience``.
+        ``plan`` is None if it is not known yet. The wait is worth a remark after ``patience``.
         """
 
     def attending(self, meeting: "Meeting") -> None:
@@ -59,10 +57,10 @@ class Observer:
 
     def failed(self, error: BaseException) -> None:
         """The bring-up is about to raise ``error``."""
-        from tpucluster._failure import report
+        from tpucluster._failure.failure import Failure
 
         if isinstance(error, Exception) and not is_of_a_child(error):
-            self._report(report.Report.of_error(error, report.BRING_UP))
+            self.report(Failure.of_bring_up(error))
 
     def backend_starting(self) -> None:
         """The TPU backend is about to start."""
@@ -70,10 +68,10 @@ class Observer:
     def backend_started(self, place: BackendPlace) -> None:
         _withdraw_report()
 
-    def backend_failed(self, ending: "Ending", report: "Report") -> None:
+    def backend_failed(self, failure: "Failure") -> None:
         # A data loader that strays onto the TPU is not the job, and must not write its report.
         if not is_forked() and not is_multiprocessing_child():
-            self._report(report)
+            self.report(failure)
 
     def shutting_down(self) -> contextlib.AbstractContextManager[None]:
         """Goes around JAX's shutdown(), which waits for every other process."""
@@ -85,12 +83,16 @@ class Observer:
     def close(self) -> None:
         """Nothing more will be told."""
 
-    def _report(self, report: "Report") -> None:
+    def report(self, failure: "Failure") -> None:
+        """Write the report of a failure that the script may yet overcome."""
         global _has_reported
+        from tpucluster._failure.policy_variables import policy_of
         from tpucluster._failure.publishing import publish
+        from tpucluster._failure.report import Report
 
         _has_reported = True
-        publish(report, self.settings)
+        policy = policy_of(self.settings)
+        publish(Report.of(failure, policy), policy)
 
 
 def is_of_a_child(error: BaseException) -> bool:

@@ -49,7 +49,7 @@ def in_effect(settings: Settings, *, is_recoverable: bool) -> Settings:
 
 
 def _without_watch(settings: Settings) -> Settings:
-    idle = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_WARN", "TPUCLUSTER_STALL_EXIT")
+    idle = ("TPUCLUSTER_STALL_WARN", *settings.endings_by_watch)
     rest = settings.without_ending("without the watch", *idle)
     limited = needing_watch(rest.environ)
     if limited and not settings.text(SUPERVISOR):

@@ -15,7 +15,7 @@ from tpucluster._base.log import Progress, is_muted, never_failing
 from tpucluster._base.settings import Settings
 from tpucluster._base.switches import WATCH
 from tpucluster._base.threads import HiddenThread, why_no_threads
-from tpucluster._bringup import backend, preflight, slow_backend
+from tpucluster._bringup import backend, internals, preflight, slow_backend
 from tpucluster._bringup.observer import BackendPlace, Observer
 from tpucluster._bringup.rollcall.meeting import Meeting
 from tpucluster._bringup.rollcall.messages import Busy, Purpose, Release
@@ -41,7 +41,7 @@ def settings_in_effect(asked: Settings) -> Settings:
     """The settings without what is malformed or can do nothing here. It says what it drops."""
     settings = variables.without_malformed(asked)
     variables.warn_of_misspelt(settings)
-    if not settings.roll_call or why_no_threads():
+    if not settings.roll_call or internals.uses_mtls({}) or why_no_threads():
         settings = Settings({**settings.environ, "TPUCLUSTER_ROLL_CALL": "0", WATCH: "0"})
     return preflight.in_effect(settings, is_recoverable=False)
 
@@ -60,7 +60,7 @@ class UnconnectedWait:
 
     def begin(self) -> None:
         note_callers()
-        self._observer.arrived(self._settings, 0, slow_backend.SECONDS)
+        self._observer.arrived(self._settings, None, slow_backend.SECONDS)
         self._thread.start()
 
     def failed(self, text: str) -> None:

@@ -7,13 +7,16 @@ import shlex
 import sys
 from typing import Any
 
+from tpucluster._base import variables
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import aligned, quoted
 from tpucluster._detect.libtpu_env import libtpu_variables
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import ConfigurationError, TpuClusterError
+from tpucluster._failure.failure import Failure
+from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.publishing import publish
-from tpucluster._failure.report import BRING_UP, Report
+from tpucluster._failure.report import Report
 
 _MOST_HOSTS_SHOWN = 4
 
@@ -35,16 +38,12 @@ def detect(options: argparse.Namespace) -> int:
 def _fail(error: TpuClusterError, form: str | None) -> int:
     """Report the error as a failed bring-up, since both commands are part of a launch."""
     print(f"tpucluster: {error}", file=sys.stderr)
-    settings = Settings()
-    status = 1
-    try:
-        status = settings.failure_status(retryable=error.retryable)
-    except ConfigurationError as malformed:
-        print(f"tpucluster: {malformed}", file=sys.stderr)
-    failure = dataclasses.replace(Report.of_error(error, BRING_UP), status=status)
-    publish(failure, settings)
+    policy = policy_of(variables.without_malformed(Settings()))
+    status = policy.exit_status(1, retryable=error.retryable)
+    report = Report.of(dataclasses.replace(Failure.of_bring_up(error), status=status), policy)
+    publish(report, policy)
     if form == "json":
-        print(failure.of_launch(settings.run_id).to_json())
+        print(report.to_json())
     return status
 
 

@@ -11,6 +11,7 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.text import printable
 from tpucluster._doctor.checks import examine
 from tpucluster._doctor.host import HostFacts
+from tpucluster._failure.policy_variables import policy_of
 from tpucluster._host.finding import Finding
 
 _COLOURS = {"ok": 32, "warn": 33, "fail": 31, "unknown": 35, "skip": 2}
@@ -42,7 +43,7 @@ def doctor(options: argparse.Namespace) -> int:
         sys.stdout.write(_report(label, shown))  # One write, so that other hosts' do not cut in.
     failed = [found for found in findings.values() if found.status == "fail"]
     is_retryable = all(found.retryable for found in failed)
-    return host.settings.failure_status(retryable=is_retryable) if failed else 0
+    return policy_of(host.settings).exit_status(1, retryable=is_retryable) if failed else 0
 
 
 def _report(label: str, findings: Mapping[str, Finding]) -> str:

@@ -8,45 +8,33 @@ from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import printable, quoted
 from tpucluster._base.threads import attempt
+from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
 from tpucluster._host import paths
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
 
-_SIGNATURE = b" (tpucluster)"  # It tells our termination message from a script's own.
+_SIGNATURE = b" (tpucluster)"
 
 _written: dict[Path, bytes] = {}  # By this process, which may therefore replace it.
 
 
-def publish(report: Report, settings: Settings) -> None:
+def publish(report: Report, policy: Policy) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
-    attempt(lambda: _publish(report, settings), _PUBLISH_SECONDS)
+    attempt(lambda: _publish(report, policy.report_path), _PUBLISH_SECONDS)
 
 
-def _publish(report: Report, settings: Settings) -> None:
-    report = report.of_launch(settings.run_id)
-    if name := settings.text("TPUCLUSTER_REPORT"):
+def _publish(report: Report, path: str) -> None:
+    if path:
         try:
-            _replace(Path(settings.path("TPUCLUSTER_REPORT")), f"{report.to_json()}\n".encode())
+            _replace(Path(path), f"{report.to_json()}\n".encode())
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
-            warn(f"cannot write the report to {quoted(name)} (TPUCLUSTER_REPORT): {reason}.")
-    if settings.in_kubernetes:
+            warn(f"cannot write the report to {quoted(path)} (TPUCLUSTER_REPORT): {reason}.")
+    if Settings().in_kubernetes:
         with contextlib.suppress(OSError):
             _write_termination_message(report)
-
-
-def take_over(settings: Settings) -> None:
-    """For a supervisor: count what its command has written of a failure as its own to replace."""
-    with contextlib.suppress(OSError):
-        path = Path(settings.path("TPUCLUSTER_REPORT")).resolve()
-        if settings.text("TPUCLUSTER_REPORT") and path.is_file():
-            _written[path] = path.read_bytes()
-    with contextlib.suppress(OSError):
-        message = paths.TERMINATION_LOG.read_bytes() if settings.in_kubernetes else b""
-        if message.endswith(_SIGNATURE):
-            _written[paths.TERMINATION_LOG] = message
 
 
 def retract() -> None:

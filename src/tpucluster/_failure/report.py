@@ -5,12 +5,9 @@ import datetime
 import json
 from typing import Annotated
 
-from tpucluster._errors import Problem, TpuClusterError
-
-# The phases.
-BRING_UP = "bring-up"
-BACKEND = "backend"
-RUNNING = "running"
+from tpucluster._failure import wording
+from tpucluster._failure.failure import STALLS, Failure, Kind
+from tpucluster._failure.policy import Policy
 
 
 def time_of(seconds_ago: float = 0) -> str:
@@ -20,8 +17,8 @@ def time_of(seconds_ago: float = 0) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FailureRecord:
-    """The fields of one failure. This is a stored format: some may be added, and none change."""
+class AttemptReport:
+    """One attempt's first failure. This is a stored format: some may be added, and none change."""
 
     version: int = 1
     error: str
@@ -39,49 +36,38 @@ class FailureRecord:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Report(FailureRecord):
+class Report(AttemptReport):
     """The first failure of the last attempt, and those of the attempts before it."""
 
-    earlier: tuple[FailureRecord, ...] = ()  # Oldest first.
+    earlier: tuple[AttemptReport, ...] = ()  # Oldest first.
 
     @classmethod
-    def of_error(cls, error: BaseException, phase: str) -> "Report":
-        problem = Problem.of(error)
-        facts = vars(error) if isinstance(error, TpuClusterError) else {}
-        ranks = facts.get("missing_ranks") or facts.get("ranks") or ()
-        hosts = facts.get("missing_hosts") or facts.get("hosts") or ()
+    def of(
+        cls,
+        failure: Failure,
+        policy: Policy,
+        picture: tuple[str, ...] = (),
+        last_computation: str | None = None,
+    ) -> "Report":
+        who = failure.who if failure.kind is not Kind.BRING_UP else None
+        is_stall = failure.kind in STALLS
         return cls(
-            error=type(error).__name__,
-            message=problem.message,
-            fix=problem.fix,
-            retryable=problem.retryable,
-            ranks=tuple(dict.fromkeys(ranks)),
-            hosts=tuple(dict.fromkeys(hosts)),
-            phase=phase,
+            error=wording.error_name(failure),
+            message=wording.message(failure),
+            fix=wording.fix(failure),
+            retryable=failure.retryable,
+            ranks=failure.ranks or ((who.rank,) if who else ()),
+            hosts=failure.hosts or ((who.host,) if who and who.host else ()),
+            phase=failure.phase.value,
+            run_id=policy.run_id or None,
+            status=policy.exit_status(1, retryable=True) if is_stall else failure.status,
+            picture=picture,
+            last_computation=last_computation,
         )
 
-    def of_launch(self, run_id: str) -> "Report":
-        """The same, with the launch's TPUCLUSTER_RUN_ID."""
-        earlier = tuple(dataclasses.replace(each, run_id=run_id or None) for each in self.earlier)
-        return dataclasses.replace(self, run_id=run_id or None, earlier=earlier)
-
-    def as_record(self) -> FailureRecord:
-        fields = dataclasses.fields(FailureRecord)
-        return FailureRecord(**{field.name: getattr(self, field.name) for field in fields})
+    def as_earlier(self) -> AttemptReport:
+        fields = dataclasses.fields(AttemptReport)
+        return AttemptReport(**{field.name: getattr(self, field.name) for field in fields})
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
-
-
-def of_preemption(message: str, status: int | None) -> Report:
-    """The report of an exit that follows a SIGTERM."""
-    return Report(
-        error="Preempted",
-        message=message,
-        fix="Launch the job again, from its last checkpoint.",
-        retryable=True,
-        ranks=(),
-        hosts=(),
-        phase=RUNNING,
-        status=status,
-    )

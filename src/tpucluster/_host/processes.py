@@ -5,6 +5,7 @@ import ctypes
 import glob
 import os
 import re
+import signal
 import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -111,6 +112,7 @@ class Stat(NamedTuple):
     is_mere_fork: bool  # It has run no program of its own.
     has_exited: bool  # All its threads have, and only its parent's wait is left.
     cpu_ticks: int  # With those of the children that it has waited for.
+    is_stopped: bool = False
 
 
 def stat(pid: int) -> Stat | None:
@@ -122,7 +124,7 @@ def stat(pid: int) -> Stat | None:
     has_exited = fields[0] in "ZX" and int(fields[17]) <= 1
     is_mere_fork = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     ticks = sum(map(int, fields[11:15]))
-    return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks)
+    return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks, fields[0] == "T")
 
 
 def lineage(pid: int) -> Iterator[int]:
@@ -161,3 +163,10 @@ def file_in_memory(name: str) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def die_of_sigint() -> None:
+    """End this process, from any thread. It returns in a container's first process."""
+    ctypes.CDLL(None).signal(signal.SIGINT, None)  # SIG_DFL
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.raise_signal(signal.SIGINT)

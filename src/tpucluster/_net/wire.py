@@ -153,6 +153,8 @@ def _reader(kind: Any, length: int = _DEFAULT_LENGTH) -> Callable[[Any], Any]:
         return lambda value: printable(_checked(value, str), length)
     if isinstance(kind, enum.EnumMeta):
         return lambda value: kind(_checked(value, str))
+    if kind is float:
+        return lambda value: _checked(value, int if type(value) is int else float)
     if kind in (int, bool):
         return lambda value: _checked(value, kind)
     if origin is tuple and parts[-1] is ...:
@@ -188,7 +190,7 @@ def _remembering_the_last(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _checked(value: Any, kind: type) -> Any:
-    is_out_of_range = isinstance(value, int) and not 0 <= value < 1 << 53
+    is_out_of_range = isinstance(value, int | float) and not 0 <= value < 1 << 53
     if type(value) is not kind or is_out_of_range:
         raise ValueError(value)
     return value

@@ -1,26 +1,34 @@
 """What a supervisor's machine asks its loop to do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
+from tpucluster._watch.exit.channel import Verdict
 
 
 @dataclass(frozen=True)
 class Say:
-    """Log a line."""
+    """Log a line, with those json_fields."""
 
     text: str
-    kind: str
-    fields: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class WriteReport:
-    """Write the report in place of the command's, or with None remove it."""
+    """Write the report where the policy says, or with None remove it."""
 
     report: Report | None
-    path: str  # Where the command has it, if it has said.
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class TellWatch:
+    """Give the job's process the verdict."""
+
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -29,18 +37,39 @@ class AskWhere:
 
 
 @dataclass(frozen=True)
-class Kill:
-    """Kill that process and its descendants; or with 0, the whole command."""
+class AnswerProbe:
+    """Tell the hub that this supervisor is there, and whether that process is stopped."""
 
     pid: int
 
 
 @dataclass(frozen=True)
-class CleanUp:
-    """Kill what the command has left behind, and then call ``cleaned_up``."""
+class End:
+    """Send those processes SIGTERM, and after a grace SIGKILL."""
 
-    port: int | None  # Unless None, wait too until the chips and this port are free.
-    seconds: float  # The most that the supervisor may then still take.
+    pids: list[int]
+
+
+@dataclass(frozen=True)
+class AwaitProcess:
+    """Send it that signal, if any. Stay until it has gone, and then call ``process_has_gone``."""
+
+    pid: int
+    signal: int = 0
+
+
+@dataclass(frozen=True)
+class Stay:
+    """The command has ended, and the supervisor may need that long to decide what follows."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CleanUp:
+    """End what the command has left, wait for the chips and the port, and call ``cleaned_up``."""
+
+    port: int
 
 
 @dataclass(frozen=True)
@@ -48,6 +77,13 @@ class StartAgain:
     """Start the command."""
 
     restart_count: int
+
+
+@dataclass(frozen=True)
+class KeepClearOf:
+    """Have the hub listen elsewhere, if it has the port that the job wants."""
+
+    port: int
 
 
 @dataclass(frozen=True)
@@ -64,9 +100,12 @@ class DialAgain:
 
 @dataclass(frozen=True)
 class Exit:
-    """End the supervisor."""
+    """End the supervisor, and before it perhaps any process of the command that holds the chips."""
 
     status: int
+    frees_chips: bool = False
 
 
-Action = Say | WriteReport | AskWhere | Kill | CleanUp | StartAgain | LeavePod | DialAgain | Exit
+ForProcesses = TellWatch | AskWhere | End | AwaitProcess | CleanUp | StartAgain
+ForPod = AnswerProbe | KeepClearOf | LeavePod | DialAgain
+Action = Say | WriteReport | Stay | Exit | ForProcesses | ForPod

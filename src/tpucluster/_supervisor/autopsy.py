@@ -6,8 +6,8 @@ import re
 
 from tpucluster._host.own_code import Place, location
 from tpucluster._supervisor import memory
-from tpucluster._supervisor.causes import Death
-from tpucluster._supervisor.events import CommandEnded
+from tpucluster._supervisor.deaths import Death
+from tpucluster._supervisor.parent import ChildEnded
 
 SAMPLE_SECONDS = 10.0
 
@@ -31,24 +31,30 @@ class Autopsy:
     def sample(self) -> None:
         self._counts.append(memory.oom_kills(self._counter) or 0)
 
-    def examine(self, ended: CommandEnded) -> Death:
+    def examine(self, ended: ChildEnded) -> Death:
         was_memory_short = (memory.oom_kills(self._counter) or 0) > self._counts[0]
+        dump = self._take_crash_dump()
         return Death(
             status=ended.status,
             signal=ended.signal,
-            location=self._take_crash_location(),
+            has_crash_dump=bool(dump),
+            location=_crash_location(dump),
             was_memory_short=was_memory_short,
             peak_memory=ended.peak_memory,
             memory_limit=memory.memory_limit() if was_memory_short else None,
         )
 
-    def _take_crash_location(self) -> str:
-        """The user's line in the last stack that faulthandler wrote, which is then forgotten."""
+    def _take_crash_dump(self) -> str:
+        """The last stack that faulthandler wrote, which is then forgotten."""
         start = max(0, os.fstat(self._crash_file).st_size - _LONGEST_DUMP)
         dump = os.pread(self._crash_file, _LONGEST_DUMP, start).decode(errors="replace")
         os.ftruncate(self._crash_file, 0)
-        frames = _FRAME.findall(dump.rpartition("Fatal Python error")[2])
-        return location(_place(file, int(line), function) for file, line, function in frames)
+        return dump.rpartition("Fatal Python error")[2]
+
+
+def _crash_location(dump: str) -> str:
+    frames = _FRAME.findall(dump)
+    return location(_place(file, int(line), function) for file, line, function in frames)
 
 
 def _place(file: str, line: int, function: str) -> Place:

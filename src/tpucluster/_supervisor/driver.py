@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import math
 import os
 import socket
 import time
@@ -10,28 +11,28 @@ from collections.abc import Callable
 from typing import Any
 
 from tpucluster._base import variables
-from tpucluster._base.deadline import Deadline
 from tpucluster._base.log import is_muted, never_failing, warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.threads import HiddenThread, attempt
+from tpucluster._bringup import internals
 from tpucluster._bringup.rollcall.dialling import Kept
 from tpucluster._failure import publishing
-from tpucluster._host.processes import own_age
+from tpucluster._failure.policy_variables import policy_of
+from tpucluster._failure.report import Report
+from tpucluster._host import processes
 from tpucluster._net import local_names, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
 from tpucluster._supervisor import actions, leftovers, meeting, messages
 from tpucluster._supervisor.autopsy import SAMPLE_SECONDS, Autopsy
-from tpucluster._supervisor.events import CommandEnded, Event
 from tpucluster._supervisor.hub_server import HubLoop
 from tpucluster._supervisor.machine import Phase, SupervisorMachine
-from tpucluster._supervisor.parent import Parent
+from tpucluster._supervisor.parent import ChildEnded, Event, Parent, Setup
 from tpucluster._supervisor.pod import PodStage
-from tpucluster._supervisor.restarts import Policy
-from tpucluster._supervisor.setup import Setup
 from tpucluster._watch.exit import channel
 from tpucluster._watch.timers import Timer
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
+_REAPING_SECONDS = 0.05  # From a child's going until the parent has told of its status.
 _TURNS_FOR_LAST_WORDS = 3  # In which a dead command's connections are read to their ends.
 _LOCAL_TYPES = channel.TYPES | messages.LOCAL_TYPES
 
@@ -41,23 +42,27 @@ class SupervisorLoop(SocketLoop):
 
     def __init__(self, parent: Parent, setup: Setup) -> None:
         super().__init__("supervisor", filter(None, [setup.listener]))
-        settings = Settings()
-        settings = settings.without(*variables.malformed(settings))  # The command names those.
-        policy = Policy(
-            setup.max_restarts, settings.exit_after, settings.stall_exit, settings.retry_status
-        )
+        settings = variables.well_formed(Settings())  # The command names the others.
         self._parent = parent
         self._setup = setup
         self._settings = settings
-        self._machine = SupervisorMachine(policy, parent.command_pid, time.monotonic() - own_age())
+        self._machine = SupervisorMachine(
+            policy_of(settings, is_recoverable=internals.is_recoverable()),
+            setup.max_restarts,
+            parent.command_pid,
+            time.monotonic() - processes.own_age(),
+            setup.standard_input.why_not_again,
+        )
         self._autopsy = Autopsy(setup.crash_file, setup.oom_kills)
         self._next_sample = Timer()
         self._pids: dict[Link, int] = {}  # At the other end of each local link.
         self._locators: set[Link] = set()
+        self._watches: set[Link] = set()
         self._later = collections.deque[Callable[[], object]]()  # One for each turn.
         self._launch: meeting.Launch | None = None
         self._hub_link: Link | None = None
         self._hub: HubLoop | None = None
+        self._hub_port = 0
 
     def start(self) -> None:
         self._next_sample.start(time.monotonic() + SAMPLE_SECONDS)
@@ -82,15 +87,14 @@ class SupervisorLoop(SocketLoop):
         elif isinstance(message, messages.NewerLaunch):
             self._machine.newer_launch_started(now - message.age / 1000)
         elif link in self._pids:
-            if isinstance(message, channel.ImportedJax):
-                self._locators.add(link)
-            self._machine.process_said(self._pids[link], message, now)
+            self._process_said(link, message, now)
 
     def closed(self, link: Link) -> None:
         now = time.monotonic()
         pid = self._pids.pop(link, None)
+        self._watches.discard(link)
         if link is self._hub_link:
-            self._machine.hub_closed(now, timed_out=link.timed_out)
+            self._machine.hub_closed(timed_out=link.timed_out)
         elif link in self._locators:
             self._locators.remove(link)
         elif pid is not None and pid not in self._pids.values():
@@ -117,13 +121,37 @@ class SupervisorLoop(SocketLoop):
             if self._hub is not None:
                 self._hub.stop()
 
+    def _process_said(self, link: Link, message: channel.Message, now: float) -> None:
+        pid = self._pids[link]
+        if isinstance(message, channel.ImportedJax):
+            self._locators.add(link)
+            self._parent.look_at_command()
+        elif isinstance(message, channel.Watching):
+            self._watches.add(link)
+        if isinstance(message, channel.Learned) and not self._machine.attempt.is_the_job(pid):
+            self.close(link)  # It then speaks for itself.
+        else:
+            self._machine.process_said(pid, message, now)
+
     def _take(self, event: Event) -> None:
-        if not isinstance(event, CommandEnded):
-            self._machine.signal_came(event.number)
-            return
-        death = self._autopsy.examine(event)
+        machine = self._machine
+        if not isinstance(event, ChildEnded):
+            number, is_from_command, was_for_group = event
+            self._after_last_words(
+                lambda: machine.signal_came(
+                    number, is_from_command=is_from_command, was_for_group=was_for_group
+                )
+            )
+        elif event.pid in (self._parent.command_pid, machine.attempt.process.pid):
+            death = self._autopsy.examine(event)
+            is_init = os.getpid() == 1
+            self._after_last_words(
+                lambda: machine.child_ended(event.pid, death, time.monotonic(), is_init=is_init)
+            )
+
+    def _after_last_words(self, event: Callable[[], object]) -> None:
         self._later += [lambda: None] * _TURNS_FOR_LAST_WORDS
-        self._later.append(lambda: self._machine.command_ended(death, time.monotonic()))
+        self._later.append(event)
 
     def _send_to_hub(self) -> None:
         outbox = self._machine.pod.outbox
@@ -132,47 +160,71 @@ class SupervisorLoop(SocketLoop):
             outbox.clear()
 
     def _act(self, action: actions.Action) -> None:
-        spared = [*self._setup.other_children, self._parent.witness_pid]
         match action:
-            case actions.Say(text, kind, fields):
-                warn(text, kind, **fields)
-            case actions.WriteReport():
-                attempt(functools.partial(self._write_report, action), _PUBLISH_SECONDS)
+            case actions.Say(text, fields):
+                warn(text, **fields)
+            case actions.WriteReport(None):
+                attempt(publishing.retract, _PUBLISH_SECONDS)
+            case actions.WriteReport(Report() as report, policy):
+                publishing.publish(report, policy)
+            case actions.TellWatch(verdict):
+                is_the_job = self._machine.attempt.is_the_job
+                watches = [link for link in self._watches if is_the_job(self._pids[link])]
+                self.carry_out([(link, verdict) for link in watches])
             case actions.AskWhere():
                 self.carry_out([(link, channel.Locate()) for link in self._locators])
-            case actions.Kill(pid):
-                leftovers.kill_family(pid or os.getpid(), spared)
-            case actions.CleanUp(port, seconds):
+            case actions.AnswerProbe(pid):
+                stat = processes.stat(pid)
+                self.carry_out([(self._hub_link, messages.Present(bool(stat and stat.is_stopped)))])
+            case actions.End(pids):
+                _in_background(lambda: leftovers.end(pids))
+            case actions.AwaitProcess(pid, number):
+                self._parent.wait_longer(math.inf)
+                leftovers.send([pid], *filter(None, [number]))
+                _in_background(lambda: self._await(pid))
+            case actions.Stay(seconds):
                 self._parent.wait_longer(seconds)
-                _in_background(lambda: self._clean_up(port, spared))
+            case actions.CleanUp(port):
+                _in_background(lambda: self._clean_up(port))
             case actions.StartAgain(number):
                 self._autopsy.begin_attempt()
+                self._setup.standard_input.rewind()
                 self._parent.restart(number, functools.partial(self._started_again, number))
+            case actions.KeepClearOf(port):
+                self._keep_hub_clear_of(port)
             case actions.LeavePod(is_superseded):
                 self._close_hub_link()
                 self._stop_hub(is_superseded=is_superseded)
             case actions.DialAgain() if self._launch is not None:
                 self._close_hub_link()
                 _in_background(functools.partial(self._find_hub, self._launch))
-            case actions.Exit(status):
+            case actions.Exit(status, frees_chips):
+                self._parent.wait_longer(leftovers.FREE_SECONDS)
+                if frees_chips:
+                    leftovers.end_chip_holders(self._spared)
                 self._parent.exit(status)
 
-    def _write_report(self, action: actions.WriteReport) -> None:
-        settings = self._settings
-        if action.path:
-            settings = Settings({**settings.environ, "TPUCLUSTER_REPORT": action.path})
-        publishing.take_over(settings)
-        if action.report is None:
-            publishing.retract()
-        else:
-            publishing.publish(action.report, settings)
+    @property
+    def _spared(self) -> list[int]:
+        return [*self._setup.other_children, *self._parent.witness_pids]
 
-    def _clean_up(self, port: int | None, spared: list[int | None]) -> None:
+    def _await(self, pid: int) -> None:
+        """Runs on a thread of its own."""
         try:
-            deadline = Deadline(leftovers.FREE_SECONDS)
-            leftovers.kill_all(spared, deadline)
-            if port is not None:
-                leftovers.wait_until_free(port, self._settings, deadline)
+            leftovers.wait_until_gone(pid)
+            time.sleep(_REAPING_SECONDS)
+        finally:
+            self._parent.wait_longer(0)
+            self.post(lambda: self._after_last_words(self._process_has_gone))
+
+    def _process_has_gone(self) -> None:
+        self._machine.attempt.process_has_gone(time.monotonic())
+
+    def _clean_up(self, port: int) -> None:
+        """Runs on a thread of its own."""
+        try:
+            leftovers.end_all(self._spared)
+            leftovers.wait_until_free(port, self._settings)
         finally:
             self.post(lambda: self._machine.cleaned_up(time.monotonic()))
 
@@ -230,12 +282,12 @@ class SupervisorLoop(SocketLoop):
         opened = meeting.open_hub(launch) if self._is_looking() else None
         if opened is None:
             return []
-        self._hub, port = opened
-        return [port]
+        self._hub, self._hub_port = opened
+        return [self._hub_port]
 
     def _take_place(self, launch: meeting.Launch) -> None:
         self._launch = launch
-        self._machine.placed(launch.plan.names, launch.join.rank)
+        self._machine.placed(launch.plan.names, launch.join.rank, launch.join.host)
         with contextlib.suppress(OSError):  # A sandbox may have no such names.
             self.listen(local_names.listen(f"{launch.local_prefix}{os.getpid()}"))
 
@@ -254,6 +306,13 @@ class SupervisorLoop(SocketLoop):
         self._machine.met(admitted, time.monotonic())
         for message in decoder.feed(b""):  # Whatever came in behind the admission.
             self.received(self._hub_link, message)
+
+    def _keep_hub_clear_of(self, port: int) -> None:
+        """The script has chosen a port of its own, which its roll call waits a moment for."""
+        hub = self._hub
+        if hub is not None and self._launch is not None and port == self._hub_port:
+            self._hub_port = 0
+            hub.post(functools.partial(hub.move_to, meeting.listen_for_hub(self._launch, port)))
 
     def _close_hub_link(self) -> None:
         link = self._hub_link

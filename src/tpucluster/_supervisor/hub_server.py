@@ -18,8 +18,15 @@ class HubLoop(SocketLoop):
 
     def __init__(self, hub: Hub, listeners: Iterable[socket.socket]) -> None:
         super().__init__("supervisors' hub", listeners)
+        self.keep_links_in_use()
         self.is_superseded = False
         self._hub = hub
+
+    def move_to(self, listeners: list[socket.socket]) -> None:
+        """Listen there instead. Call it on the loop's thread."""
+        self.stop_listening()
+        for listener in listeners:
+            self.listen(listener)
 
     def accepted(self, connection: socket.socket, address: Any) -> Link:
         sockets.keep_alive(connection, HOST_GONE)
@@ -43,7 +50,7 @@ class HubLoop(SocketLoop):
         if broke_down:  # Even then, nobody may take the close for a lost host.
             self.carry_out((link, messages.Farewell()) for link in list(self.links))
         else:
-            self._hub.stop(is_superseded=self.is_superseded)
+            self._hub.stop(time.monotonic(), is_superseded=self.is_superseded)
             self._send_all()
 
     def _send_all(self) -> None:

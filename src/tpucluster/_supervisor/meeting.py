@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 
 from tpucluster._base.deadline import Deadline, jittered
 from tpucluster._base.settings import Settings
+from tpucluster._bringup import internals
 from tpucluster._bringup.rollcall import ports
 from tpucluster._bringup.rollcall.dialling import Dialler, Kept
 from tpucluster._bringup.rollcall.plan import Plan, identity_of, job_key, make_plan
 from tpucluster._detect.launchers import launcher_values
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import TpuClusterError
+from tpucluster._host import paths
 from tpucluster._host.processes import own_age
 from tpucluster._net import dns, local_names, sockets, wire
 from tpucluster._net.file_limit import make_room_for
@@ -26,7 +28,11 @@ from tpucluster._supervisor.hub import Hub
 from tpucluster._supervisor.hub_server import HOST_GONE, HubLoop
 from tpucluster._supervisor.messages import Admitted, Join
 
-_PORTS = 4  # So that several jobs or launches can share worker 0.
+_PORTS = 4  # In each band, so that several jobs or launches can share worker 0.
+# The start and the width of each. All lie clear of libtpu's and Megascale's ports, and of those
+# that Linux hands out by default. The first serves, unless the job or this kernel is using it.
+_BANDS = ((20_000, 10_000), (10_000, 4_000), (61_000, 4_000))
+_EPHEMERAL = "sys/net/ipv4/ip_local_port_range"
 _ANSWER_SECONDS = 5.0
 _DEFAULT_SECONDS = 300.0
 
@@ -39,10 +45,12 @@ class Launch:
     join: Join
 
     @property
-    def ports(self) -> range:
-        """They lie clear of libtpu's, Megascale's and those that the kernel hands out."""
-        first = 20_000 + (self.plan.coordinator.port or 0) % 10_000
-        return range(first, first + _PORTS)
+    def ports(self) -> list[int]:
+        """Those of the hub, in the order in which it tries them. None is the job's own."""
+        job_port = self.plan.coordinator.port or 0
+        firsts = (start + job_port % width for start, width in _BANDS)
+        ranges = (range(first, first + _PORTS) for first in firsts)
+        return [port for each in ranges if job_port not in each for port in each]
 
     @property
     def local_prefix(self) -> str:
@@ -55,8 +63,7 @@ class Launch:
 
 def find_launch(settings: Settings, words: Sequence[str]) -> Launch | None:
     """None if this host is in no pod, or if its supervisors are not to meet."""
-    uses_mtls = settings.first("JAX_MTLS_CERT_FILE", "JAX_MTLS_KEY_FILE", "JAX_MTLS_CA_FILE")
-    if uses_mtls or not settings.roll_call:
+    if internals.uses_mtls({}) or not settings.roll_call:
         return None
     with contextlib.suppress(TpuClusterError), Resolver(settings) as own_resolver:
         own_resolver.require_tpu()
@@ -84,17 +91,28 @@ def tell_older_launches(launch: Launch) -> None:
                 connection.send(news)
 
 
+def listen_for_hub(launch: Launch, avoided: int = 0) -> list[socket.socket]:
+    """The listeners on the best of the hub's ports that is free, if any is."""
+    plan = launch.plan
+    low, high = map(int, (paths.read(paths.PROC / _EPHEMERAL) or "32768 60999").split())
+    with contextlib.suppress(TpuClusterError):
+        for port in sorted(launch.ports, key=lambda each: low <= each <= high):
+            bind = plan.bind._replace(port=port)
+            listeners = port != avoided and ports.listen(bind, Deadline(1), plan.advice)
+            if listeners:
+                return listeners
+    return []
+
+
 def open_hub(launch: Launch) -> tuple[HubLoop, int] | None:
     """Start the hub, and return it with its port; or None if it cannot listen."""
-    plan = launch.plan
     with contextlib.suppress(TpuClusterError):
-        make_room_for(plan.hello.count)
-        for port in launch.ports:
-            listeners = ports.listen(plan.bind._replace(port=port), Deadline(1), plan.advice)
-            if listeners:
-                loop = HubLoop(Hub(launch.join_now(), plan.names, time.monotonic()), listeners)
-                loop.start()
-                return loop, port
+        make_room_for(launch.plan.hello.count)
+        if listeners := listen_for_hub(launch):
+            port = listeners[0].getsockname()[1]
+            loop = HubLoop(Hub(launch.join_now(), launch.plan.names, time.monotonic()), listeners)
+            loop.start()
+            return loop, port
     return None
 
 

@@ -4,14 +4,13 @@ import enum
 from typing import Annotated, get_args
 
 from tpucluster._bringup.rollcall.messages import HostName
+from tpucluster._failure.failure import MOST_RANKS, Failure, Kind, Order, Text, Who
 from tpucluster._net.wire import Record, by_type
 
-MAX_LINE = 16 * 1024
-LONGEST_TEXT = 2000
+MAX_LINE = 64 * 1024
 MOST_WORDS = 64
 MOST_READINGS = 16  # Of one word.
 
-LongText = Annotated[str, LONGEST_TEXT]
 WordFingerprint = Annotated[tuple[str, ...], MOST_READINGS]
 
 
@@ -24,38 +23,16 @@ class Stage(str, enum.Enum):
     LEFT = "left"
 
 
-class Fate(str, enum.Enum):
-    """What has become of a process. Of causes that come together, the earlier here goes first."""
+class Step(str, enum.Enum):
+    """What follows when every supervisor is ready."""
 
-    HOST_LOST = "host-lost"
-    KILLED = "killed"
-    CRASHED = "crashed"
-    FAILED = "failed"  # On an exception, or with an exit status.
-    REPORTED = "reported"  # It has logged a failure of the job, which need not be its own.
-    RUNTIME_ERROR = "runtime-error"  # These two are what becomes of a failed process's peers.
-    ABORTED = "aborted"
-
-
-class Cause(Record):
-    """Why an attempt may be over."""
-
-    fate: Fate
-    rank: int
-    error: str  # As in the report.
-    text: LongText  # Without the process as its subject, unless ``is_whole``.
-    fix: LongText = ""
-    retryable: bool = False
-    status: int | None = None
-    phase: str = ""
-    is_whole: bool = False
-    ranks: Annotated[tuple[int, ...], 100] = ()  # The processes to look at, if not ``rank``.
-    host: HostName = ""
-    attempt: int = 0
-    job: str = ""  # The token of the job that it was in, if any.
+    CLEAN_UP = "clean-up"
+    START = "start"
+    FINISH = "finish"  # There was no failure after all.
 
 
 class Join(Record):
-    """A supervisor asks to take part. It is answered with Admitted, or with a close."""
+    """A supervisor asks to take part. Admitted is answered with Reached, which seals that."""
 
     key: str  # Of the cluster and the run id.
     rank: int
@@ -80,6 +57,45 @@ class Reached(Record):
     stage: Stage
     job: str = ""
     patience: int = 0  # The milliseconds after which a wait is worth a remark.
+    who: Who | None = None  # Its process.
+
+
+class Worker0Is(Record):
+    """The name of worker 0's process, for when the hub cannot give it any more."""
+
+    who: Who
+
+
+class Failed(Record):
+    """A failure, on its way to the hub or placed by it. The hub answers with Settled."""
+
+    failure: Failure
+    attempt: int = 0
+    job: str = ""  # The token of the job that it was in, if any.
+    number: int = 0  # Of those that the sender has told of.
+
+
+class Settled(Record):
+    """Whatever follows from the receiver's failures up to that one has been sent."""
+
+    number: int
+
+
+class HasVanished(Record):
+    """A process has ended with status 0 inside that job. If the job dies, that is why."""
+
+    failure: Failure
+    job: str
+
+
+class Probe(Record):
+    """Are you there? It is answered with Present."""
+
+
+class Present(Record):
+    """The answer to Probe."""
+
+    is_stopped: bool = False  # The sender's process is.
 
 
 class WhyNotThere(Record):
@@ -97,32 +113,35 @@ class NotThereYet(Record):
 class Absence(Record):
     """A line on hosts for which the rest wait."""
 
-    text: LongText
-    ranks: Annotated[tuple[int, ...], 100] = ()
+    text: Text
+    ranks: Annotated[tuple[int, ...], MOST_RANKS] = ()
 
 
 class HadSigterm(Record):
     """The supervisor of that rank has got SIGTERM."""
 
-    rank: int
+    rank: int = 0
 
 
 class NoRestart(Record):
     """Nobody may start again."""
 
-    reason: LongText
+    reason: Text
 
 
 class Ready(Record):
-    """Nothing is left of that attempt on the sender's host, and it would start again."""
+    """The sender's attempt is over, and it would take that step towards a restart."""
 
     attempt: int
+    step: Step
+    may_have_finished: bool = False
 
 
-class Restart(Record):
-    """Every supervisor is ready for that attempt."""
+class Proceed(Record):
+    """Every supervisor is ready, and none objects."""
 
     attempt: int
+    step: Step
 
 
 class Farewell(Record):
@@ -131,10 +150,16 @@ class Farewell(Record):
     is_superseded: bool = False  # By a newer launch, whose supervisor may take its place.
 
 
-ToHub = Join | Reached | NotThereYet | Ready
-FromHub = Admitted | Complete | WhyNotThere | Absence | Restart
-Message = ToHub | FromHub | Cause | HadSigterm | NoRestart | Farewell
+ToHub = Join | Reached | NotThereYet | Present | Ready
+FromHub = Admitted | Complete | Worker0Is | WhyNotThere | Absence | Proceed
+OfFailure = Failed | Settled | HasVanished | Probe
+Message = ToHub | FromHub | OfFailure | HadSigterm | NoRestart | Farewell
 TYPES = by_type(get_args(Message))
+
+
+def is_finish(failure: Failure) -> bool:
+    """Whether it is only an end with status 0, which is no failure while no host has one."""
+    return failure.kind is Kind.VANISHED and failure.status == 0 and failure.order is Order.UNPLACED
 
 
 class NewerLaunch(Record):

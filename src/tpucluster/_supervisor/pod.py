@@ -6,9 +6,11 @@ LOOKING --admitted--> MET --the hub has gone, or this one leaves--> ALONE
 """
 
 import enum
+import math
 
 from tpucluster._bringup.rollcall.naming import RankNames
-from tpucluster._supervisor.messages import Message, Reached
+from tpucluster._failure.failure import Who
+from tpucluster._supervisor.messages import Message, Reached, Stage
 
 
 class PodStage(enum.Enum):
@@ -24,24 +26,35 @@ class PodContact:
 
     def __init__(self) -> None:
         self.stage = PodStage.LOOKING
-        self.names: RankNames | None = None  # None until it is known, and off a pod.
-        self.rank = 0
-        self.outbox: list[Message] = []
+        self.names: RankNames | None = None  # These three are None until known, and off a pod.
+        self.worker: Who | None = None  # This host, by its place in the pod.
+        self.worker_0: Who | None = None  # By its process's rank, once that is known.
         self.is_complete = False
         self.hub_born = 0.0
         self.hub_had_sigterm = False
-        self._last_stage: Reached | None = None
+        self.probed_at = -math.inf
+        self._last_stage = Reached(Stage.STARTED)
+        self.outbox: list[Message] = [self._last_stage]  # The hub counts us from our first word.
+
+    @property
+    def has_hub(self) -> bool:
+        return self.worker is not None and self.worker.rank == 0
 
     @property
     def may_yet_be_dialled(self) -> bool:
         """Whether some host has not had this one's news, and may come for it."""
-        is_open_hub = self.stage is PodStage.MET and self.rank == 0 and not self.is_complete
+        is_open_hub = self.stage is PodStage.MET and self.has_hub and not self.is_complete
         return self.stage is PodStage.LOOKING or is_open_hub
+
+    def place(self, names: RankNames, rank: int, host: str) -> None:
+        self.names = names
+        self.worker = Who(rank, names.title(rank), names.host(rank) or host)
+        self.worker_0 = Who(0, names.title(0), names.host(0))
 
     def look_again(self) -> None:
         """Forget the hub. The next one has yet to hear how far the command has come."""
         self.stage = PodStage.LOOKING
-        self.outbox = [self._last_stage] if self._last_stage else []
+        self.outbox = [self._last_stage]
 
     def tell(self, message: Message) -> None:
         if isinstance(message, Reached):

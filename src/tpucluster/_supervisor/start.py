@@ -12,8 +12,8 @@ from tpucluster._host import paths
 from tpucluster._host.processes import file_in_memory
 from tpucluster._net import local_names, sockets
 from tpucluster._supervisor import memory
-from tpucluster._supervisor.parent import Parent
-from tpucluster._supervisor.setup import NAME_PREFIX, Setup
+from tpucluster._supervisor.parent import NAME_PREFIX, Parent, Setup
+from tpucluster._supervisor.standard_input import StandardInput
 
 DEFAULT_EXIT_AFTER = 30  # Under --max-restarts.
 
@@ -36,6 +36,7 @@ def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -
         crash_file=file_in_memory("tpucluster-crash"),
         oom_kills=memory.oom_kills(memory.oom_counter()) or 0,
         other_children=[int(child) for child in children.split()],
+        standard_input=StandardInput(words),
     )
     address = f"{name}:/proc/{pid}/fd/{setup.crash_file}"
     parent = Parent(command, {**os.environ, SUPERVISOR: address})
@@ -44,7 +45,7 @@ def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -
         _let_go_of_streams()
     if not HiddenThread("supervisor", lambda: _watch_over(parent, setup)).start():
         parent.go_on_alone()
-    os._exit(parent.serve())
+    parent.serve()
 
 
 def _listen(name: str) -> socket.socket | None:

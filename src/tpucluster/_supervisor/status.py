@@ -7,7 +7,7 @@ from tpucluster._base.text import duration
 from tpucluster._net import local_names, wire
 from tpucluster._supervisor import messages
 from tpucluster._supervisor.messages import Description
-from tpucluster._supervisor.setup import NAME_PREFIX
+from tpucluster._supervisor.parent import NAME_PREFIX
 
 _SECONDS = 1.0
 _STATES = {

@@ -3,8 +3,10 @@
 import enum
 from typing import Annotated, get_args
 
-from tpucluster._bringup.rollcall.messages import HostName, Text
+from tpucluster._bringup.rollcall.messages import HostName
 from tpucluster._compare import messages as comparison
+from tpucluster._failure.account import Suspect
+from tpucluster._failure.failure import Failure
 from tpucluster._net.wire import Record, by_type
 
 ROWS_PER_MESSAGE = 100
@@ -15,7 +17,7 @@ MOST_RANKS = 100
 MOST_FRAMES = 12
 MOST_THREADS = 8
 MOST_DEAD_THREADS = 3
-MAX_LINE = 32 * 1024  # From a peer.
+MAX_LINE = 64 * 1024  # From a peer.
 
 Details = Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS]
 Ranks = Annotated[tuple[int, ...], MOST_RANKS]
@@ -45,65 +47,6 @@ class Activity(str, enum.Enum):
     BUSY = "busy"
     TRANSFERRING = "transferring"
     UNMEASURED = "unmeasured"  # It does not look for stalls.
-
-
-class Kind(str, enum.Enum):
-    """The kinds of failure."""
-
-    # A process tells of these itself.
-    RAISED = "raised"
-    EXITED_WITH_STATUS = "exited-with-status"
-    EXITED_WITH_TEXT = "exited-with-text"
-    BACKEND = "backend"
-    CONNECT = "connect"
-    # Its connection shows these.
-    CLOSED = "closed"
-    SILENT = "silent"
-    # These count only once the job has died of them.
-    RAISED_BEFORE_SHUTDOWN = "raised-before-shutdown"
-    FINISHED_EARLY = "finished-early"
-    # TPUCLUSTER_STALL_EXIT has passed.
-    JOB_STALLED = "job-stalled"
-    PROCESS_STALLED = "process-stalled"
-    # The comparison has found this, under TPUCLUSTER_COMPARE=strict.
-    HOSTS_DIFFER = "hosts-differ"
-
-
-PROGRAM_ENDINGS = (Kind.RAISED, Kind.EXITED_WITH_STATUS, Kind.EXITED_WITH_TEXT)
-OWN_FAILURES = (*PROGRAM_ENDINGS, Kind.BACKEND, Kind.CONNECT)
-LOSSES = (Kind.CLOSED, Kind.SILENT)
-STALLS = (Kind.JOB_STALLED, Kind.PROCESS_STALLED)
-
-
-class Failure(Record):
-    """Something that has ended a process or its backend's start, or a stall that ends the job."""
-
-    kind: Kind
-    rank: int | None  # None for a stall in which no process stands out.
-    host: HostName = ""
-    pid: int = 0
-    error: str = ""  # The name of the exception's class.
-    message: Text = ""
-    location: str = ""
-    fix: Text = ""
-    retryable: bool = False
-    is_runtime_error: bool = False
-    says_programs_differ: bool = False  # The TPU runtime does.
-    status: int | None = None  # With which the process exits.
-    lasted: int = 0  # The seconds of a silence, a wait or a stall.
-    finished_earlier: int | None = None  # The rank of a process that had finished by then.
-    is_ordered: bool = True  # False if it cannot be told from another which came first.
-
-    @property
-    def may_be_consequence(self) -> bool:
-        """Whether another process's failure is known to cause this kind."""
-        return self.is_runtime_error or self.kind in (*LOSSES, *STALLS)
-
-    @property
-    def identity(self) -> tuple[int | None, Kind | None]:
-        """Equal for two reports of one event. A process ends only once, however that is seen."""
-        is_an_end = self.kind not in (Kind.BACKEND, Kind.HOSTS_DIFFER, *STALLS)
-        return self.rank, None if is_an_end else self.kind
 
 
 class Frame(Record):
@@ -264,14 +207,6 @@ class KeepPicture(Record):
     """A picture to be logged only if the job dies. None withdraws it."""
 
     picture: Picture | None = None
-
-
-class Suspect(Record):
-    """If the job dies ``seconds`` from now or later, this is why. None withdraws that."""
-
-    rank: int
-    failure: Failure | None = None
-    seconds: int = 0
 
 
 # In both directions.

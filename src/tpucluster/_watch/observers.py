@@ -14,6 +14,7 @@ from tpucluster._base.deadline import LONGEST_WAIT
 from tpucluster._base.interpreter import is_forked, is_multiprocessing_child
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
+from tpucluster._bringup import internals
 from tpucluster._bringup.observer import BackendPlace, Observer, is_of_a_child
 from tpucluster._bringup.preflight import timeout_of
 from tpucluster._bringup.rollcall.meeting import Meeting
@@ -21,9 +22,8 @@ from tpucluster._bringup.rollcall.plan import Plan, make_plan, token_of
 from tpucluster._detect.explicit import OVERRIDES
 from tpucluster._detect.resolver import Resolver
 from tpucluster._errors import HostsMissingError, Problem
-from tpucluster._failure import report
-from tpucluster._failure.ending import Ending
-from tpucluster._failure.report import Report
+from tpucluster._failure.failure import Failure, Kind, Phase, Who
+from tpucluster._failure.policy_variables import policy_of
 from tpucluster._host.own_code import caller_location
 from tpucluster._watch import late_slices
 from tpucluster._watch.computations import Runtime
@@ -31,10 +31,10 @@ from tpucluster._watch.exit import channel
 from tpucluster._watch.exit.describe import describe
 from tpucluster._watch.exit.shell import this_process
 from tpucluster._watch.exit.supervisor import supervisor
-from tpucluster._watch.messages import Kind
 from tpucluster._watch.process.driver import ProcessLoop
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.wording import remarks
+from tpucluster._watch.wording.failures import who_is
 
 
 class _WatchObserver(Observer):
@@ -46,11 +46,16 @@ class _WatchObserver(Observer):
         self._runtime = runtime
         self._look_outs = contextlib.ExitStack()
 
-    def arrived(self, settings: Settings, processes: int, patience: float) -> None:
+    def arrived(self, settings: Settings, plan: Plan | None, patience: float) -> None:
         self.settings = settings
-        path = settings.path("TPUCLUSTER_REPORT") if settings.text("TPUCLUSTER_REPORT") else ""
-        supervisor.stop_locating()
-        supervisor.tell(channel.Arrived(processes, int(patience * 1000), path))
+        if supervisor.is_there:
+            supervisor.stop_locating()
+            self._tell_policy()
+            supervisor.tell(self._arrival(plan, int(patience * 1000)))
+
+    def report(self, failure: Failure) -> None:
+        self._tell_policy()
+        this_process.publish(failure)
 
     def backend_starting(self) -> None:
         if self.watch is not None:
@@ -63,13 +68,13 @@ class _WatchObserver(Observer):
         if self.settings.watch:
             self._look_outs.callback(late_slices.look_out_after_backend_start())
 
-    def backend_failed(self, ending: Ending, report: Report) -> None:
+    def backend_failed(self, failure: Failure) -> None:
         if self.watch is not None:
-            self.watch.report_failure(ending, Kind.BACKEND)
+            self.watch.report_failure(failure)
             self.watch.report_backend_end(has_started=False)
         elif not is_forked() and not is_multiprocessing_child():
             this_process.expect_failure()
-            this_process.first_failure_is(report)
+            this_process.first_failure_is(failure)
 
     def left_job(self) -> None:
         self._look_outs.close()
@@ -82,6 +87,13 @@ class _WatchObserver(Observer):
         self._look_outs.close()
         if self.watch is not None:
             self.watch.stop()
+
+    def _tell_policy(self) -> None:
+        if supervisor.is_there:
+            supervisor.tell(policy_of(self.settings, is_recoverable=internals.is_recoverable()))
+
+    def _arrival(self, plan: Plan | None, patience: int) -> channel.Arrived:
+        return channel.Arrived(0, patience, uses_mtls=internals.uses_mtls({}))
 
 
 class JobObserver(_WatchObserver):
@@ -118,9 +130,9 @@ class JobObserver(_WatchObserver):
         if getattr(error, "_gave_way", False):
             supervisor.tell(channel.GaveWay())
         if self.watch is not None and self._has_met:
-            ending = describe(error, this_process.retry_on)
-            ending = replace(ending, location=caller_location(), status=None)
-            self.watch.report_failure(ending, Kind.CONNECT)
+            failure = describe(error, this_process.retry_on) or Failure(Kind.CONNECT)
+            failure = replace(failure, kind=Kind.CONNECT, phase=Phase.BRING_UP, status=None)
+            self.watch.report_failure(replace(failure, location=caller_location()))
         elif is_of_a_child(error):
             this_process.stop()
         else:
@@ -128,6 +140,12 @@ class JobObserver(_WatchObserver):
 
     def shutting_down(self) -> contextlib.AbstractContextManager[None]:
         return this_process.shutting_down()
+
+    def _arrival(self, plan: Plan | None, patience: int) -> channel.Arrived:
+        assert plan is not None
+        port = plan.bind.port if plan.hello.rank == 0 else 0
+        uses_mtls = internals.uses_mtls(self._arguments)
+        return channel.Arrived(plan.hello.count, patience, _who_in(plan), port or 0, uses_mtls)
 
 
 class UnconnectedObserver(_WatchObserver):
@@ -152,14 +170,15 @@ class UnconnectedObserver(_WatchObserver):
             if self._is_over:
                 return
             self._has_met = True
-            supervisor.tell(channel.Joined(meeting.job, meeting.plan.hello.count))
+            _tell_of_joining(meeting.plan, meeting.job)
             if self.watch is not None:
                 self.watch.released(meeting)
 
     def could_not_meet(self, error: Exception, *, is_final: bool) -> None:
         if is_final:
             cause = Problem.of(error).message.rstrip(".")
-            self.settings.without_ending(f"across hosts, because they could not meet: {cause}")
+            reason = f"across hosts, because they could not meet: {cause}"
+            self.settings.without_ending(reason, *self.settings.endings_by_watch)
             if self.watch is not None:
                 self.watch.go_on_alone()
         elif isinstance(error, HostsMissingError):
@@ -180,9 +199,9 @@ class UnconnectedObserver(_WatchObserver):
             watch.attend(Meeting(plan))
             watch.go_on_alone()
 
-    def backend_failed(self, ending: Ending, report: Report) -> None:
+    def backend_failed(self, failure: Failure) -> None:
         self._backend_has_ended.set()
-        super().backend_failed(ending, report)
+        super().backend_failed(failure)
 
     def left_job(self) -> None:
         with self._lock:
@@ -218,13 +237,16 @@ class UnconnectedObserver(_WatchObserver):
         remark = remarks.ending(grace, settings.ending_variables()[0])
         warn(remark.text, remark.kind, seconds=remark.seconds)
         if not self._backend_has_ended.wait(grace):
-            this_process.time_is_up(Report.of_error(error, report.BACKEND))
+            this_process.time_is_up(Failure.of_bring_up(error, Phase.BACKEND))
 
 
 def _tell_of_joining(plan: Plan, job: str) -> None:
     """``job`` is process 0's token, if a meeting has shown it."""
-    port = plan.bind.port if plan.hello.rank == 0 else 0
-    supervisor.tell(channel.Joined(job, plan.hello.count, port or 0))
+    supervisor.tell(channel.Joined(job, plan.hello.count, _who_in(plan)))
+
+
+def _who_in(plan: Plan) -> Who:
+    return who_is(plan.hello, plan.names)
 
 
 def _limits_of(settings: Settings, arguments: Mapping[str, Any]) -> Limits:

@@ -8,6 +8,8 @@ SETTLE = 0.05
 CLEARLY_EARLIER = 1.0
 # If process 0 has not passed a process's own failure on by then, the process logs it.
 ECHO = 0.8
+# And this long for the supervisors' verdict on a failure, which may involve a silent host.
+VERDICT = 10.0
 # A failure waits this long for hosts that are still meeting in the background.
 MEETING = 2.0
 # Failures that get no line of their own are counted after COUNT, and then every RECOUNT.

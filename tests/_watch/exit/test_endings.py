@@ -49,7 +49,7 @@ FAILURES = [
     case("exits_with_the_retry_status", f"exited with status 42, at {AT_EXIT}.", 42, 42),
     case("raises_a_time_out", "raised ConnectionResetError: the bucket", 42, 42),
     case("returns_a_status", f"exited with status 3, at {line_of('endings.py', 'last line')}.", 3),
-    case("is_interrupted", "raised KeyboardInterrupt, at", 130),
+    case("is_interrupted", "raised KeyboardInterrupt, at", -signal.SIGINT),
     case("exits_in_a_handler", CAUGHT, 2),
     case("exits_through_with", EXITED, 37),
     case("through_finally", EXITED, 37),
@@ -81,7 +81,9 @@ def test_a_failure_is_named_on_every_host_and_ends_the_job(words, said, statuses
             assert "ValueError: bad shard\n" in hosts[1].output
     assert (report["ranks"], report["run_id"]) == ([1], "one")
     assert report["retryable"] == (statuses[0] == 42)
-    assert report["status"] == statuses[1] or statuses[1] == 9
+    assert (
+        report["status"] == {-signal.SIGINT: 130}.get(statuses[1], statuses[1]) or statuses[1] == 9
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from tpucluster._watch import messages, timing
+from tpucluster._failure.account import Suspect
+from tpucluster._failure.failure import Failure, Kind
+from tpucluster._watch import timing
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.coordinator.surveys import Survey
-from tpucluster._watch.messages import Failure, Kind, State
+from tpucluster._watch.messages import State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.timing import Limits
@@ -45,8 +47,8 @@ class BarrierWaits:
         if len(self._with_exception) < _MOST_EXCEPTIONS:
             self._with_exception.add(failure.rank)
             failure = replace(failure, kind=Kind.RAISED_BEFORE_SHUTDOWN)
-            self._members.tell_all(remarks.exception_in_shutdown(failure, self._members.names))
-            self._members.tell_all(messages.Suspect(failure.rank or 0, failure))
+            self._members.tell_all(remarks.exception_in_shutdown(failure))
+            self._members.tell_all(Suspect(failure.rank or 0, failure))
 
     def surveyed(self, survey: Survey, overview: Overview, now: float) -> None:
         """Remark on the early finish, unless the wait is intended or has ended meanwhile."""
@@ -59,6 +61,6 @@ class BarrierWaits:
             self.early_finish.start(now + timing.EARLY_FINISH)
         elif self._members.is_any_running:
             self._members.tell_all(remarks.early_finish(first, waited, overview))
-        failure = failures.finished_early(first.rank, first.host, waited)
+        failure = failures.finished_early(first, waited)
         until_jax_gives_up = max(0, int(_NEARLY * self._limits.barrier - waited))
-        self._members.tell_all(messages.Suspect(first.rank, failure, until_jax_gives_up))
+        self._members.tell_all(Suspect(first.rank, failure, until_jax_gives_up))

@@ -16,6 +16,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from tpucluster._compare.messages import Compared, Digests, Items
+from tpucluster._failure.failure import FAILED_STARTS, LOSSES, PROGRAM_ENDINGS, Failure, Kind
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.barrier import BarrierWaits
 from tpucluster._watch.coordinator.comparing import Rounds
@@ -24,7 +25,7 @@ from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.coordinator.stalls import Stalls
 from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
-from tpucluster._watch.messages import Failure, Message, State
+from tpucluster._watch.messages import Message, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.wording import failures, remarks
@@ -79,7 +80,7 @@ class CoordinatorWatch:
         rank = self.members.links[link]
         self._silence.heard(rank)
         match message:
-            case Failure() if message.kind in messages.OWN_FAILURES:
+            case Failure() if message.kind in (*PROGRAM_ENDINGS, *FAILED_STARTS):
                 self._fail(self._from(rank, message), now)
             case messages.InShutdown(failure):
                 self._barrier.has_exception_in_hand(self._from(rank, failure))
@@ -163,18 +164,19 @@ class CoordinatorWatch:
 
     def _from(self, rank: int, failure: Failure) -> Failure:
         """The failure as that process's, whatever it has claimed."""
-        return replace(failure, rank=rank, host=self.members.names.host(rank))
+        return replace(failure, who=failures.who_is(self.members.hellos[rank], self.members.names))
 
     def _fail(self, failure: Failure, now: float) -> None:
         rank = failure.rank or 0
-        if failure.kind in messages.LOSSES and self.members.states[rank] is not State.FAILED:
+        if failure.kind in LOSSES and self.members.states[rank] is not State.FAILED:
             self.members.states[rank] = State.LOST
-        elif failure.kind is not messages.Kind.BACKEND:
+        elif failure.kind is not Kind.BACKEND:
             self.members.states[rank] = State.FAILED
-        if failure.kind in (*messages.PROGRAM_ENDINGS, *messages.LOSSES):
+        if failure.kind in (*PROGRAM_ENDINGS, *LOSSES):
             self._end.is_called_for = True
         earlier = self._barrier.finished_before(now) if self.failures.is_empty else None
-        failure = replace(failure, finished_earlier=None if earlier == rank else earlier)
+        if earlier is not None and earlier != rank:
+            failure = failure.with_notes(failures.finish_note(earlier, self.members.names))
         self.failures.add(failure, now)
         self._surveys.forget()
 
@@ -207,11 +209,11 @@ class CoordinatorWatch:
 
     def _lose(self, rank: int, now: float, *, timed_out: bool) -> None:
         hello = self.members.hellos[rank]
-        host = self.members.names.host(rank)
+        names = self.members.names
         if timed_out:
-            self._fail(failures.silent(hello, host, self._limits.host_gone), now)
+            self._fail(failures.silent(hello, names, self._limits.host_gone), now)
         else:
-            self._fail(failures.closed(hello, host), now)
+            self._fail(failures.closed(hello, names), now)
 
     def _surveyed(self, survey: Survey, overview: Overview, now: float) -> None:
         if Purpose.SLOW_BACKEND in survey.purposes:

@@ -4,6 +4,7 @@ A frozen process can say nothing. So while any process waits, all are asked regu
 are there.
 """
 
+from tpucluster._failure.account import Suspect
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.timers import Timer
@@ -41,7 +42,7 @@ class Silence:
         self.silent.pop(rank, None)
         if rank == self._suspect:
             self._suspect = None
-            self._members.tell_all(messages.Suspect(rank))
+            self._members.tell_all(Suspect(rank))
 
     def advance(self, now: float, *, is_any_waiting: bool) -> bool:
         """Returns whether it has found more processes silent."""
@@ -77,6 +78,6 @@ class Silence:
         members.tell_all(remarks.no_answer(ranks, members.names, seconds))
         if self._suspect is None:
             self._suspect = first
-            failure = failures.silent(members.hellos[first], members.names.host(first), seconds)
+            failure = failures.silent(members.hellos[first], members.names, seconds)
             until_jax_may_abort = max(0, int(self._limits.heartbeat / 2 - seconds))
-            members.tell_all(messages.Suspect(first, failure, until_jax_may_abort))
+            members.tell_all(Suspect(first, failure, until_jax_may_abort))

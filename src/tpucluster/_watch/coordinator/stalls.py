@@ -11,11 +11,12 @@ says how long it has stood still, leaving out any suspension.
 import math
 from dataclasses import replace
 
+from tpucluster._failure.failure import Kind
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
-from tpucluster._watch.messages import Activity, Kind, Picture, State
+from tpucluster._watch.messages import Activity, Picture, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.timers import Countdown, CountdownStage, Timer
 from tpucluster._watch.timing import Limits

@@ -1,10 +1,12 @@
-"""The messages between a process and its supervisor, which go over a local socket."""
+"""The messages between a process and its supervisor, which go over local sockets."""
 
 from typing import Annotated, get_args
 
-from tpucluster._failure.ending import Ending
-from tpucluster._failure.report import Report
+from tpucluster._failure.account import Suspect
+from tpucluster._failure.failure import Failure, Who
+from tpucluster._failure.policy import Policy
 from tpucluster._net.wire import Record, by_type
+from tpucluster._watch.messages import Details, Remark
 
 MAX_LINE = 256 * 1024
 
@@ -28,7 +30,9 @@ class Arrived(Record):
 
     processes: int  # In its job; 0 if it does not know.
     patience: int  # The milliseconds after which the wait is worth a remark.
-    report_path: Annotated[str, 4096] = ""  # TPUCLUSTER_REPORT, which the script may have set.
+    who: Who | None = None
+    port: int = 0  # The coordinator's, if this process is to listen there.
+    uses_mtls: bool = False
 
 
 class Joined(Record):
@@ -36,7 +40,7 @@ class Joined(Record):
 
     job: str  # Process 0's token; empty if there was no meeting to learn it at.
     processes: int
-    port: int = 0  # The coordinator's, if this process listens there.
+    who: Who | None = None
 
 
 class Left(Record):
@@ -51,29 +55,51 @@ class GotSigterm(Record):
     """JAX has seen a process of the job get SIGTERM."""
 
 
-class FirstFailure(Record):
-    """The job's first failure, which this process has logged. None withdraws it."""
+class ToReport(Record):
+    """What this process would write in the report, were there no supervisor. None removes it."""
 
-    report: Report | None = None
+    failure: Failure | None = None
 
 
 class ProgramFailed(Record):
-    """An error is ending this process's program."""
+    """This is ending the process's program."""
 
-    ending: Ending
-
-
-class WillEnd(Record):
-    """A variable will have this process end itself."""
-
-    milliseconds: int
+    failure: Failure
 
 
 class IsEnding(Record):
-    """It has begun to, and needs a while to print and to flush."""
+    """A variable has this process end itself, and it needs a while to print and to flush."""
 
 
-FromChild = ImportedJax | Located | Arrived | Joined | Left | GaveWay | GotSigterm
-OfFailure = FirstFailure | ProgramFailed | WillEnd | IsEnding
-Message = FromChild | OfFailure | Locate
+# The watch has a connection of its own.
+
+
+class Watching(Record):
+    """This connection is the watch's, which waits for verdicts."""
+
+
+class Learned(Record):
+    """The watch has learned of this failure. It is answered with Verdict."""
+
+    failure: Failure
+
+
+class Circumstances(Record):
+    """What only this process knows of the time before the job's first failure."""
+
+    picture: Details = ()
+    stood_still: Remark | None = None
+    last_computation: str | None = None
+
+
+class Verdict(Record):
+    """The job's failures so far, in order, as the supervisor has logged them."""
+
+    failures: Annotated[tuple[Failure, ...], 16] = ()
+    may_be_saving: bool = False  # This host has got SIGTERM, whose sender sets the time.
+
+
+Progress = ImportedJax | Located | Policy | Arrived | Joined | Left | GaveWay | GotSigterm
+OfFailure = ToReport | ProgramFailed | IsEnding | Watching | Learned | Circumstances | Suspect
+Message = Progress | OfFailure | Locate | Verdict
 TYPES = by_type(get_args(Message))

@@ -1,4 +1,4 @@
-"""Turning an exception into an ``Ending``.
+"""Turning an exception into a ``Failure``.
 
 That is done at once. Keeping the exception would keep generators open, and their ``finally``
 blocks may be what stops a thread that Python waits for.
@@ -6,51 +6,62 @@ blocks may be what stops a thread that Python waits for.
 
 import builtins
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
+from tpucluster._base.text import fitted
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._failure import runtime_errors
-from tpucluster._failure.ending import Ending, Way
-from tpucluster._failure.report import BRING_UP, Report
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._failure.runtime_errors import is_named_in
 from tpucluster._host.own_code import location, places_passed_by
 from tpucluster._watch.exit.sys_exit import code_of, location_of
 
 _MAX_CAUSES = 10
+_LONGEST = 600  # Of a text, which every host logs.
 _INTERRUPTED = 130  # What a shell shows for Ctrl-C.
 
 
 def describe(
-    error: BaseException, retry_on: Collection[str] = (), *, is_in_hand: bool = False
-) -> Ending:
-    """How ``error`` ends a program. ``retry_on`` names classes that the user calls retryable.
+    error: BaseException,
+    retry_on: Collection[str] = (),
+    *,
+    is_in_job: bool = True,
+    is_in_hand: bool = False,
+) -> Failure | None:
+    """How ``error`` ends a program; None if with status 0. ``retry_on`` is TPUCLUSTER_RETRY_ON.
 
     Of an exception that the script has caught, or with ``is_in_hand`` may yet catch, only the type
     and the line are kept. Its text may hold a secret.
     """
     status = _status_of(error)
     if status == 0:
-        return Ending(Way.FINISH, status=0)
+        return None
     causes = list(_causes(error))
-    named = next(filter(_speaks_for_itself, causes), error)
+    retryable = status == 1 and any(_is_retryable(each, retry_on) for each in causes)
     ours = next((each for each in causes if isinstance(each, TpuClusterError)), None)
-    way = _way_of(named)
+    if ours is not None and not is_in_job:
+        bring_up = Failure.of_bring_up(ours)
+        return replace(bring_up, retryable=retryable or bring_up.retryable, status=status)
+    named = next(filter(_speaks_for_itself, causes), error)
+    kind = _kind_of(named)
     problem = Problem.of(named)
     says_programs_differ = runtime_errors.says_programs_differ(problem.message)
     may_be_caught = is_in_hand or (isinstance(error, SystemExit) and named is not error)
     if may_be_caught and not isinstance(named, TpuClusterError):
         problem = Problem()
-    return Ending(
-        way=way,
-        error=type(named).__name__,
-        message=str(status) if way is Way.EXIT_WITH_STATUS else problem.message,
+    return Failure(
+        kind,
+        error=fitted(type(named).__name__, 100),
+        message=fitted(
+            str(status) if kind is Kind.EXITED_WITH_STATUS else problem.message, _LONGEST
+        ),
         location=location_of(named) or location(places_passed_by(named) or places_passed_by(error)),
-        fix=problem.fix,
-        retryable=status == 1 and any(_is_retryable(each, retry_on) for each in causes),
+        fix=fitted(problem.fix, _LONGEST),
+        retryable=retryable,
+        status=status,
+        was_caught=may_be_caught,
         is_runtime_error=any(map(_is_from_runtime, causes)),
         says_programs_differ=says_programs_differ,
-        was_caught=may_be_caught,
-        status=status,
-        bring_up=Report.of_error(ours, BRING_UP) if ours else None,
     )
 
 
@@ -64,10 +75,10 @@ def _status_of(error: BaseException) -> int:
     return 0 if code is None else 1
 
 
-def _way_of(error: BaseException) -> Way:
+def _kind_of(error: BaseException) -> Kind:
     if not isinstance(error, SystemExit):
-        return Way.EXCEPTION
-    return Way.EXIT_WITH_STATUS if isinstance(code_of(error), int) else Way.EXIT_WITH_TEXT
+        return Kind.RAISED
+    return Kind.EXITED_WITH_STATUS if isinstance(code_of(error), int) else Kind.EXITED_WITH_TEXT
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -95,7 +106,7 @@ def _is_from_runtime(error: BaseException) -> bool:
 
 def _speaks_for_itself(error: BaseException) -> bool:
     """False for a bare status or a group, which only stands for what is behind it."""
-    return _way_of(error) is not Way.EXIT_WITH_STATUS and not _members(error)
+    return _kind_of(error) is not Kind.EXITED_WITH_STATUS and not _members(error)
 
 
 def _members(error: BaseException) -> tuple[BaseException, ...]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import NoReturn
 
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.threads import attempt
+from tpucluster._host.processes import die_of_sigint
 from tpucluster._watch.exit.sys_exit import code_of
 
 PRINT_SECONDS = 10.0  # For a script's own excepthook, which may send the exception somewhere.
@@ -30,10 +32,15 @@ def set_status(status: int) -> None:
     libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
-def exit_now(status: int) -> NoReturn:
-    """Exit without JAX's exit barrier, or any other exit handler."""
+def exit_now(status: int, *, of_sigint: bool = False) -> NoReturn:
+    """Exit without JAX's exit barrier, or any other exit handler.
+
+    After Ctrl-C, Python dies of the signal, since only then does a shell stop its loop.
+    """
     flush()
     attempt(_end_daemon_children, 2 * _CHILD_SECONDS)
+    if of_sigint and status == 128 + signal.SIGINT:
+        die_of_sigint()
     os._exit(status)
 
 

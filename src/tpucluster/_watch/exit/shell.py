@@ -15,7 +15,9 @@ from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.threads import call_within
 from tpucluster._failure import publishing
-from tpucluster._failure.ending import Ending, Way
+from tpucluster._failure.failure import EXITS, Failure
+from tpucluster._failure.policy import Policy
+from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report
 from tpucluster._watch.exit import channel, hooks, leaving, machine, sys_exit
 from tpucluster._watch.exit.describe import describe
@@ -30,10 +32,10 @@ class Watch(Protocol):
 
     @property
     def sigterm_time(self) -> str: ...
-    def report_failure(self, ending: Ending) -> None: ...
-    def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None: ...
+    def report_failure(self, failure: Failure) -> None: ...
+    def report_shutdown(self, in_hand: Failure | None, *, is_idle: bool) -> None: ...
     def report_sigterm(self, time: str) -> None: ...
-    def report_of(self, ending: Ending) -> Report: ...
+    def report_of(self, failure: Failure) -> Report: ...
     def say_goodbye(self) -> None: ...
     def stop(self) -> None: ...
 
@@ -43,7 +45,7 @@ class ExitShell:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # Around the machine, and never around an action.
-        self._machine = ExitMachine()
+        self._machine = ExitMachine(Policy())
         self._settings = Settings({})
         self._hooks = hooks.ExitHooks(self.program_failed, self._exiting)
         self._watch: Watch | None = None
@@ -54,7 +56,7 @@ class ExitShell:
     def retry_on(self) -> tuple[str, ...]:
         """Before any bring-up, it is read afresh."""
         settings = self._settings if self._settings.environ else Settings()
-        return settings.without(*variables.malformed(settings)).retry_on
+        return variables.well_formed(settings).retry_on
 
     @property
     def may_have_missed_an_error(self) -> bool:
@@ -66,8 +68,8 @@ class ExitShell:
     def begin(self, settings: Settings) -> None:
         """A bring-up has begun. It raises by itself if a variable is malformed."""
         with self._lock:
-            self._settings = settings.without(*variables.malformed(settings))
-            self._machine = ExitMachine(self._settings.retry_status)
+            self._settings = variables.well_formed(settings)
+            self._machine = ExitMachine(policy_of(self._settings))
             self._watch = None
             self._ask_jax_for_sigterm = str
             self._hook_if_needed()
@@ -108,9 +110,20 @@ class ExitShell:
         self._lock = threading.RLock()
         self.stop()
 
-    def first_failure_is(self, report: Report | None) -> None:
-        self._step(lambda state: state.first_failure_is(report))
-        supervisor.tell(channel.FirstFailure(report))
+    def first_failure_is(self, failure: Failure | None) -> None:
+        self._step(lambda state: state.first_failure_is(failure))
+
+    def publish(self, failure: Failure | None) -> None:
+        """Have the report written, or with None removed. A supervisor does so if there is one."""
+        policy = self._machine.policy
+        if supervisor.tell(channel.ToReport(failure and failure.cut_to_send())):
+            return
+        if failure is None:
+            publishing.retract()
+        elif self._watch is None:
+            publishing.publish(Report.of(failure, policy), policy)
+        else:
+            publishing.publish(self._watch.report_of(failure), policy)
 
     def got_sigterm(self, time: str) -> None:
         supervisor.tell(channel.GotSigterm())
@@ -118,26 +131,25 @@ class ExitShell:
 
     def program_failed(self, error: BaseException) -> None:
         """``error`` is ending the program. The supervisor hears once the watch has spoken."""
-        if self._machine.ending.way is not Way.FINISH or is_interactive():
+        if self._machine.own is not None or is_interactive():
             return
-        ending = describe(error, self.retry_on)
-        if ending.way in (Way.EXIT_WITH_STATUS, Way.EXIT_WITH_TEXT):
+        failure = describe(error, self.retry_on, is_in_job=self._machine.has_had_watch)
+        if failure is None:
+            return
+        if failure.kind in EXITS:
             self._look_for_sigterm()
-        self._step(lambda state: state.program_ended(ending))
-        if ending.way is not Way.FINISH:
-            supervisor.tell(channel.ProgramFailed(ending))
+        self._step(lambda state: state.program_failed(failure))
+        supervisor.tell(channel.ProgramFailed(failure.cut_to_send()))
 
     def backend_started(self) -> None:
         self._step(ExitMachine.backend_started)
-        if self._watch is None:
-            supervisor.tell(channel.FirstFailure())
 
     def will_end(self, at: float) -> None:
         self._step(lambda state: state.will_end(at))
 
-    def time_is_up(self, cause: Report | None = None) -> None:
+    def time_is_up(self, cause: Failure | None = None) -> None:
         if cause is not None:
-            supervisor.tell(channel.FirstFailure(cause))
+            supervisor.tell(channel.ProgramFailed(cause.cut_to_send()))
         self._step(lambda state: state.time_is_up(cause))
 
     @contextlib.contextmanager
@@ -150,7 +162,7 @@ class ExitShell:
             self._look_for_sigterm()
         self._in_hand = sys.exc_info()[1]
         try:
-            in_hand = Ending(Way.FINISH)
+            in_hand = None
             if self._in_hand is not None:
                 in_hand = describe(self._in_hand, self.retry_on, is_in_hand=True)
             self._step(lambda state: state.shutting_down(in_hand, is_idle=is_idle))
@@ -182,16 +194,12 @@ class ExitShell:
     def _carry_out(self, action: machine.Action) -> None:
         watch = self._watch
         match action:
-            case machine.TellOfFailure(ending) if watch:
-                watch.report_failure(ending)
+            case machine.TellOfFailure(failure) if watch:
+                watch.report_failure(failure)
             case machine.TellOfShutdown(in_hand, is_idle) if watch:
                 watch.report_shutdown(in_hand, is_idle=is_idle)
-            case machine.Publish(Report() as report):
-                publishing.publish(report, self._settings)
-            case machine.Publish(Ending() as ending) if watch:
-                publishing.publish(watch.report_of(ending), self._settings)
-            case machine.Retract():
-                publishing.retract()
+            case machine.Publish(failure):
+                self.publish(failure)
             case machine.SayPreempted(text):
                 warn(text, "preempted")
             case machine.SetStatus(status) if hooks.skips_exit_handlers():
@@ -211,12 +219,14 @@ class ExitShell:
             self._watch.say_goodbye()
         if not was_printed:
             self._have_error_printed()  # A peer's exit may have caused one.
-        leaving.exit_now(status or self._machine.status)
+        own = self._machine.own
+        was_interrupted = own is not None and own.error == "KeyboardInterrupt"
+        leaving.exit_now(status or self._machine.status, of_sigint=was_interrupted)
 
     def _have_error_printed(self) -> bool:
         """See to it that an error is printed, if one ends the program or is held in shutdown()."""
         self._hooks.look_for_missed_error()
-        if self._machine.ending.way is Way.FINISH:
+        if self._machine.own is None:
             in_hand = self._in_hand
             leaving.print_error(in_hand, sys.excepthook)
             return in_hand is not None

@@ -30,21 +30,24 @@ class SupervisorLink:
     def is_there(self) -> bool:
         return bool(self._name)
 
-    def tell(self, message: channel.Message) -> None:
+    def tell(self, message: channel.Message) -> bool:
+        """Returns whether a supervisor has it."""
         if not self._name:
-            return
+            return False
         with self._lock:
-            self._connection = self._connection or self._connect()
+            self._connection = self._connection or self.connect()
+            if self._connection is None:
+                return False
             try:
-                if self._connection is not None:
-                    self._connection.sendall(wire.encode(message), socket.MSG_NOSIGNAL)
+                self._connection.sendall(wire.encode(message), socket.MSG_NOSIGNAL)
             except OSError:
                 self._name = ""
+            return self.is_there
 
     def start_locating(self) -> None:
         """Until ``stop_locating``, a sleeping thread says where the main one is when asked."""
         may_start = not is_multiprocessing_child() and not why_no_threads()
-        connection = self._connect() if may_start else None
+        connection = self.connect() if may_start else None
         if connection is not None:
             self._locator = connection
             HiddenThread("locator", lambda: _answer_where(connection)).start()
@@ -60,7 +63,8 @@ class SupervisorLink:
         self._connection = None
         self._locator = None
 
-    def _connect(self) -> socket.socket | None:
+    def connect(self) -> socket.socket | None:
+        """A new connection."""
         connection = local_names.connect(self._name) if self._name else None
         if connection is not None:
             connection.settimeout(_SEND_SECONDS)

@@ -16,25 +16,25 @@ from tpucluster._bringup.rollcall.messages import Hello, Inquiry, Ping
 from tpucluster._bringup.rollcall.peer import Status, Unreachable
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared, SendDigests, SendItems
-from tpucluster._failure.ending import Ending
-from tpucluster._failure.report import Report
+from tpucluster._failure.failure import OF_ONE_PROCESS, Failure
+from tpucluster._failure.policy_variables import policy_of
+from tpucluster._failure.report import Report, time_of
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
 from tpucluster._watch import messages, status, timing
 from tpucluster._watch.computations import Runtime, seconds_since_computation
 from tpucluster._watch.coordinator.server import CoordinatorLoop
+from tpucluster._watch.exit import channel
 from tpucluster._watch.exit.shell import this_process
-from tpucluster._watch.messages import Kind, Snapshot, State
+from tpucluster._watch.exit.supervisor import supervisor
+from tpucluster._watch.messages import Snapshot, State
 from tpucluster._watch.process.callers import Callers
-from tpucluster._watch.process.failures import Findings
 from tpucluster._watch.process.late_imports import LateImports
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter
 from tpucluster._watch.process.outputs import Outputs
-from tpucluster._watch.process.reporting import report_of
 from tpucluster._watch.process.snapshots import Snapshots
 from tpucluster._watch.timing import Limits
-from tpucluster._watch.wording.failures import own_failure
 
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
 _INQUIRY_SECONDS = 1.0
@@ -57,11 +57,13 @@ class ProcessLoop(SocketLoop):
         self._plan = plan
         self._settings = settings
         self._runtime = runtime
-        self._watch = ProcessWatch(plan.names, plan.hello, limits)
+        self._supervisor = self._link_to_supervisor()
+        is_supervised = self._supervisor is not None
+        self._watch = ProcessWatch(plan.names, plan.hello, limits, is_supervised=is_supervised)
         self._callers = Callers(self._watch)
         self._meter = Meter(limits)
         self._snapshots = Snapshots()
-        self._outputs = Outputs(settings)
+        self._outputs = Outputs()
         self._link: Link | None = None
         self._meeting: Meeting | None = None
         self._late_imports: LateImports | None = None
@@ -85,18 +87,18 @@ class ProcessLoop(SocketLoop):
             self.post(lambda: self._take_link(kept, welcome.process_0, meeting.peer.compared))
             return
         if meeting.plan.hello.count > 1:
-            self._settings.without_ending(_UNWATCHED)
+            self._settings.without_ending(_UNWATCHED, *self._settings.endings_by_watch)
         self.go_on_alone()
 
     def go_on_alone(self) -> None:
         self.post(lambda: self._watch.released(None, time.monotonic()))
 
-    def report_failure(self, ending: Ending, kind: Kind | None = None) -> None:
+    def report_failure(self, failure: Failure) -> None:
         """Tell of it, and return once it is logged, since an excepthook may exit abruptly."""
-        self.post_and_wait(lambda: self._watch.failed(ending, time.monotonic(), kind))
+        self.post_and_wait(lambda: self._watch.failed(failure, time.monotonic()))
         self._outputs.is_first_failure_out.wait(_FIRST_SECONDS)
 
-    def report_shutdown(self, in_hand: Ending | None, *, is_idle: bool) -> None:
+    def report_shutdown(self, in_hand: Failure | None, *, is_idle: bool) -> None:
         now = time.monotonic()
         self.post_and_wait(lambda: self._watch.shutting_down(in_hand, now, is_idle=is_idle))
 
@@ -109,11 +111,12 @@ class ProcessLoop(SocketLoop):
     def report_backend_end(self, *, has_started: bool) -> None:
         self.post(lambda: self._watch.backend_ended(has_started=has_started))
 
-    def report_of(self, ending: Ending) -> Report:
-        """The report of a failure that comes after the job."""
-        own = self._watch.own
-        failure = own_failure(ending, own.hello, own.names)
-        return report_of(Findings(failure), own.names, self._settings)
+    def report_of(self, failure: Failure) -> Report:
+        """The report of a failure in the job, or of this process's own after it."""
+        if failure.who is None and failure.kind in OF_ONE_PROCESS:
+            failure = replace(failure, who=self._watch.own.who)
+        known = self._circumstances()
+        return Report.of(failure, policy_of(self._settings), known.picture, known.last_computation)
 
     def say_goodbye(self) -> None:
         """Say that this process is about to be ended. Process 0 waits, lest JAX abort its peers."""
@@ -140,9 +143,10 @@ class ProcessLoop(SocketLoop):
             return None
         link = Link(connection, wire.Decoder(messages.TYPES, wire.MAX_PEER_LINE))
         idle = seconds_since_computation()
+        first = self._outputs.first_failure
         greeting = status.Greeting(
             coordinator_address=str(self._plan.coordinator),
-            first_failure=self._outputs.first_failure,
+            first_failure=self.report_of(first) if first else None,
             count=self._plan.hello.count,
             idle=None if idle is None else int(idle),
             compared=self._watch.failures.compared,
@@ -157,12 +161,16 @@ class ProcessLoop(SocketLoop):
                 self._callers.relay(message)
             elif isinstance(message, SendDigests | SendItems) and self._late_imports:
                 self._late_imports.received(message)
+        elif isinstance(message, channel.Verdict):
+            self._watch.supervisor_said(message, time.monotonic())
         elif isinstance(message, messages.StatusRequest):
             self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
 
     def closed(self, link: Link) -> None:
         if link is self._link:
             self._watch.closed(time.monotonic(), timed_out=link.timed_out)
+        elif link is self._supervisor:
+            self._watch.failures.speak_for_itself()
 
     def after_events(self) -> float:
         watch = self._watch
@@ -209,7 +217,8 @@ class ProcessLoop(SocketLoop):
         self._send_all()
         self.stop_listening()
         for link in list(self.links.values()):
-            self.close(link)
+            if link is not self._supervisor:
+                self.close(link)
 
     def _look(self, now: float) -> None:
         self._watch.looked(self._meter.look(now), now)
@@ -227,15 +236,39 @@ class ProcessLoop(SocketLoop):
         return self._snapshots.take(has_unfinished_computation=is_waiting)
 
     def _send_all(self) -> None:
-        to_coordinator = [(self._link, message) for message in self._watch.contact.outbox]
-        outbox = [*to_coordinator, *self._callers.outbox]
-        self._watch.contact.outbox = []
+        watch = self._watch
+        if any(isinstance(message, channel.Learned) for message in watch.failures.outbox):
+            watch.failures.outbox.insert(0, self._circumstances())
+        to_supervisor = [(self._supervisor, message) for message in watch.failures.outbox]
+        to_coordinator = [(self._link, message) for message in watch.contact.outbox]
+        outbox = [*to_supervisor, *to_coordinator, *self._callers.outbox]
+        watch.failures.outbox = []
+        watch.contact.outbox = []
         self._callers.outbox = []
         self.carry_out(outbox)
+
+    def _circumstances(self) -> channel.Circumstances:
+        failures = self._watch.failures
+        idle = seconds_since_computation()
+        return channel.Circumstances(
+            picture=failures.picture.lines if failures.picture else (),
+            stood_still=failures.stood_still,
+            last_computation=None if idle is None else time_of(idle),
+        )
+
+    def _link_to_supervisor(self) -> Link | None:
+        connection = supervisor.connect()
+        if connection is None:
+            return None
+        link = Link(connection, wire.Decoder(channel.TYPES, channel.MAX_LINE))
+        self.add(link)
+        self.carry_out([(link, channel.Watching())])
+        return link
 
     def _take_place(self, plan: Plan) -> None:
         self._plan = plan
         self._watch.own.names = plan.names
+        self._watch.failures.names = plan.names
         self._watch.own.hello = plan.hello
         with contextlib.suppress(OSError):  # The watch can do without `status`.
             self.listen(local_names.listen(status.name_for(plan)))

@@ -1,168 +1,153 @@
-"""What this process knows of the job's failures, and how it tells of them."""
+"""What this process knows of the job's failures, and how it tells of them.
 
-import math
+Without a supervisor it logs each failure as it learns of it. With one, it passes each on, and the
+supervisors agree on one account, which they log. That comes back as a verdict, and takes the place
+of the process's own. If none comes, the process speaks for itself again.
+"""
+
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
-from tpucluster._watch import messages
-from tpucluster._watch.messages import Failure, Kind, Picture, Remark
-from tpucluster._watch.process.lines import Lines
-from tpucluster._watch.wording import failures as wording
-from tpucluster._watch.wording import remarks
-from tpucluster._watch.wording.failures import Order
-
-_MOST_SUSPECTS = 8
-
-
-@dataclass(frozen=True)
-class Findings:
-    """The job's first failure, and what else is known of it."""
-
-    failure: Failure
-    notes: tuple[str, ...] = ()
-    picture: Picture | None = None
-    more_ranks: tuple[int, ...] = ()  # More processes to look at.
-    alike: Remark | None = None
-
-
-class _Suspicion(NamedTuple):
-    """A possible cause, and the time in which it counts as one."""
-
-    failure: Failure
-    known_at: float
-    sure_from: float  # From then on, JAX has had time to give up on that process.
-    expires: float
-
-
-class Suspects:
-    """Processes on whose account the job may yet die: silent ones, and those at the barrier.
-
-    When JAX aborts a job its connections close, and that must not pass for the cause.
-    """
-
-    def __init__(self) -> None:
-        self._by_rank: dict[int | None, _Suspicion] = {}
-
-    def add(self, failure: Failure, now: float, sure_in: float, lasts: float = math.inf) -> None:
-        if len(self._by_rank) < _MOST_SUSPECTS:
-            self._by_rank[failure.rank] = _Suspicion(failure, now, now + sure_in, now + lasts)
-
-    def remove(self, rank: int) -> None:
-        self._by_rank.pop(rank, None)
-
-    def cause_of(self, failure: Failure, now: float) -> Failure | None:
-        """What probably led to ``failure``. An exception says more than a silence or a wait."""
-        current = [each for each in self._by_rank.values() if now <= each.expires]
-        current.sort(key=lambda each: each.failure.kind is not Kind.RAISED_BEFORE_SHUTDOWN)
-        for suspect, known_at, sure_from, _ in current:
-            is_sure = now >= sure_from
-            if _explains(suspect, failure, is_sure=is_sure):
-                lasted = suspect.lasted + int(now - known_at)
-                return replace(suspect, lasted=lasted, is_ordered=is_sure)
-        return None
-
-
-def _explains(suspect: Failure, failure: Failure, *, is_sure: bool) -> bool:
-    if suspect.kind is Kind.RAISED_BEFORE_SHUTDOWN:
-        return failure.may_be_consequence
-    # A silence may have begun long before it was noticed.
-    return failure.kind in messages.LOSSES and (is_sure or suspect.kind is Kind.SILENT)
+from tpucluster._failure import wording
+from tpucluster._failure.account import Account, Suspect, Suspects
+from tpucluster._failure.failure import FAILED_STARTS, STALLS, Failure, Kind, Order, Who
+from tpucluster._watch import timing
+from tpucluster._watch.exit import channel
+from tpucluster._watch.messages import Picture, Remark
+from tpucluster._watch.process.log_lines import Line, LogLines
+from tpucluster._watch.timers import Timer
+from tpucluster._watch.wording import failures, remarks
 
 
 class KnownFailures:
-    """Logs each failure once, with its place in the order, and keeps the findings on the first."""
+    """See the module's docstring. The loop sends the supervisor what it finds in ``outbox``."""
 
-    def __init__(self, lines: Lines) -> None:
-        self.findings: Findings | None = None
-        self.suspects = Suspects()
+    def __init__(self, lines: LogLines, names: RankNames, *, is_supervised: bool) -> None:
+        self.names = names
         self.sigterm_time = ""
         self.compared: Compared | None = None  # The last comparison of the hosts.
+        self.picture: Picture | None = None  # Of a job that stood still before its first failure.
+        self.stood_still: Remark | None = None  # The same, as a line.
+        self.outbox: list[channel.Message] = []
+        self.verdict = channel.Verdict() if is_supervised else None
+        self.verdict_timer = Timer()
         self._lines = lines
-        self._is_first_settled = False  # Else ``findings`` are of this process's own, unheard.
+        self._account = Account()
+        self._suspects = Suspects()
         self._logged: set[Hashable] = set()
-        self._picture: Picture | None = None  # To be logged if the job dies.
-        self._picture_taken_at = 0.0
+        self._alike: Remark | None = None
+        self._kept: tuple[Picture, float] | None = None  # With the time at which it was taken.
+
+    @property
+    def first(self) -> Failure | None:
+        """The job's first failure, with all that this process knows of it."""
+        first = self._account.first
+        if self.verdict is not None and self.verdict.failures:
+            first = self.verdict.failures[0]
+        elif first is None or self._is_left_to_supervisor(first):
+            return None
+        was_still = first.order is Order.FIRST_TO_GO and self.picture is not None
+        odd = self.picture.ranks if self.picture and was_still else ()
+        alike = self._alike
+        if not odd and alike is None:
+            return first
+        culprit = {first.who.rank: first.who.host} if first.who else {}
+        ranks = tuple(dict.fromkeys([*odd, *culprit, *(alike.ranks if alike else ())]))
+        hosts = filter(None, (culprit.get(rank) or self.names.host(rank) for rank in ranks))
+        first = replace(first, ranks=ranks, hosts=tuple(dict.fromkeys(hosts)))
+        return first.with_notes(alike.text[0].upper() + alike.text[1:]) if alike else first
+
+    @property
+    def has_learned_any(self) -> bool:
+        return self._account.first is not None
 
     def keep_picture(self, picture: Picture | None, now: float) -> None:
-        self._picture = picture
-        self._picture_taken_at = now
+        """It is logged only if the job dies."""
+        self._kept = (picture, now) if picture else None
 
-    def learn(self, failure: Failure, names: RankNames, now: float) -> None:
-        """Take a failure whose place in the order is known: behind all learned so far."""
-        cause = None if self._is_first_settled else self.suspects.cause_of(failure, now)
-        if cause is not None:
-            self._learn_first(cause, Order.LIKELY_CAUSE, names, now)
-            failure = replace(failure, is_ordered=cause.is_ordered)
-        if self._is_first_settled:
-            order = Order.MAY_FOLLOW if failure.may_be_consequence else Order.LATER
-            self._log(failure, names, order if failure.is_ordered else Order.UNKNOWN)
-        elif self._picture and failure.retryable and not failure.lasted:
-            # As when the TPU runtime gives up on a hang, and aborts a process that did no wrong.
-            self._learn_first(failure, Order.FIRST_TO_GO, names, now)
-        else:
-            self._learn_first(failure, Order.FIRST, names, now)
+    def suspect(self, suspect: Suspect, now: float, lasts: float | None = None) -> None:
+        if lasts is not None:
+            self._suspects.take(suspect, now, lasts)
+            return
+        self._suspects.take(suspect, now)
+        if self.verdict is not None:
+            self.outbox.append(suspect)  # JAX's abort would leave no time to say it then.
 
-    def learn_own(self, failure: Failure, names: RankNames, now: float) -> None:
-        """Take this process's own failure, of whose place the coordinator has said nothing."""
-        if self._is_first_settled:
-            self.learn(failure, names, now)
-        elif self.findings is None:
-            self._learn_first(failure, Order.UNHEARD, names, now)
-            self._is_first_settled = False
-        else:
-            self._log(failure, names, Order.UNHEARD)
+    def learn(self, failure: Failure, now: float) -> None:
+        """Take a failure, behind all that are settled."""
+        is_first = not self._account.is_settled
+        for each in self._suspects.with_cause(failure, now) if is_first else [failure]:
+            is_first = not self._account.is_settled
+            news = self._account.add(self._as_first(each, now) if is_first else each)
+            if news is not None:
+                self._tell(news, now)
 
     def settle(self) -> None:
         """Take what is known as first, since no coordinator will put anything before it."""
-        self._is_first_settled = self.findings is not None
+        if self._account.first is not None:
+            self._account.add(replace(self._account.first, order=Order.UNKNOWN))
 
-    def withdraw_backend_failure(self, rank: int, names: RankNames) -> None:
+    def withdraw_backend_failure(self, rank: int) -> None:
         """Forget it. The coordinator then tells of the other failures again, if there are any."""
-        identity = (rank, Kind.BACKEND)
-        if identity in self._logged:
-            self._logged.remove(identity)
-            self._lines.say(remarks.backend_started(rank, names))
-        if self.findings is not None and self.findings.failure.identity == identity:
-            self.findings = None
-            self._is_first_settled = False
+        failure = Failure(Kind.BACKEND, Who(rank, self.names.title(rank)))
+        if self._account.withdraw(failure):
+            self._alike = None
+            self._logged.discard(failure.identity)
+            self._lines.say(remarks.backend_started(rank, self.names))
 
     def count_alike(self, remark: Remark) -> None:
-        if self.findings is not None:
-            self.findings = replace(self.findings, alike=remark)
+        self._alike = remark
 
-    def _learn_first(self, failure: Failure, order: Order, names: RankNames, now: float) -> None:
-        picture = self._picture
-        self._picture = None
-        self._is_first_settled = True
-        if not failure.is_ordered and order is not Order.FIRST_TO_GO:
-            order = Order.UNKNOWN
-        notes = [wording.sigterm_note(self.sigterm_time)] if self.sigterm_time else []
-        if self.compared and (failure.says_programs_differ or failure.kind in messages.STALLS):
-            notes.append(comparison.reminder(self.compared))
-        if order is Order.FIRST_TO_GO and picture is not None:
-            self.findings = Findings(failure, (*notes, order.value), picture, picture.ranks)
+    def take_verdict(self, verdict: channel.Verdict) -> None:
+        self.verdict = verdict
+        self.verdict_timer.cancel()
+        for failure in verdict.failures:
+            self._log(failure, is_first=failure is verdict.failures[0], is_shown=True)
+
+    def speak_for_itself(self) -> None:
+        """The supervisor has gone, does not answer, or follows another process."""
+        self.verdict = None
+        self.verdict_timer.cancel()
+        for failure in self._account.failures:
+            self._log(failure, is_first=failure is self._account.first)
+
+    def _is_left_to_supervisor(self, failure: Failure) -> bool:
+        return self.verdict is not None and failure.kind not in FAILED_STARTS
+
+    def _as_first(self, failure: Failure, now: float) -> Failure:
+        """The failure with what is known of the time before it."""
+        if self.sigterm_time:
+            failure = failure.with_notes(failures.sigterm_note(self.sigterm_time))
+        if self.compared and (failure.says_programs_differ or failure.kind in STALLS):
+            failure = failure.with_notes(comparison.reminder(self.compared))
+        if self._kept is None:
+            return failure
+        self.picture, taken_at = self._kept
+        self._kept = None
+        if failure.kind not in STALLS:  # Those have had their remark.
+            self.stood_still = remarks.stood_still(self.picture, now - taken_at)
+        # As when the TPU runtime gives up on a hang, and aborts a process that did no wrong.
+        may_be_innocent = failure.retryable and not failure.lasted
+        is_placed = failure.order in (Order.LIKELY_CAUSE, Order.UNHEARD)
+        is_first_to_go = may_be_innocent and not is_placed
+        return replace(failure, order=Order.FIRST_TO_GO) if is_first_to_go else failure
+
+    def _tell(self, failure: Failure, now: float) -> None:
+        if self._is_left_to_supervisor(failure):
+            self.outbox.append(channel.Learned(failure))
+            self.verdict_timer.start(now + timing.VERDICT)
         else:
-            self.findings = Findings(failure, tuple(notes), picture)
-        self._log(failure, names, order, *notes, fix=failure.fix)
-        if picture is not None and failure.kind not in messages.STALLS:  # Those had their remark.
-            self._lines.say(remarks.stood_still(picture, now - self._picture_taken_at))
+            self._log(failure, is_first=failure is self._account.first)
 
-    def _log(
-        self, failure: Failure, names: RankNames, order: Order, *notes: str, fix: str = ""
-    ) -> None:
+    def _log(self, failure: Failure, *, is_first: bool, is_shown: bool = False) -> None:
         if failure.identity in self._logged:
             return
         self._logged.add(failure.identity)
-        sentences = [wording.describe(failure, names), *notes, order.value, fix]
-        ranks = () if failure.rank is None else (failure.rank,)
-        self._lines.say(
-            Remark("failure", " ".join(filter(None, sentences)), ranks),
-            error=wording.error_name(failure),
-            location=failure.location or None,
-            retryable=failure.retryable,
-            is_first=order is Order.FIRST,
-        )
+        text, fields = wording.line(failure, is_first=is_first)
+        self._lines.unlogged.append(Line(text, fields, is_shown))
+        if is_first and self.stood_still is not None:
+            self._lines.say(self.stood_still, is_shown=is_shown)
+            self.stood_still = None

@@ -19,13 +19,25 @@ from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.messages import Hello
 from tpucluster._bringup.rollcall.naming import RankNames
 from tpucluster._compare.messages import Compared
-from tpucluster._failure.ending import Ending
+from tpucluster._failure.account import Suspect
+from tpucluster._failure.failure import (
+    DEATHS,
+    LOSSES,
+    PROGRAM_ENDINGS,
+    STALLS,
+    Failure,
+    Kind,
+    Order,
+    Who,
+)
+from tpucluster._failure.policy import Policy
 from tpucluster._watch import messages, timing
-from tpucluster._watch.messages import Failure, Kind, Message, Remark, Row, Snapshot, State
+from tpucluster._watch.exit import channel
+from tpucluster._watch.messages import Message, Remark, Row, Snapshot, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.process.contact import Contact, ContactStage
 from tpucluster._watch.process.failures import KnownFailures
-from tpucluster._watch.process.lines import Lines
+from tpucluster._watch.process.log_lines import LogLines
 from tpucluster._watch.process.planned_end import PlannedEnd
 from tpucluster._watch.process.stillness import Movement, Stillness
 from tpucluster._watch.process.waits import BackendWait, ShutdownWait
@@ -47,6 +59,10 @@ class OwnProcess:
         self.unheard: list[Failure] = []  # Its failures, until the coordinator has had its time.
         self.echo = Timer()
 
+    @property
+    def who(self) -> Who:
+        return wording.who_is(self.hello, self.names)
+
     def rows(self, known: dict[int, State], rest: State = State.UNKNOWN) -> list[Row]:
         """A row for every process of the job."""
         names = self.names
@@ -62,29 +78,36 @@ class OwnProcess:
 class ProcessWatch:
     """See the module's docstring."""
 
-    def __init__(self, names: RankNames, hello: Hello, limits: Limits) -> None:
+    def __init__(
+        self, names: RankNames, hello: Hello, limits: Limits, *, is_supervised: bool = False
+    ) -> None:
         self.own = OwnProcess(names, hello)
-        self.lines = Lines()
+        self.lines = LogLines()
         self.contact = Contact(limits)
-        self.failures = KnownFailures(self.lines)
-        self.end = PlannedEnd(limits, self.lines)
+        self.failures = KnownFailures(self.lines, names, is_supervised=is_supervised)
+        self.end = PlannedEnd(Policy(limits.exit_after, limits.stall_exit), self.lines)
         self._limits = limits
         self._stillness = Stillness(limits)
         self._countdown = Countdown(limits)
         self._backend = BackendWait(self.contact, self.lines)
-        self._shutdown = ShutdownWait(self.contact, self.lines, self.failures.suspects)
+        self._shutdown = ShutdownWait(self.contact, self.lines, self.failures)
         self._questions: list[messages.Where] = []
 
     @property
     def next_due(self) -> float:
-        timers = (self.own.echo, self.contact.answer, self._shutdown.timer)
+        verdict = self.failures.verdict_timer
+        timers = (self.own.echo, self.contact.answer, self._shutdown.timer, verdict)
         others = (self._stillness.next_look, self._backend.next_due, self.ends_at)
         return min(*(timer.due for timer in timers), *others)
 
     @property
     def ends_at(self) -> float:
         """When this process is to be ended. A failure is named before it is acted on."""
-        return self.end.at if self.failures.findings else math.inf
+        verdict = self.failures.verdict
+        may_be_saving = verdict is not None and verdict.may_be_saving and not self.own.is_idle
+        if self.end.at == math.inf or (may_be_saving and not self.end.is_for_stall):
+            return math.inf
+        return self.end.at if self.failures.first else math.inf
 
     # What the process does.
 
@@ -119,24 +142,23 @@ class ProcessWatch:
             own.state = State.RUNNING
         if has_started:
             own.unheard = [each for each in own.unheard if each.kind is not Kind.BACKEND]
-            self.failures.withdraw_backend_failure(own.hello.rank, own.names)
+            self.failures.withdraw_backend_failure(own.hello.rank)
             self.contact.tell(messages.BackendStarted(own.hello.rank))
 
-    def failed(self, ending: Ending, now: float, kind: Kind | None = None) -> None:
-        """Without a ``kind``, the program has ended on it."""
-        if kind is None:
+    def failed(self, failure: Failure, now: float) -> None:
+        if failure.kind in PROGRAM_ENDINGS:
             self.own.state = State.FAILED
-        self._fail(wording.own_failure(ending, self.own.hello, self.own.names, kind), now)
+        self._fail(replace(failure.cut_to_send(), who=self.own.who), now)
 
     def got_sigterm(self, time: str) -> None:
         self.failures.sigterm_time = time
         self.contact.tell(messages.Sigterm(time))
 
-    def shutting_down(self, in_hand: Ending | None, now: float, *, is_idle: bool) -> None:
+    def shutting_down(self, in_hand: Failure | None, now: float, *, is_idle: bool) -> None:
         """JAX's barrier is next. ``in_hand`` is an exception that may or may not be caught."""
         own = self.own
         if in_hand is not None:
-            self._shutdown.began(wording.own_failure(in_hand, own.hello, own.names), now)
+            self._shutdown.began(replace(in_hand, who=own.who), now)
         elif own.state is not State.FAILED:
             own.state = State.FINISHED
             self.contact.tell(messages.Finished())
@@ -145,13 +167,13 @@ class ProcessWatch:
             self.contact.tell(messages.Idle())
             self._expect_probe(now)
         if is_idle and own.hello.count == 1 and own.state is State.FAILED:
-            self.end.after_failure(now, at_once=True)
+            self.end.after_an_end(now, at_once=True)
 
     def left_job(self, now: float) -> None:
         """The barrier is passed, and the program goes on alone."""
         self.contact.tell(messages.Bye())
         self.contact.unlink(ContactStage.ON_ITS_OWN, now)
-        self.failures.suspects.remove(self.own.hello.rank)
+        self.failures.suspect(Suspect(self.own.hello.rank), now)
         self._shutdown.timer.cancel()
 
     # Looks at the process.
@@ -187,10 +209,10 @@ class ProcessWatch:
         """The job as far as this process knows it without a survey."""
         rank = self.own.hello.rank
         known = {0: self.contact.state_of_process_0}
-        first = self.failures.findings.failure if self.failures.findings else None
-        if first and first.rank is not None and first.kind in messages.LOSSES:
+        first = self.failures.first
+        if first and first.rank is not None and first.kind in (*LOSSES, *DEATHS):
             known[first.rank] = State.LOST
-        elif first and first.rank is not None and first.kind in messages.PROGRAM_ENDINGS:
+        elif first and first.rank is not None and first.kind in PROGRAM_ENDINGS:
             known[first.rank] = State.FAILED
         rows = self.own.rows({**known, rank: self.own.state})
         rows[rank] = replace(rows[rank], location=snapshot.location, snapshot=1)
@@ -223,13 +245,11 @@ class ProcessWatch:
             case messages.Sigterm(time):
                 self.failures.sigterm_time = time
             case messages.EndJob(is_all_idle):
-                self.end.after_failure(now, at_once=is_all_idle)
+                self.end.after_an_end(now, at_once=is_all_idle)
             case messages.BackendStarted(rank) if rank < names.count:
-                self.failures.withdraw_backend_failure(rank, names)
-            case messages.Suspect(rank, None):
-                self.failures.suspects.remove(rank)
-            case messages.Suspect(_, Failure() as failure) if (failure.rank or 0) < names.count:
-                self.failures.suspects.add(failure, now, sure_in=message.seconds)
+                self.failures.withdraw_backend_failure(rank)
+            case Suspect():
+                self.failures.suspect(message, now)
             case messages.Bye(State.FINISHED | State.FAILED as state):
                 self.contact.unlink(ContactStage.ON_ITS_OWN, now, state)
             case messages.Bye():
@@ -244,9 +264,20 @@ class ProcessWatch:
         if self.own.hello.rank == 0 or is_only_the_link:
             self.contact.unlink(ContactStage.UNWATCHED, now)
         elif timed_out:
-            self._lose_process_0(wording.silent(process_0, "", self._limits.host_gone), now)
+            self._lose_process_0(
+                wording.silent(process_0, self.own.names, self._limits.host_gone), now
+            )
         else:
-            self._lose_process_0(wording.closed(process_0, ""), now)
+            self._lose_process_0(wording.closed(process_0, self.own.names), now)
+
+    def supervisor_said(self, verdict: channel.Verdict, now: float) -> None:
+        if self.failures.verdict is None:
+            return
+        self.failures.take_verdict(verdict)
+        if not verdict.failures:  # The process that went had finished.
+            self.end.cancel()
+        for failure in verdict.failures:
+            self.end.after(failure, now)
 
     def advance(self, now: float) -> None:
         names = self.own.names
@@ -256,12 +287,14 @@ class ProcessWatch:
             self.contact.stage = ContactStage.SILENT
             seconds = now - self.contact.last_heard
             self.lines.say(remarks.no_answer_from_process_0(names, seconds))
-        if self.own.echo.expire(now) and self.failures.findings is None:
+        if self.own.echo.expire(now) and not self.failures.has_learned_any:
             for failure in self.own.unheard:
-                self.failures.learn_own(failure, names, now)
+                self.failures.learn(replace(failure, order=Order.UNHEARD), now)
+        if self.failures.verdict_timer.expire(now):
+            self.failures.speak_for_itself()
         self._backend.advance(names, now)
-        self._shutdown.advance(names, now)
-        if self.failures.findings is not None:
+        self._shutdown.advance(now)
+        if self.ends_at < math.inf:
             self.end.announce(now)
 
     def _fail(self, failure: Failure, now: float) -> None:
@@ -274,11 +307,11 @@ class ProcessWatch:
             own.unheard.append(failure)
             own.echo.start(now + timing.MEETING)
         elif own.hello.count == 1:
-            self.failures.learn(failure, own.names, now)
+            self.failures.learn(failure, now)
         else:
-            self.failures.learn_own(failure, own.names, now)
-        if failure.kind in messages.PROGRAM_ENDINGS:
-            self.end.after_failure(now)
+            self.failures.learn(replace(failure, order=Order.UNHEARD), now)
+        if failure.kind in PROGRAM_ENDINGS:
+            self.end.after_an_end(now)
 
     def _take_unheard(self) -> list[Failure]:
         unheard = self.own.unheard
@@ -286,11 +319,11 @@ class ProcessWatch:
         return unheard
 
     def _learn(self, failure: Failure, now: float) -> None:
-        if failure.kind not in messages.STALLS:
-            self.failures.learn(failure, self.own.names, now)
+        if failure.kind not in STALLS:
+            self.failures.learn(failure, now)
         elif self._limits.stall_exit is not None:
-            self.failures.learn(failure, self.own.names, now)
-            self.end.after_stall(now)
+            self.failures.learn(failure, now)
+            self.end.after(failure, now)
 
     def _remark(self, remark: Remark) -> None:
         if remark.kind == remarks.STALL and self.failures.compared is not None:
@@ -303,15 +336,16 @@ class ProcessWatch:
 
     def _lose_process_0(self, loss: Failure, now: float) -> None:
         self._notice_suspension(now)
-        unheard = self._take_unheard() if self.failures.findings is None else []
+        unheard = [] if self.failures.has_learned_any else self._take_unheard()
         # If it had stopped answering, this host may be the one that was cut off.
         was_answering = self.contact.stage is ContactStage.LINKED
         is_ordered = was_answering and all(each.is_runtime_error for each in unheard)
+        order = Order.UNPLACED if is_ordered else Order.UNKNOWN
         self.contact.unlink(ContactStage.ON_ITS_OWN, now, State.LOST)
         self.failures.settle()
         for failure in (loss, *unheard):
-            self._learn(replace(failure, is_ordered=is_ordered), now)
-        self.end.after_failure(now)
+            self._learn(replace(failure, order=order), now)
+        self.end.after_an_end(now)
 
     def _milliseconds_still(self, now: float) -> int:
         return int(1000 * min(max(0, now - self._stillness.since), 1e9))
@@ -350,8 +384,8 @@ class ProcessWatch:
         if gap >= self._limits.heartbeat / 2:
             # JAX may have given up on this very process, which cannot know what happened meanwhile.
             hello = self.own.hello
-            failure = wording.silent(hello, hello.listed or hello.host, gap)
-            self.failures.suspects.add(failure, now, math.inf, lasts=self._limits.patience)
+            suspect = Suspect(hello.rank, wording.silent(hello, self.own.names, gap), int(gap))
+            self.failures.suspect(suspect, now, lasts=self._limits.patience)
 
     def _own_stall_began(self) -> float:
         """Since when this process has been in a stall that is its own to judge; else infinity."""
@@ -376,5 +410,5 @@ class ProcessWatch:
         else:
             failure = wording.stalled(Kind.PROCESS_STALLED, now - since, overview)
             # With process 0 silent, this process cannot know what else has failed.
-            is_ordered = self.contact.stage is not ContactStage.SILENT
-            self._learn(replace(failure, is_ordered=is_ordered), now)
+            order = Order.UNKNOWN if self.contact.stage is ContactStage.SILENT else Order.UNPLACED
+            self._learn(replace(failure, who=self.own.who, order=order), now)

@@ -6,16 +6,14 @@ import queue
 import threading
 from collections.abc import Callable
 
-from tpucluster._base.log import never_failing, warn
-from tpucluster._base.settings import Settings
+from tpucluster._base.log import never_failing, pass_to_handlers, warn
 from tpucluster._base.threads import HiddenThread
-from tpucluster._failure.report import Report
+from tpucluster._failure.failure import Failure
 from tpucluster._watch.exit import channel
 from tpucluster._watch.exit.shell import this_process
 from tpucluster._watch.exit.supervisor import supervisor
-from tpucluster._watch.process.failures import Findings
+from tpucluster._watch.messages import State
 from tpucluster._watch.process.machine import ProcessWatch
-from tpucluster._watch.process.reporting import report_of
 
 _STOP_SECONDS = 3.0
 
@@ -26,14 +24,11 @@ class Outputs:
     That thread starts now, because Python 3.12 starts none once the program has ended.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.first_failure: Report | None = None
+    def __init__(self) -> None:
+        self.first_failure: Failure | None = None
         self.is_first_failure_out = threading.Event()  # It is logged and written.
         self.is_ending = False
-        self._settings = settings
-        self._reported: Findings | None = None
         self._sigterm_time = ""
-        self._ends_at = math.inf
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = HiddenThread("outputs", self._run)
         self._thread.start()
@@ -43,22 +38,20 @@ class Outputs:
 
     def follow(self, watch: ProcessWatch, now: float) -> None:
         """Take on whatever ``watch`` has for the log, the report or the end."""
-        if watch.end.at < math.inf:
+        first = watch.failures.first
+        if watch.end.at < math.inf and (first or watch.own.state is State.FAILED):
             this_process.will_end(watch.end.at)
         if watch.failures.sigterm_time != self._sigterm_time:
             self._sigterm_time = watch.failures.sigterm_time
             self.add(lambda: supervisor.tell(channel.GotSigterm()))
         while watch.lines.unlogged:
             line = watch.lines.unlogged.pop(0)
-            self.add(functools.partial(warn, line.text, rank=watch.own.hello.rank, **line.fields))
-        findings = watch.failures.findings
-        if findings != self._reported:
-            self._reported = findings
-            self._report(report_of(findings, watch.own.names, self._settings) if findings else None)
-        if watch.ends_at < self._ends_at:
-            self._ends_at = watch.ends_at
-            news = channel.WillEnd(int(1000 * max(0, watch.ends_at - now)))
-            self.add(lambda: supervisor.tell(news))
+            log = pass_to_handlers if line.is_shown else warn
+            self.add(functools.partial(log, line.text, rank=watch.own.hello.rank, **line.fields))
+        if first != self.first_failure:
+            self.first_failure = first
+            self.add(lambda: this_process.first_failure_is(first))
+            self.add(self.is_first_failure_out.set if first else self.is_first_failure_out.clear)
         if now >= watch.ends_at and not self.is_ending:
             self.is_ending = True
             self.add(this_process.time_is_up)
@@ -66,11 +59,6 @@ class Outputs:
     def stop(self) -> None:
         self._queue.put(None)
         self._thread.join(_STOP_SECONDS)
-
-    def _report(self, report: Report | None) -> None:
-        self.first_failure = report
-        self.add(lambda: this_process.first_failure_is(report))
-        self.add(self.is_first_failure_out.set if report else self.is_first_failure_out.clear)
 
     def _run(self) -> None:
         while task := self._queue.get():

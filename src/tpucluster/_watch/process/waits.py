@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.naming import RankNames
+from tpucluster._failure.account import Suspect
+from tpucluster._failure.failure import Failure, Kind
 from tpucluster._watch import messages, timing
-from tpucluster._watch.messages import Failure, Kind
 from tpucluster._watch.process.contact import Contact, ContactStage
-from tpucluster._watch.process.failures import Suspects
-from tpucluster._watch.process.lines import Lines
+from tpucluster._watch.process.failures import KnownFailures
+from tpucluster._watch.process.log_lines import LogLines
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.wording import remarks
 
@@ -16,7 +17,7 @@ from tpucluster._watch.wording import remarks
 class BackendWait:
     """The wait for the backend. If it is long, the coordinator is asked who has not reached it."""
 
-    def __init__(self, contact: Contact, lines: Lines) -> None:
+    def __init__(self, contact: Contact, lines: LogLines) -> None:
         self.has_reached_backend = False
         self._contact = contact
         self._lines = lines
@@ -56,11 +57,11 @@ class BackendWait:
 class ShutdownWait:
     """The wait in shutdown() with an exception in hand. It is only a remark."""
 
-    def __init__(self, contact: Contact, lines: Lines, suspects: Suspects) -> None:
+    def __init__(self, contact: Contact, lines: LogLines, failures: KnownFailures) -> None:
         self.timer = Timer()
         self._contact = contact
         self._lines = lines
-        self._suspects = suspects
+        self._failures = failures
         self._in_hand: Failure | None = None
 
     def began(self, in_hand: Failure, now: float) -> None:
@@ -70,11 +71,11 @@ class ShutdownWait:
         )
         self.timer.start(now + seconds)
 
-    def advance(self, names: RankNames, now: float) -> None:
+    def advance(self, now: float) -> None:
         if not self.timer.expire(now) or self._in_hand is None:
             return
         if self._contact.is_linked:
             self._contact.tell(messages.InShutdown(self._in_hand))
         else:
-            self._lines.say(remarks.exception_in_shutdown(self._in_hand, names))
-        self._suspects.add(self._in_hand, now, sure_in=0)
+            self._lines.say(remarks.exception_in_shutdown(self._in_hand))
+        self._failures.suspect(Suspect(self._in_hand.rank or 0, self._in_hand), now)

@@ -9,11 +9,12 @@ from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.naming import RankNames, as_absent
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
+from tpucluster._failure.failure import Failure
+from tpucluster._failure.wording import error_text, label
 from tpucluster._watch import messages
-from tpucluster._watch.messages import Activity, Failure, Picture, Remark, Row, State
+from tpucluster._watch.messages import Activity, Picture, Remark, Row, State
 from tpucluster._watch.overview import ROWS_IN_BRIEF, Overview
 from tpucluster._watch.wording import picture as pictures
-from tpucluster._watch.wording.failures import error_text
 
 FAILED_ALIKE = "failed-alike"
 STALL = "stall"
@@ -116,14 +117,13 @@ def process_0_answers_again(names: RankNames) -> Remark:
     return _remark(ALL_ANSWER_AGAIN.kind, f"{names.label(0)} answers again.")
 
 
-def exception_in_shutdown(failure: Failure, names: RankNames) -> Remark:
-    rank = failure.rank or 0
+def exception_in_shutdown(failure: Failure) -> Remark:
     where = f", from {failure.location}" if failure.location else ""
     text = (
-        f"{names.label(rank, failure.host)} is waiting for the rest in shutdown(), which it "
-        f"called while handling {error_text(failure)}{where}. That may yet be caught."
+        f"{label(failure.who)} is waiting for the rest in shutdown(), which it called while "
+        f"handling {error_text(failure)}{where}. That may yet be caught."
     )
-    return _remark("held-in-shutdown", text, [rank])
+    return _remark("held-in-shutdown", text, [failure.rank or 0])
 
 
 def early_finish(first: Row, seconds: float, overview: Overview) -> Remark:
