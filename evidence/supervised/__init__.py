@@ -1,1 +1,1 @@
-"""The chaos run of pods under supervisors, whose processes are killed at any moment."""
+"""The chaos run of pods under supervisors, which are killed, frozen or preempted at any moment."""

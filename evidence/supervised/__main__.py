@@ -39,7 +39,7 @@ def run(seeds):
 
 
 def pods_for(name):
-    reaching = filter(MUTANTS[name].reaches, map(generate, range(10_000)))
+    reaching = filter(MUTANTS[name].reaches, map(generate, range(100_000)))
     return list(itertools.islice(reaching, PODS_A_MUTANT))
 
 

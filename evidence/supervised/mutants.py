@@ -1,5 +1,6 @@
 """Ways to break the supervisor. Run as a module, this is `tpucluster`, broken as MUTANT says."""
 
+import dataclasses
 import os
 import signal
 import sys
@@ -8,9 +9,21 @@ from typing import NamedTuple
 
 from tpucluster import _cli
 from tpucluster._base.settings import Settings
-from tpucluster._supervisor import follower, hub, leftovers, parent, restarts
+from tpucluster._failure.failure import Who
+from tpucluster._supervisor import (
+    attempt,
+    certain_end,
+    deaths,
+    hub,
+    inquiry,
+    leftovers,
+    parent,
+    restarts,
+)
+from tpucluster._watch.process.driver import ProcessLoop
 
 MUTANTS = {}
+KILL = ("script", signal.SIGKILL)
 
 
 class Mutant(NamedTuple):
@@ -19,12 +32,14 @@ class Mutant(NamedTuple):
     reaches: Callable  # Whether a scenario gets to what it breaks.
 
 
-def mutant(invariant, target, *, trains_first=True, can_meet=True):
+def mutant(invariant, *blows, **shape):
+    shape = {"trains_first": True, "can_meet": True, "max_restarts": 1, **shape}
+
     def reaches(pod):
-        is_one_kill = [blow[2:] for blow in pod.blows] == [(target, signal.SIGKILL)]
-        shape = (pod.trains_first, pod.can_meet, pod.max_restarts > 0)
-        is_in_time = is_one_kill and 0.1 < pod.blows[0].pause < 0.8
-        return is_in_time and shape == (trains_first, can_meet, True)
+        is_in_time = 0.02 < sum(blow.pause for blow in pod.blows) < 0.5
+        hits_each_once = len({blow.host for blow in pod.blows}) == len(blows)
+        is_alike = shape.items() <= pod._asdict().items()
+        return is_in_time and is_alike and hits_each_once and blows == kinds_in(pod)
 
     def register(apply):
         MUTANTS[apply.__name__] = Mutant(apply, invariant, reaches)
@@ -32,49 +47,78 @@ def mutant(invariant, target, *, trains_first=True, can_meet=True):
     return register
 
 
+def kinds_in(pod):
+    return tuple(blow[2:] for blow in pod.blows)
+
+
 def replace(owner, name, value):
     getattr(owner, name)  # A mutant whose target is gone must not pass in silence.
     setattr(owner, name, value)
 
 
-@mutant("one_attempt", "command", trains_first=False, can_meet=False)
+@mutant("one_attempt", KILL, trains_first=False, can_meet=False)
 def attempts_are_not_kept_apart():
     replace(Settings, "restart_count", 0)
 
 
-@mutant("true_words", "command")
+@mutant("true_words", KILL)
 def the_hub_blames_the_next_host():
-    def rank_plus_one(rank, host, member=hub.Member):
-        return member((rank + 1) % 2, host)
+    def named(_, failure, teller):
+        rank = int(not teller.who.rank)
+        return dataclasses.replace(failure, who=Who(rank, f"worker {rank}", "vm"))
 
-    replace(hub, "Member", rank_plus_one)
+    replace(hub.Hub, "_named", named)
 
 
-@mutant("nothing_left", "command")
+@mutant("one_account", KILL)
+def the_watch_gives_its_own_account():
+    replace(ProcessLoop, "_link_to_supervisor", lambda _: None)
+
+
+@mutant("one_account", KILL, max_restarts=0)
+def a_death_is_not_passed_on():
+    def settle(self, now, original=inquiry.Inquiry.settle):
+        original(self, now)
+        self._members.outbox[:] = self._members.outbox[1:]
+
+    replace(inquiry.Inquiry, "settle", settle)
+
+
+@mutant("true_account", ("host", signal.SIGSTOP), max_restarts=0)
+def nobody_looks_for_a_silent_host():
+    replace(deaths, "may_follow_silence", lambda _: False)
+
+
+@mutant("no_work_lost", ("host", signal.SIGTERM), KILL, max_restarts=0)
+def a_preempted_host_is_ended_like_the_rest():
+    replace(attempt.Attempt, "signal_came", lambda *_, **__: None)
+
+
+@mutant("no_work_lost", KILL, max_restarts=0)
+def leftovers_are_ended_for_no_restart():
+    replace(leftovers, "end_chip_holders", leftovers.end_all)
+
+
+@mutant("nothing_left", KILL)
 def leftovers_are_spared():
-    replace(leftovers, "kill_all", lambda *_: None)
+    replace(leftovers, "end_all", lambda *_: None)
 
 
-@mutant("nothing_left", "supervisor")
+@mutant("nothing_left", ("supervisor", signal.SIGKILL), is_in_shell=False)
 def the_command_outlives_its_supervisor():
     replace(parent, "_SET_PARENT_DEATH_SIGNAL", parent._SET_CHILD_SUBREAPER)
     replace(Settings, "watch", False)  # Or it would end by itself, for the loss of its peers.
-    replace(follower, "KILL_GRACE", 0)  # Or they would all finish first.
+    replace(certain_end, "OWN_TIME", 0)  # Or they would all finish first.
 
 
-@mutant("bounded", "command")
+@mutant("bounded", KILL)
 def the_hub_never_starts_the_next_attempt():
-    replace(hub.Hub, "_start_next_attempt", lambda _: None)
+    replace(hub.Hub, "_proceed", lambda *_: None)
 
 
-@mutant("recovery", "command")
+@mutant("recovery", KILL)
 def a_kill_is_final():
     replace(restarts.Restarts, "obstacle", lambda *_: "it is broken")
-
-
-@mutant("recovery", "command")
-def a_death_is_not_told():
-    replace(follower.Follower, "_tell", lambda *_: None)
 
 
 if __name__ == "__main__":

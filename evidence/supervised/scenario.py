@@ -4,12 +4,15 @@ import random
 import signal
 from typing import NamedTuple
 
-# The target and the signal.
+# The target and the signal. A "host" is the supervisor's whole process group.
 _KINDS = [
-    *[("command", signal.SIGKILL)] * 4,
-    ("command", signal.SIGSEGV),
+    *[("script", signal.SIGKILL)] * 4,
+    ("script", signal.SIGSEGV),
+    ("script", signal.SIGSTOP),
     ("supervisor", signal.SIGKILL),
     ("supervisor", signal.SIGTERM),
+    *[("host", signal.SIGTERM)] * 2,
+    ("host", signal.SIGSTOP),
 ]
 
 
@@ -26,6 +29,7 @@ class Scenario(NamedTuple):
     max_restarts: int
     can_meet: bool  # Else each supervisor works alone, as behind a firewall.
     trains_first: bool
+    is_in_shell: bool
     blows: list[Blow]
 
 
@@ -36,4 +40,5 @@ def generate(seed):
         Blow(rng.choice([0, 0.05, 0.5, 2]) * rng.random(), rng.randrange(size), *rng.choice(_KINDS))
         for _ in range(rng.choice([0, 1, 1, 1, 1, 2, 2, 3]))
     ]
-    return Scenario(seed, size, rng.randint(0, 2), rng.random() < 0.8, rng.random() < 0.6, blows)
+    chances = (rng.random() < chance for chance in (0.8, 0.7, 0.4))
+    return Scenario(seed, size, rng.randint(0, 2), *chances, blows)
