@@ -187,9 +187,16 @@ def chaos(session):
 
 @nox.session
 def supervised(session):
-    """200 seeded pods under supervisors, with kills at any moment. It takes --mutants."""
+    """200 seeded pods under supervisors, killed, frozen or preempted. It takes --mutants."""
     session.install(".")
     session.run("python", "-m", "evidence.supervised", *session.posargs)
+
+
+@nox.session
+def parent(session):
+    """300 seeded commands with and without the supervisor, which may differ only as documented."""
+    session.install(".")
+    session.run("python", "-m", "evidence.parent_parity", *session.posargs)
 
 
 @nox.session

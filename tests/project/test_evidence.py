@@ -40,10 +40,18 @@ def test_a_slice_of_the_supervised_chaos_run_with_a_mutant():
 
 
 def test_a_healthy_pod_of_the_supervised_chaos_run_whose_supervisors_cannot_meet():
-    scenario = supervised_scenario.generate(37)
+    scenario = supervised_scenario.generate(25)
     assert (scenario.can_meet, scenario.blows) == (False, [])
-    result = python("-m", "evidence.supervised", "--seeds", "37", cwd=ROOT)
+    result = python("-m", "evidence.supervised", "--seeds", "25", cwd=ROOT)
     assert (result.returncode, "1 healthy" in result.stdout) == (0, True), result.stdout
+
+
+def test_a_slice_of_the_parents_parity_run_fails_only_without_a_row_of_its_table():
+    run = ("-m", "evidence.parent_parity", "--first=0", "--runs=6")
+    result = python(*run, cwd=ROOT)
+    assert (result.returncode, "the same" in result.stdout) == (0, True), result.stdout
+    row = "--without-row=The command dies of a signal other than SIGINT"
+    assert "FAILED" in python(*run, row, cwd=ROOT).stdout
 
 
 @pytest.mark.jax

@@ -1,0 +1,1 @@
+"""The parity run of the parent: seeded commands, with and without `tpucluster run`."""

@@ -1,0 +1,44 @@
+"""The Python of a generated command. It notes each signal, and ends once the file "go" is there.
+
+Its arguments are its name, what it does on a signal, its status, and whether it calls initialize().
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+NAME, ON_SIGNAL, STATUS, KIND = sys.argv[1:]
+
+
+def note(text):
+    with open(f"{NAME}.notes", "a") as file:
+        file.write(f"{text}\n")
+
+
+def handle(number, _):
+    note(f"got {signal.Signals(number).name}")
+    if ON_SIGNAL == "saves":
+        time.sleep(0.7)
+        note("saved")
+        sys.exit(0)
+    if ON_SIGNAL == "dies":
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+
+if KIND == "job":
+    import jax
+
+    jax.distributed.initialize()
+for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
+    signal.signal(each, handle)
+print("output", flush=True)
+Path(f"{NAME}.ready").touch()
+for _ in range(3000):
+    if Path("go").exists():
+        break
+    time.sleep(0.02)
+note("finished")
+sys.exit(int(STATUS))
