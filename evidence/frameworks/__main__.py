@@ -1,8 +1,10 @@
 """python -m evidence.frameworks NAME: prints what is logged, and fails unless that is right."""
 
 import json
+import os
 import re
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -25,16 +27,23 @@ ORBAX_SHOWS = {
 }
 
 
+def start(job, rank, line):
+    env = {"FOLDER": str(job.folder), "TPUCLUSTER_REPORT": f"{rank}.json"}
+    if "hardware=cpu" in line:  # There MaxText takes its ranks from these.
+        env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
+        env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
+    return job.start(rank, line, before=["sh", "-c"], TPUCLUSTER_ENABLE="", **env)
+
+
+def new_job(size=2):
+    return Job(size, real=True, environment="gce", DECOUPLE_GCLOUD="TRUE", **ASKED)
+
+
 def play(command, size=2, on_last_host=""):
     """Each host's status and output, and process 0's report. ``command`` is a line for sh."""
-    with Job(size, real=True, environment="gce", DECOUPLE_GCLOUD="TRUE", **ASKED) as job:
+    with new_job(size) as job:
         for rank in range(size):
-            env = {"FOLDER": str(job.folder), "TPUCLUSTER_REPORT": f"{rank}.json"}
-            if "hardware=cpu" in command:  # There MaxText takes its ranks from these.
-                env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
-                env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
-            line = f"{command} {on_last_host}" if rank == size - 1 else command
-            job.start(rank, line, before=["sh", "-c"], TPUCLUSTER_ENABLE="", **env)
+            start(job, rank, f"{command} {on_last_host}" if rank == size - 1 else command)
         statuses = [host.wait(SECONDS) for host in job.processes]
         path = job.folder / "0.json"
         report = json.loads(path.read_text()) if path.exists() else None
@@ -81,6 +90,29 @@ def resumes(command):
     print("killed at step 150: resumed from the checkpoint of step 100, and finished", flush=True)
 
 
+def saves_when_preempted(words):
+    """Through a shell script, which dies of the SIGTERM at once."""
+    with new_job() as job:
+        script = 'python -m maxtext.trainers.pre_train.train "$@"\necho trained\n'
+        (job.folder / "job.sh").write_text(script)
+        words = [word for word in words if not word.startswith(("steps=", "checkpoint_period="))]
+        words += ["run_name=first", "checkpoint_period=1000000", "enable_autocheckpoint=true"]
+        line = f"exec tpucluster run --max-restarts 2 bash job.sh {' '.join(words)}"
+        hosts = [start(job, rank, f"{line} steps=1000000") for rank in range(2)]
+        hosts[0].wait_for("completed step: 30,", SECONDS)
+        for host in hosts:
+            os.killpg(host.pid, signal.SIGTERM)
+        assert [host.wait(SECONDS) for host in hosts] == [42, 42], hosts[0].output[-6000:]
+        print(said(hosts[0].output), flush=True)
+        saved = max(int(each.name) for each in job.folder.glob("*/checkpoints/[0-9]*"))
+        assert saved >= 30, saved
+        hosts = [start(job, rank, f"{line} steps={saved + 10}") for rank in range(2)]
+        assert [host.wait(SECONDS) for host in hosts] == [0, 0], hosts[0].output[-6000:]
+        steps = re.findall(r"completed step: (\d+)", hosts[0].output)
+        assert (int(steps[0]), "trained" in hosts[0].output) == (saved + 1, True), steps
+    print(f"preempted: saved at step {saved}, and resumed from there", flush=True)
+
+
 def keeps_its_checkpoint():
     """The manual's example, in which one host raises while a slow save is on its way."""
     statuses, outputs, _ = play(f"TPUCLUSTER_EXIT_AFTER=60 {run('with_a_save.py', '$FOLDER')}")
@@ -115,6 +147,7 @@ def check():
         shows(run(script, "run_name=first", *words), blocked_line(script))
         words[-1] = "jax_cache_dir="
         resumes(run("with_killed_maxtext.py", "run_name=first", *words, options="--max-restarts 1"))
+        saves_when_preempted(words)
     else:
         is_silent(run(script, "none", "$FOLDER"))
         differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given")
