@@ -104,6 +104,7 @@ def saves_when_preempted(words):
             os.killpg(host.pid, signal.SIGTERM)
         assert [host.wait(SECONDS) for host in hosts] == [42, 42], hosts[0].output[-6000:]
         print(said(hosts[0].output), flush=True)
+        assert [said(host.output).count("\n") for host in hosts] == [1, 1]
         saved = max(int(each.name) for each in job.folder.glob("*/checkpoints/[0-9]*"))
         assert saved >= 30, saved
         hosts = [start(job, rank, f"{line} steps={saved + 10}") for rank in range(2)]

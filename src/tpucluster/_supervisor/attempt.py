@@ -271,7 +271,9 @@ class Attempt:
             self._tell_of_own(deaths.vanished(0 if is_finish else None), now)
 
     def _tell_of_status(self, status: int, now: float) -> None:
-        """A bare status adds nothing to another host's failure."""
+        """A bare status adds nothing to another host's failure, or to a preemption."""
+        if self.failures.was_said_to_be_preempted:
+            return
         first = self.failures.account.first
         who = self.failures.who
         if first is None or (first.who and who and first.who.name == who.name):

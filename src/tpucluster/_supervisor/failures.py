@@ -72,6 +72,11 @@ class AttemptFailures:
             return first or own
         return merged(first, own) if own.identity == first.identity else first
 
+    @property
+    def was_said_to_be_preempted(self) -> bool:
+        """By the process, which has then chosen its status for that."""
+        return self._to_report is not None and self._to_report.kind is Kind.PREEMPTED
+
     def is_in(self, job: str, process: Who | None) -> None:
         """The process is in that job, or with "" in none yet. What failed outside that is over."""
         if job != self._job:

@@ -343,7 +343,7 @@ class SupervisorMachine:
         own_status = attempt.death.status if attempt.death else 0
         status = attempt.policy.exit_status(own_status, retryable=True, is_preempted=True)
         failure = preempted("a host got SIGTERM", status)
-        if status != own_status:
+        if status != own_status and not attempt.failures.was_said_to_be_preempted:
             self.actions.append(actions.Say(wording.preemption(failure), {"kind": "preempted"}))
         self._write_report(failure)
         self._exit(status)
