@@ -177,4 +177,8 @@ def _writes_to_stderr(handler: logging.Handler) -> bool:
     if hasattr(handler, "transport"):
         return False  # Google's has standard error as its stream, but sends over the network.
     writer = getattr(handler, "python_handler", handler)  # absl's has its stream there.
-    return getattr(writer, "stream", writer) in (sys.stderr, sys.__stderr__)
+    stream = getattr(writer, "stream", writer)
+    with contextlib.suppress(OSError):
+        if stream in (sys.stdout, sys.__stdout__):  # As Hydra's does.
+            return os.path.sameopenfile(1, 2)
+    return stream in (sys.stderr, sys.__stderr__)
