@@ -15,6 +15,7 @@ from tpucluster._compare import wording
 from tpucluster._compare.arguments import named_values
 from tpucluster._compare.code import ImportedCode
 from tpucluster._compare.comparison import MOST_SPEAKERS, Comparison
+from tpucluster._compare.files import FileReader
 from tpucluster._compare.fingerprint import HostIdentity, agree
 from tpucluster._compare.inventory import Contents, Inventory
 from tpucluster._compare.messages import Digests, Item, Items, SendDigests, SendItems, Subject
@@ -128,7 +129,7 @@ def test_a_lazy_module_is_not_woken(tmp_path, monkeypatch):
     importlib.util.LazyLoader(spec.loader).exec_module(module)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "sleeper", module)
-        code = ImportedCode()
+        code = ImportedCode(FileReader())
         code.take_in_new_modules(Deadline(60))
     assert (Subject.FILE, "sleeper.py") in code.items
     assert code.items[Subject.VERSION, "Python"].digests[0] in sys.version

@@ -1,6 +1,7 @@
 """Real processes, each with its own copy of the project. REAL_JAX=1 runs them on JAX itself."""
 
 import json
+import os
 import re
 import shutil
 import time
@@ -12,7 +13,7 @@ from harness.jobs import Job
 
 pytestmark = [pytest.mark.spawns, pytest.mark.python]
 
-HEADLINE = "The hosts do not all run the same thing"
+HEADLINE = "The hosts' files or settings differ"
 WATCHED = {"TPUCLUSTER_WATCH": "1"}
 WORKER_2 = "worker 2 (127.0.1.3) differs from the other 2 in"
 
@@ -28,14 +29,15 @@ def project(job, host):
     return folder
 
 
-def install(job, host, name, version, *, is_from_a_path=False, text=""):
+def install(job, host, name, version, *, origin=None, installer="pip", text=""):
     site = project(job, host).parent / "site-packages"
     (metadata := site / f"Py_{name}-{version}.dist-info").mkdir(parents=True)
     (metadata / "top_level.txt").write_text(f"{name}\n")
     (metadata / "RECORD").write_text(f"{name}.py,,\n")
     (site / f"{name}.py").write_text(text)
-    if is_from_a_path:
-        (metadata / "direct_url.json").write_text("{}")
+    (metadata / "INSTALLER").write_text(f"{installer}\n")
+    if origin is not None:
+        (metadata / "direct_url.json").write_text(json.dumps(origin))
 
 
 def start(job, words=lambda host: [], env=lambda host: {}):
@@ -99,9 +101,9 @@ def test_a_package_goes_by_its_version_unless_it_came_from_a_path():
     with Job(3, IMPORTS="widgets ours") as job:
         for host in range(3):
             install(job, host, "widgets", "1.0" if host == 2 else "2.0", text=f"# {host}")
-            install(job, host, "ours", "0.1", is_from_a_path=True, text=f"# {host == 2}")
+            install(job, host, "ours", "0.1", origin={}, text=f"# {host == 2}")
         start(job)
-        version = "the version of py_widgets (1.0, not 2.0)"
+        version = "the version of widgets (1.0, not 2.0)"
         assert_warned_once(job, f"{WORKER_2} ours.py, and in {version}.")
 
 
@@ -128,7 +130,7 @@ def test_what_may_differ_draws_no_word():
         return [*paths, "--steps", "1", f"--rank={host}", f"seed={100 + host}", f"me={name}"]
 
     def env(host):
-        imports = "huge gone" if host else "huge gone logs"
+        imports = "gone" if host else "gone logs"
         own = {"JAX_COMPILATION_CACHE_DIR": "abc"[host], "IMPORTS": imports}
         return {**own, "LIBTPU_INIT_ARGS": ["--a=1 --b=2 --xla_dump_to=x", "--b=2 --a=1"][host > 0]}
 
@@ -136,7 +138,7 @@ def test_what_may_differ_draws_no_word():
         (project(job, 0) / "logs.py").write_text("")
         (project(job, 1) / "model.py").write_bytes(b"WIDTH = 1\r\n")
         for host in range(3):
-            (project(job, host) / "huge.py").write_text(f"#{host}" * 2_200_000)
+            (project(job, host) / "a.yaml").write_text("lr: 0.1")
             (project(job, host) / "gone.py").write_text(f"import os; os.remove(__file__) #{host}")
         hosts = start(job, words, env)
         for host in hosts:
@@ -269,3 +271,131 @@ def test_a_stuck_disk_holds_the_bring_up_for_seconds_only_and_that_is_said():
             host.wait_for("joined", 30)
         assert [host.output.count("could not be read within 2 s") for host in hosts] == [0, 1, 0]
         assert_warned_once(job, f"{WORKER_2} model.py.\n")
+
+
+def test_a_checkout_on_one_host_and_a_release_on_the_others():
+    with Job(3, IMPORTS="mylib") as job:
+        for host in range(2):
+            install(job, host, "mylib", "1.0")
+        (project(job, 2) / "mylib").mkdir()
+        (project(job, 2) / "mylib/__init__.py").touch()
+        start(job)
+        assert_warned_once(job, f"{WORKER_2} the version of mylib (a copy of its source, not 1.0).")
+
+
+@pytest.mark.parametrize("name", ["optax", "widgets"])
+def test_one_version_from_two_commits(name):
+    with Job(3, IMPORTS=name) as job:
+        for host, commit in enumerate(["a" * 40, "a" * 40, "b" * 40]):
+            install(job, host, name, "1.0", origin={"vcs_info": {"commit_id": commit}})
+        start(job)
+        versions = "1.0 at bbbbbbbbbb, not 1.0 at aaaaaaaaaa"
+        assert_warned_once(job, f"{WORKER_2} the version of {name} ({versions}).")
+
+
+def test_a_package_is_ignored_by_its_distributions_name_too():
+    with Job(2, IMPORTS="widgets", TPUCLUSTER_COMPARE_IGNORE="py-widgets") as job:
+        for host in range(2):
+            install(job, host, "widgets", f"{host}.0")
+        hosts = start(job)
+        finish(job)
+        assert [host.said for host in hosts] == [[], []]
+
+
+def test_a_package_of_condas_is_no_own_code():
+    fails = "def fail():\n    raise ValueError\n"
+    with Job(2, TPUCLUSTER_EXIT_AFTER="0") as job:
+        for host in range(2):
+            origin = {"url": "file:///build"}
+            install(
+                job, host, "lib", "1.0", origin=origin, installer="conda", text=fails + "#" * host
+            )
+            script = "import jax, lib\njax.distributed.initialize()\nlib.fail()\n"
+            (project(job, host) / "train.py").write_text(script)
+        hosts = start(job)
+        finish(job, 1)
+        assert HEADLINE not in hosts[0].output
+        assert "raised ValueError, at train.py:3." in hosts[0].said[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "name"),
+    [
+        (lambda _: [], lambda n: {"JAX_ENABLE_X64": str(n)}, "JAX_ENABLE_X64"),
+        (lambda _: [], lambda n: {"XLA_FLAGS": f"--xla_fuse={n}"}, "--xla_fuse in XLA_FLAGS"),
+        (lambda n: [f"--remat={n}", f"--rank={n}"], lambda _: {}, "--remat"),
+        (
+            lambda _: [],
+            lambda n: {"JAX_NUMPY_RANK_PROMOTION": ["allow", "raise"][n], "JAX_RANK": str(n)},
+            "JAX_NUMPY_RANK_PROMOTION",
+        ),
+    ],
+)
+def test_a_switch_is_never_a_rank(words, env, name):
+    with Job(2) as job:
+        start(job, words, env)
+        assert_warned_once(job, f"2 groups differ in the value of {name}: worker 0")
+
+
+@pytest.mark.parametrize("file", ["run.yaml", "base.yaml"])
+def test_a_configuration_file_is_named_and_its_content_is_not(file):
+    with Job(3) as job:
+        for host in range(3):
+            (project(job, host) / "run.yaml").write_text("base_config: base.yaml\n")
+            (project(job, host) / "base.yaml").write_text("steps: 1\n")
+            (project(job, host) / "out.yaml").write_text(f"host: {'abc'[host]}\n")
+        with (project(job, 2) / file).open("a") as text:
+            text.write("lr: 0.375\n")
+        os.mkfifo(job.folder / "pipe.yaml")
+        hosts = start(job, lambda _: ["--config", "run.yaml", "--output=out.yaml", "pipe.yaml"])
+        assert_warned_once(job, f"{WORKER_2} {file}.\n")
+        assert "375" not in hosts[0].output
+
+
+def test_what_is_left_out_is_said_once_and_status_shows_what_was_compared():
+    with Job(2, THEN="works", IMPORTS="huge", **WATCHED) as job:
+        for host in range(2):
+            (project(job, host) / "huge.py").write_text(f"#{host}" * 2_200_000)
+            (project(job, host) / "run.yaml").write_text("lr: 1")
+        hosts = start(job, lambda _: ["run.yaml"])
+        for host in hosts:
+            host.wait_for("joined")
+        time.sleep(1)
+        jobs = json.loads(command("status", "--json").stdout)["jobs"]
+        text = command("status").stdout
+        finish(job)
+        left_out = "huge.py, for being over 4,096 KiB"
+        assert [host.said for host in hosts] == [[f"the comparison leaves out {left_out}."]] * 2
+        (ours,) = [each for each in jobs if each["coordinator_address"].endswith(str(job.pod.port))]
+        assert ours["compared"]["configuration_files"] == ["run.yaml"]
+        assert (ours["compared"]["arguments"], ours["compared"]["left_out"]) == (1, [left_out])
+        assert re.search(rf"Compared on this host: \d+ files of code, run.yaml, .*{left_out}", text)
+
+
+HYDRA = """import hydra, jax
+@hydra.main(config_path="conf", config_name="config", version_base="1.1")
+def main(config):
+    jax.distributed.initialize()
+main()
+"""
+
+
+@pytest.mark.parametrize("stale", [None, "conf/model/large.yaml", "conf/config.yaml"])
+def test_a_hydra_program_with_a_folder_of_output_for_each_host(stale):
+    pytest.importorskip("hydra")
+    with Job(3) as job:
+        for host in range(3):
+            folder = project(job, host)
+            (folder / "conf/model").mkdir(parents=True)
+            (folder / "train.py").write_text(HYDRA)
+            (folder / "conf/config.yaml").write_text("defaults:\n  - model: small\n  - _self_\n")
+            for name in ("small", "large"):
+                (folder / f"conf/model/{name}.yaml").write_text("width: 1\n")
+        if stale:
+            with (project(job, 2) / stale).open("a") as text:
+                text.write("depth: 2\n")
+        hosts = start(job, lambda host: ["model=large", f"hydra.run.dir=out/host-{host}"])
+        if stale:
+            assert_warned_once(job, f"{WORKER_2} {stale}.\n")
+        finish(job)
+        assert stale or [host.said for host in hosts] == [[], [], []]

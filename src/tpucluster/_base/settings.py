@@ -20,7 +20,14 @@ from tpucluster._base.deadline import LONGEST_WAIT
 from tpucluster._base.interpreter import is_interactive
 from tpucluster._base.log import warn
 from tpucluster._base.sourced import Sourced, convert, in_range, malformed
-from tpucluster._base.switches import FALSE, SUPERVISOR, WATCH, is_watch_asked, needing_watch
+from tpucluster._base.switches import (
+    FALSE,
+    MAX_RESTARTS,
+    SUPERVISOR,
+    WATCH,
+    is_watch_asked,
+    needing_watch,
+)
 from tpucluster._base.text import quoted, trim
 
 MAX_INPUT_BYTES = 1 << 20
@@ -116,6 +123,10 @@ class Settings:
         """How often the supervisor has started the command again."""
         text = self.text("TPUCLUSTER_RESTART_COUNT")
         return int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+
+    @property
+    def may_be_restarted(self) -> bool:
+        return self.text(MAX_RESTARTS) not in ("", str(self.restart_count))
 
     @property
     def roll_call(self) -> bool:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 WATCH = "TPUCLUSTER_WATCH"
+MAX_RESTARTS = "TPUCLUSTER_MAX_RESTARTS"  # The supervisor sets this and the next.
 SUPERVISOR = "TPUCLUSTER_SUPERVISOR"  # Its local name, a colon, and its file for a crash's stack.
 FALSE = ("0", "false", "no", "off")
 

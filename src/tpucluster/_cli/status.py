@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tpucluster._base.text import counted
+from tpucluster._compare import wording as comparison
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._supervisor.status import as_line, ask_local_supervisors
 from tpucluster._watch.messages import Snapshot
@@ -57,6 +58,8 @@ def as_text(answer: Answer) -> str:
     lines = [f"Job at {answer.job.coordinator_address}{size}:"]
     lines += picture.in_lines(answer.rows, answer.snapshots)
     lines += [f"The hosts differ: {line}" for line in _differences(answer)]
+    if answer.job.extent is not None:
+        lines.append(comparison.extent(answer.job.extent))
     if first := answer.job.first_failure:
         lines.append(f"First failure: {first.message}")
     return "\n  ".join(lines) + "\n"
@@ -86,6 +89,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "coordinator_address": answer.job.coordinator_address,
         "first_failure": answer.job.first_failure and asdict(answer.job.first_failure),
         "differences": _differences(answer),
+        "compared": answer.job.extent and asdict(answer.job.extent),
         "processes": [
             {
                 "rank": row.rank,

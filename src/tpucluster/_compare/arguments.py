@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-_LONG_FLAG = re.compile(r"(--[A-Za-z_][\w.-]{0,78})(?:=(.*))?", re.DOTALL)
+_LONG_FLAG = re.compile(r"(--[A-Za-z_][\w.-]{0,78}|-c[npd])(?:=(.*))?", re.DOTALL)  # Or Hydra's.
 _SHORT_FLAG = re.compile(r"(-[A-Za-z])(.*)", re.DOTALL)
 # As in MaxText and Hydra. The padding of base64 is no such sign.
 _SETTING = re.compile(r"([+~]{0,2}[A-Za-z_][\w./@-]{0,78})=([^=].*)", re.DOTALL)

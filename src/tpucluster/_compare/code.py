@@ -1,10 +1,11 @@
-"""The code that this process has imported: own files by content, and the rest by version."""
+"""The code that this process has imported: own files by content, and each package by its version.
 
-import contextlib
+The unit is the module's name, however it was installed. Own code has a version too, which says only
+that it is no release.
+"""
+
 import functools
-import hashlib
 import os
-import stat
 import sys
 from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -13,13 +14,13 @@ from typing import Any
 
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import fitted
-from tpucluster._compare.installed import SiteFolder
-from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Subject
+from tpucluster._compare.files import FileReader, digest_of
+from tpucluster._compare.installed import Distribution, SiteFolder
+from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Source, Subject
 from tpucluster._host.own_code import Origin, Place, site_folder_of
 
-LARGEST_FILE = 4 << 20
-
-_MOST_BYTES = 64 << 20  # Of all files together.
+_OWN_VERSION = "a copy of its source"
+_UNKNOWN_VERSION = "an installed one"
 _MODULE_DICT: Any = vars(ModuleType)["__dict__"]
 _NOT_CODE = (".so", ".pyc")  # Each host may have built its own.
 
@@ -27,11 +28,13 @@ _NOT_CODE = (".so", ".pyc")  # Each host may have built its own.
 class ImportedCode:
     """Looks at each module once, so that a later edit of its file does not count."""
 
-    def __init__(self) -> None:
+    def __init__(self, reader: FileReader) -> None:
         self.items: dict[tuple[Subject, str], Item] = {}
+        self.sources: list[Source] = []
+        self.distribution_names: dict[str, str] = {}  # By module.
+        self._reader = reader
         self._seen: set[str] = set()
         self._module_count = 0
-        self._bytes_left = _MOST_BYTES
         self._site_folder = functools.cache(SiteFolder)
         self._foreign: dict[str, SiteFolder | None] = {}  # Top packages that are not own code.
         self._add(Subject.VERSION, "Python", ".".join(map(str, sys.version_info[:3])))
@@ -54,8 +57,14 @@ class ImportedCode:
         for site in set(filter(None, self._foreign.values())):
             for module, distribution in site.by_likely_module.items():
                 if module in modules and self._foreign.get(module.partition(".")[0]) is site:
-                    self._add(Subject.VERSION, distribution.name, distribution.version)
+                    self._add_distribution(module, distribution, site)
         self._module_count = len(modules)
+
+    def add_file(self, subject: Subject, name: str, path: str, content: bytes) -> None:
+        digest = digest_of(content)
+        if self._add(subject, name, digest):
+            is_generated = path in self._reader.written_since_start
+            self.sources.append(Source(subject, name, path, digest, is_generated))
 
     def _take_in(self, name: str, modules: Mapping[str, object]) -> None:
         place = place_of_module(attributes_of(modules[name]))
@@ -66,34 +75,61 @@ class ImportedCode:
         site = self._site_folder(folder) if folder else None
         is_from_index = site is not None and package not in site.own_packages
         if place.origin is Origin.OWN and (name == "__main__" or not is_from_index):
-            self._add_file(place)
+            self._add_own(place, site, is_script=name == "__main__")
         elif name.partition(".")[0] == package:  # Else it is an alias.
             self._foreign[package] = site
             is_standard = site is None and place.origin is Origin.STANDARD
             if not is_standard and not (site and package in site.by_likely_module):
                 self._add_version(package, site, attributes_of(modules.get(package)))
 
+    def _add_own(self, place: Place, site: SiteFolder | None, *, is_script: bool) -> None:
+        name = place.path
+        path = place.file if os.path.isabs(place.file) else os.path.abspath(place.file)
+        content = None if path.endswith(_NOT_CODE) else self._reader.read(path, name)
+        if content is not None:
+            self.add_file(Subject.FILE, name, path, content)
+        package = place.package
+        if is_script or (Subject.VERSION, package) in self.items:
+            return
+        if site is not None and site.commit_of(site.own_packages[package]):
+            self._add_distribution(package, site.own_packages[package], site)
+        else:
+            self._add(Subject.VERSION, package, _OWN_VERSION)
+
     def _add_version(self, package: str, site: SiteFolder | None, top: dict[str, Any]) -> None:
         """Add that of a package whose distribution has another name, or that has none."""
         distribution = site.by_listed_package.get(package) if site else None
-        if distribution is not None:
-            self._add(Subject.VERSION, distribution.name, distribution.version)
+        if site is not None and distribution is not None:
+            self._add_distribution(package, distribution, site)
         elif type(top.get("__version__")) is str:
             self._add(Subject.VERSION, package, top["__version__"])
+        elif site is not None:
+            self._add(Subject.VERSION, package, _UNKNOWN_VERSION)
 
-    def _add_file(self, place: Place) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            facts = os.stat(place.file)
-            is_small = facts.st_size <= min(LARGEST_FILE, self._bytes_left)
-            if is_small and stat.S_ISREG(facts.st_mode) and not place.file.endswith(_NOT_CODE):
-                self._bytes_left -= facts.st_size
-                with open(place.file, "rb", buffering=0) as file:
-                    content = file.read(facts.st_size).replace(b"\r\n", b"\n")
-                self._add(Subject.FILE, place.path, hashlib.sha256(content).hexdigest()[:12])
+    def _add_distribution(self, module: str, distribution: Distribution, site: SiteFolder) -> None:
+        if (Subject.VERSION, module) in self.items:
+            return
+        commit = site.commit_of(distribution)
+        source = Source(Subject.VERSION, module, distribution.folder, "")
+        version = distribution.version
+        if commit:
+            digest = digest_of(self._reader.read(distribution.origin_file) or b"")
+            source = Source(Subject.VERSION, module, distribution.origin_file, digest)
+            version = f"{version[:20]} at {commit}"
+        if self._add(Subject.VERSION, module, version):
+            self.distribution_names[module] = distribution.name
+            self.sources.append(source)
 
-    def _add(self, subject: Subject, name: str, value: str) -> None:
-        if len(self.items) < MOST_CODE_ITEMS and (subject, name) not in self.items:
-            self.items[subject, name] = Item(subject, fitted(name, 100), (fitted(value, 40),))
+    def _add(self, subject: Subject, name: str, value: str) -> bool:
+        if (subject, name) in self.items:
+            return False
+        if len(self.items) >= MOST_CODE_ITEMS:
+            self._reader.left_out.add(
+                name, f"for coming after {MOST_CODE_ITEMS:,} files and packages"
+            )
+            return False
+        self.items[subject, name] = Item(subject, fitted(name, 100), (fitted(value, 40),))
+        return True
 
 
 def attributes_of(module: object) -> dict[str, Any]:

@@ -20,17 +20,43 @@ _MOST_PLACES = 64
 _NUMBER = r"(?<![0-9])(?<![0-9]\.)0*{}(?![0-9]|\.[0-9])"
 # A seed or a port, to which a host may have added its rank.
 _SUM = re.compile(r"(.*:|)([0-9]{1,18})", re.DOTALL)
+_NAMES_A_NUMBER_OF_THE_HOST = re.compile(
+    r"^(-.|arg\d+)$|(rank|id|idx|index|worker|host|node|proc|process|shard|task|slice|replica|part"
+    r"|seed|port|offset|num|number)$",
+    re.IGNORECASE,
+)
 
 
 class HostIdentity:
-    """What is particular to this host. ``numbers`` has them by role, and ``names`` their roles."""
+    """What is particular to this host. ``numbers`` has them by role, and ``names`` their roles.
 
-    def __init__(self, numbers: Mapping[str, int], names: Mapping[str, str]) -> None:
+    ``roles_of_two`` are those in which the whole job has only the numbers 0 and 1.
+    """
+
+    def __init__(
+        self,
+        numbers: Mapping[str, int],
+        names: Mapping[str, str],
+        roles_of_two: tuple[str, ...] = (),
+    ) -> None:
+        self._roles_of_two = roles_of_two
         self._numbers = numbers
         self._names = names
         longest_first = sorted(filter(None, names), key=len, reverse=True)
         patterns = [*map(re.escape, longest_first), *map(_NUMBER.format, numbers.values())]
-        self._pattern = re.compile(f"({'|'.join(patterns)})")
+        self._pattern = re.compile(f"({'|'.join(patterns) or '(?!)'})")
+
+    def for_setting(self, name: str, value: str, *, is_variable: bool) -> "HostIdentity":
+        """The identity that a setting may follow. A switch is never a rank.
+
+        JAX's own numbers follow none unless their names say so. An argument's 0 or 1 may, where
+        other hosts can show that by having higher ones.
+        """
+        if not value.isdecimal() or _NAMES_A_NUMBER_OF_THE_HOST.search(name.partition(" in ")[0]):
+            return self
+        ruled_out = self._numbers if is_variable else self._roles_of_two * (value in ("0", "1"))
+        numbers = {role: each for role, each in self._numbers.items() if role not in ruled_out}
+        return HostIdentity(numbers, {})
 
     def fingerprint(self, text: str) -> Fingerprint:
         return tuple(map(short_digest, itertools.islice(self._readings(text), MOST_READINGS)))

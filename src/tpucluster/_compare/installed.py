@@ -10,6 +10,8 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from tpucluster._host.own_code import is_from_path_or_url
+
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)\.dist-info")
 
 
@@ -19,6 +21,10 @@ class Distribution(NamedTuple):
     name: str  # In lower case, with underscores.
     version: str
     folder: str  # Of its metadata.
+
+    @property
+    def origin_file(self) -> str:
+        return f"{self.folder}/direct_url.json"
 
 
 class SiteFolder:
@@ -47,13 +53,23 @@ class SiteFolder:
         return {package: found[0] for package, found in owners.items() if len(found) == 1}
 
     @cached_property
-    def own_packages(self) -> set[str]:
+    def own_packages(self) -> dict[str, Distribution]:
         """Those that were installed from a path or a URL, whose version may say nothing."""
-        packages = set()
-        for each in self._by_name.values():
-            if os.access(f"{each.folder}/direct_url.json", os.F_OK):
-                packages.update(re.findall(r"^[A-Za-z]\w*", _read(f"{each.folder}/RECORD"), re.M))
-        return packages
+        return {
+            package: each
+            for each in self._direct
+            for package in set(re.findall(r"^[A-Za-z]\w*", _read(f"{each.folder}/RECORD"), re.M))
+        }
+
+    def commit_of(self, distribution: Distribution) -> str:
+        """The commit from which it was installed, if any."""
+        text = _read(distribution.origin_file) if distribution in self._direct else ""
+        found = re.search(r'"commit_id": *"(\w+)"', text)
+        return found[1][:10] if found else ""
+
+    @cached_property
+    def _direct(self) -> set[Distribution]:
+        return {each for each in self._by_name.values() if is_from_path_or_url(each.folder)}
 
 
 def _read(path: str) -> str:

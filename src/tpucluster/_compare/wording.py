@@ -7,10 +7,10 @@ from tpucluster._base.text import counted, fitted
 from tpucluster._compare import messages
 from tpucluster._compare.arguments import POSITIONAL
 from tpucluster._compare.comparison import Comparison, Split
-from tpucluster._compare.messages import Compared, Subject
+from tpucluster._compare.messages import Compared, Extent, Subject
 
 KIND = "hosts-differ"
-HEADLINE = "The hosts do not all run the same thing, so their results may silently differ."
+HEADLINE = "The hosts' files or settings differ, so their results may silently differ."
 
 _MOST_ITEMS = 5  # In one line.
 _MOST_SIDES = 4
@@ -54,7 +54,17 @@ def reminder(result: Compared) -> str:
     """For a later message about a stall, or about different programs."""
     if not result.lines:
         return "No difference between the hosts was found in what was compared."
-    return f"The hosts do not all run the same thing: {' '.join(result.lines)}"
+    return f"The hosts' files or settings differ: {' '.join(result.lines)}"
+
+
+def extent(compared: Extent) -> str:
+    configuration = ", ".join(compared.configuration_files) or "no configuration file"
+    text = (
+        f"Compared on this host: {counted(compared.files, 'file')} of code, {configuration}, "
+        f"{counted(compared.versions, 'version')}, {counted(compared.arguments, 'argument')} and "
+        f"{counted(compared.variables, 'variable')}."
+    )
+    return f"{text} Left out: {'; '.join(compared.left_out)}." if compared.left_out else text
 
 
 def _odd_ranks(split: Split) -> list[int]:
@@ -83,7 +93,7 @@ def _line(splits: Sequence[Split], name: Namer) -> str:
 def _phrase(split: Split, *, has_majority: bool) -> str:
     name = split.name
     items = [side.item for side in split.sides if side.item]
-    if split.subject is Subject.FILE:
+    if split.subject in (Subject.FILE, Subject.CONFIGURATION):
         return name
     if split.subject is Subject.VERSION:
         usual, *others = (item.digests[0] for item in items[:_MOST_SIDES])

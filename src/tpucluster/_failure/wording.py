@@ -134,7 +134,7 @@ def _what_happened(failure: Failure) -> str:
         case Kind.FINISHED_EARLY:
             return f"{who} finished, and waited for the rest until JAX gave up after {lasted}."
         case Kind.HOSTS_DIFFER:
-            return f"the hosts do not all run the same thing: {failure.message}"
+            return f"the hosts' files or settings differ: {failure.message}"
         case Kind.JOB_STALLED:
             return f"no process has moved for {lasted}: {failure.message}."
         case Kind.PROCESS_STALLED:

@@ -157,6 +157,15 @@ def origin_of(file: str, module: str) -> Origin:
     return Origin.OWN
 
 
+def is_from_path_or_url(metadata_folder: str) -> bool:
+    """Whether that distribution is. One of conda's names the folder in which it was built."""
+    if not os.access(f"{metadata_folder}/direct_url.json", os.F_OK):
+        return False
+    with contextlib.suppress(OSError), open(f"{metadata_folder}/INSTALLER", "rb", 0) as installer:
+        return installer.read().strip() != b"conda"
+    return True
+
+
 def _is_console_script(file: str) -> bool:
     return _CONSOLE_SCRIPT.search("".join(linecache.getlines(file))) is not None
 
@@ -167,6 +176,6 @@ def _from_index(folder: str) -> set[str]:
     names: set[str] = set()
     for record in Path(folder).glob("*.dist-info/RECORD"):
         with contextlib.suppress(OSError, ValueError):
-            if not record.with_name("direct_url.json").exists():
+            if not is_from_path_or_url(str(record.parent)):
                 names.update(re.findall(r"^\w+", record.read_text(), re.MULTILINE))
     return names

@@ -14,7 +14,7 @@ from typing import Annotated
 
 from tpucluster._base.text import printable
 from tpucluster._bringup.rollcall.plan import Plan
-from tpucluster._compare.messages import Compared
+from tpucluster._compare.messages import Compared, Extent
 from tpucluster._failure.report import Report
 from tpucluster._net import local_names, wire
 from tpucluster._watch import messages, timing
@@ -33,6 +33,7 @@ class Greeting(wire.Record):
 
     coordinator_address: Annotated[str, 300]
     first_failure: Report | None = None
+    extent: Extent | None = None  # Of the comparison on this host.
     count: int = 0
     idle: int | None = None  # The seconds since this process last computed.
     compared: Compared | None = None

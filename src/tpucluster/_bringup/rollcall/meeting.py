@@ -114,7 +114,7 @@ class Meeting:
             server.post(lambda: event(server.roster))
 
     def tell_of_differences(self) -> None:
-        """Warn if the hosts do not all run the same thing, or do not all ask for the watch."""
+        """Warn if the hosts' files or settings differ, or do not all ask for the watch."""
         outcome = self.peer.outcome
         result = outcome if isinstance(outcome, Compared) else self.peer.compared
         if result is not None and result.lines:

@@ -122,9 +122,13 @@ def identity_of(plan: Plan) -> HostIdentity:
     hosts = [host, host.partition(".")[0], listed]
     if not is_ip(listed):
         hosts.append(listed.partition(".")[0])
-    return HostIdentity(
-        numbers, dict.fromkeys(own_folders(), "folder") | dict.fromkeys(hosts, "host")
-    )
+    names = dict.fromkeys(own_folders(), "folder") | dict.fromkeys(hosts, "host")
+    sizes = {
+        "rank": cluster.num_processes,
+        "worker": len(cluster.hosts),
+        "slice": cluster.num_slices,
+    }
+    return HostIdentity(numbers, names, tuple(role for role in numbers if sizes[role] == 2))
 
 
 def job_key(resolver: Resolver) -> str:

@@ -150,6 +150,7 @@ class ProcessLoop(SocketLoop):
             count=self._plan.hello.count,
             idle=None if idle is None else int(idle),
             compared=self._watch.failures.compared,
+            extent=self._plan.inventory.extent if self._plan.inventory else None,
         )
         self.post(lambda: self.carry_out([(link, greeting)]))
         return link

@@ -1,0 +1,79 @@
+"""Reading files by their content, within limits, and noting what those leave out."""
+
+import contextlib
+import os
+import stat
+import time
+import zlib
+
+from tpucluster._compare.messages import Source
+from tpucluster._host.processes import own_age
+
+LARGEST_FILE = 4 << 20
+
+_MOST_BYTES = 128 << 20  # Of all files together.
+_START_TIME_ERROR = 0.03
+
+
+class LeftOut:
+    """The names of what is not compared, by the reason."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
+
+    def add(self, name: str, reason: str) -> None:
+        self._names.setdefault(reason, []).append(name)
+
+    def phrases(self) -> dict[str, str]:
+        """One for each reason."""
+        return {
+            reason: f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}, {reason}"
+            for reason, names in self._names.copy().items()
+        }
+
+
+class FileReader:
+    """Reads regular files alone, and never a pipe or a device."""
+
+    def __init__(self) -> None:
+        self.left_out = LeftOut()
+        self.written_since_start: set[str] = set()
+        self._bytes_left = _MOST_BYTES
+        self._started = time.time() - own_age() + _START_TIME_ERROR
+
+    def read(self, path: str, name: str = "", limit: int = LARGEST_FILE) -> bytes | None:
+        with contextlib.suppress(OSError, ValueError):
+            facts = os.stat(path)
+            if not stat.S_ISREG(facts.st_mode):
+                return None
+            if facts.st_size > limit:
+                self.left_out.add(name, f"for being over {limit >> 10:,} KiB")
+            elif facts.st_size > self._bytes_left:
+                self.left_out.add(name, f"for coming after {_MOST_BYTES >> 20} MiB of files")
+            else:
+                self._bytes_left -= facts.st_size
+                if facts.st_mtime > self._started:
+                    self.written_since_start.add(path)
+                return _read(path, facts.st_size)
+        return None
+
+
+def has_changed(source: Source) -> bool:
+    if not os.path.exists(source.path):
+        return not source.is_generated
+    return bool(source.digest) and digest_of(FileReader().read(source.path) or b"") != source.digest
+
+
+def _read(path: str, size: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def digest_of(content: bytes) -> str:
+    """A checksum, which only has to tell accidents apart. Line endings do not count."""
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n")
+    return f"{zlib.crc32(content):08x}"
