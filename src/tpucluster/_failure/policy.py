@@ -14,6 +14,8 @@ class Policy(Record):
     retry_status: int | None = None
     report_path: Annotated[str, 4096] = ""
     run_id: Annotated[str, 255] = ""
+    compare: str = "warn"
+    compare_ignore: tuple[Annotated[str, 1000], ...] = ()
     is_recoverable: bool = False  # JAX lets the job outlive a process, so nothing is ended.
 
     @property

@@ -15,5 +15,7 @@ def policy_of(settings: Settings, *, is_recoverable: bool = False) -> Policy:
         retry_status=settings.retry_status,
         report_path=settings.path("TPUCLUSTER_REPORT") if has_report else "",
         run_id=settings.run_id,
+        compare=settings.compare,
+        compare_ignore=tuple(settings.compare_ignore),
         is_recoverable=is_recoverable,
     )

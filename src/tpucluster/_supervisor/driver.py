@@ -17,6 +17,7 @@ from tpucluster._base.threads import HiddenThread, attempt
 from tpucluster._bringup import internals
 from tpucluster._bringup.rollcall.dialling import Kept
 from tpucluster._failure import publishing
+from tpucluster._failure.policy import Policy
 from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report
 from tpucluster._host import processes
@@ -24,10 +25,12 @@ from tpucluster._net import local_names, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
 from tpucluster._supervisor import actions, leftovers, meeting, messages
 from tpucluster._supervisor.autopsy import SAMPLE_SECONDS, Autopsy
+from tpucluster._supervisor.edits import Edits
 from tpucluster._supervisor.hub_server import HubLoop
 from tpucluster._supervisor.machine import Phase, SupervisorMachine
 from tpucluster._supervisor.parent import ChildEnded, Event, Parent, Setup
 from tpucluster._supervisor.pod import PodStage
+from tpucluster._supervisor.restarts import Check
 from tpucluster._watch.exit import channel
 from tpucluster._watch.timers import Timer
 
@@ -51,9 +54,10 @@ class SupervisorLoop(SocketLoop):
             setup.max_restarts,
             parent.command_pid,
             time.monotonic() - processes.own_age(),
-            setup.standard_input.why_not_again,
+            self._check_restart,
         )
         self._autopsy = Autopsy(setup.crash_file, setup.oom_kills)
+        self._edits = Edits()
         self._next_sample = Timer()
         self._pids: dict[Link, int] = {}  # At the other end of each local link.
         self._locators: set[Link] = set()
@@ -69,6 +73,8 @@ class SupervisorLoop(SocketLoop):
         self._parent.listen(lambda event: self.post(lambda: self._take(event)))
         super().start()
         _in_background(self._meet)
+        if self._setup.max_restarts:
+            _in_background(lambda: self._edits.take_script_of(self._setup.words))
 
     def accepted(self, connection: socket.socket, address: Any) -> Link | None:
         caller = local_names.other_end(connection)
@@ -128,6 +134,8 @@ class SupervisorLoop(SocketLoop):
             self._parent.look_at_command()
         elif isinstance(message, channel.Watching):
             self._watches.add(link)
+        elif isinstance(message, channel.Runs):
+            self._edits.take(message.sources)
         if isinstance(message, channel.Learned) and not self._machine.attempt.is_the_job(pid):
             self.close(link)  # It then speaks for itself.
         else:
@@ -207,6 +215,10 @@ class SupervisorLoop(SocketLoop):
     @property
     def _spared(self) -> list[int]:
         return [*self._setup.other_children, *self._parent.witness_pids]
+
+    def _check_restart(self, policy: Policy) -> Check:
+        reason = self._setup.standard_input.why_not_again()
+        return Check(reason) if reason else self._edits.check(policy)
 
     def _await(self, pid: int) -> None:
         """Runs on a thread of its own."""

@@ -71,6 +71,10 @@ class Hub:
                 self._object(f"{label(member.who)} has got SIGTERM")
             case messages.NoRestart(reason):
                 self._object(f"on {label(member.who)}, {reason}")
+            case messages.Edited(text):
+                self._say_once(
+                    messages.Edited(fitted(f"on {label(member.who)}, {text}", LONGEST_TEXT))
+                )
             case messages.Ready(attempt, step) if attempt < self._attempt:
                 self.members.tell(link, messages.Proceed(self._attempt - 1, step))
             case messages.Ready():
@@ -217,7 +221,8 @@ class Hub:
         self._attempt += 1
         self._inquiries = {}
         self._stragglers = Stragglers(members)
-        self._standing.pop(messages.HasVanished, None)
+        for of_one_attempt in (messages.HasVanished, messages.Edited):
+            self._standing.pop(of_one_attempt, None)
         members.by_process = {}
         for link, member in members.by_link.items():
             members.by_link[link] = Member(link, member.worker, member.worker)

@@ -28,7 +28,7 @@ from tpucluster._supervisor.deaths import Death
 from tpucluster._supervisor.failures import ECHO
 from tpucluster._supervisor.messages import Stage, Step
 from tpucluster._supervisor.pod import PodContact, PodStage
-from tpucluster._supervisor.restarts import OBJECTIONS, Restarts
+from tpucluster._supervisor.restarts import OBJECTIONS, Check, Restarts
 from tpucluster._watch.exit import channel
 from tpucluster._watch.timers import Timer
 
@@ -53,7 +53,7 @@ class Phase(str, enum.Enum):
 
 
 class SupervisorMachine:
-    """See the module's docstring. ``why_not_again`` says why the command cannot run twice."""
+    """See the module's docstring. ``check`` looks whether the command would run as before."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class SupervisorMachine:
         max_restarts: int,
         command_pid: int,
         born: float,
-        why_not_again: Callable[[], str] = str,
+        check: Callable[[Policy], Check] = lambda _: Check(),
     ) -> None:
         self.phase = Phase.RUNNING
         self.actions: list[actions.Action] = []
@@ -70,7 +70,7 @@ class SupervisorMachine:
         self.attempt = Attempt(0, command_pid, born, policy, self.pod, self.actions)
         self._policy = policy
         self._born = born
-        self._why_not_again = why_not_again
+        self._check = check
         self._timer = Timer()  # For the end of the phase.
         self._ended_at = math.inf  # When the attempt did.
         self._reported: object = None  # All that the last report was made of.
@@ -175,6 +175,8 @@ class SupervisorMachine:
                 self.pod.hub_had_sigterm |= rank == 0
             case messages.NoRestart(reason):
                 self.restarts.pods_objection = self.restarts.pods_objection or reason
+            case messages.Edited(text):
+                self._say_edited(text)
             case messages.Proceed(number, step) if self.phase is Phase.READY:
                 self._proceed(step, number + 1)
             case messages.Farewell(is_superseded=True) if self._may_be_of_newer_launch():
@@ -276,8 +278,6 @@ class SupervisorMachine:
         if self._is_preempted_exit():
             self._finish_preempted()
             return
-        if not self._obstacle() and (reason := self._why_not_again()):
-            self._object(reason)
         if self._obstacle():
             self._finish()
             return
@@ -291,6 +291,15 @@ class SupervisorMachine:
 
     def _be_ready_for(self, step: Step, now: float) -> None:
         attempt = self.attempt
+        obstacle, remark = self._check(attempt.policy)
+        if obstacle:
+            self._object(obstacle)
+            self._finish()
+            return
+        if remark and self.pod.stage is PodStage.MET:
+            self.pod.tell(messages.Edited(remark))
+        elif remark:
+            self._say_edited(remark)
         failure = self._failure
         is_vague = failure is not None and failure.kind in (Kind.CLOSED, Kind.VANISHED)
         may_have_finished = is_vague and attempt.may_have_finished
@@ -301,6 +310,9 @@ class SupervisorMachine:
             return
         self._leave_pod(is_superseded=False)  # A hub that came now would be an attempt behind.
         self._proceed(Step.FINISH if may_have_finished else step, attempt.number + 1)
+
+    def _say_edited(self, text: str) -> None:
+        self.actions.append(actions.Say(f"{text}.", {"kind": "edited"}))
 
     def _proceed(self, step: Step, number: int) -> None:
         failure = self._failure

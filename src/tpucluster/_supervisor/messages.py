@@ -129,6 +129,12 @@ class NoRestart(Record):
     reason: Text
 
 
+class Edited(Record):
+    """A remark on a file that has changed, and does not stand in a restart's way."""
+
+    text: Text
+
+
 class Ready(Record):
     """The sender's attempt is over, and it would take that step towards a restart."""
 
@@ -153,7 +159,7 @@ class Farewell(Record):
 ToHub = Join | Reached | NotThereYet | Present | Ready
 FromHub = Admitted | Complete | Worker0Is | WhyNotThere | Absence | Proceed
 OfFailure = Failed | Settled | HasVanished | Probe
-Message = ToHub | FromHub | OfFailure | HadSigterm | NoRestart | Farewell
+Message = ToHub | FromHub | OfFailure | HadSigterm | NoRestart | Edited | Farewell
 TYPES = by_type(get_args(Message))
 
 

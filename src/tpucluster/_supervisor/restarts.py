@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tpucluster._failure.failure import Failure
 from tpucluster._failure.report import AttemptReport
@@ -17,6 +18,13 @@ OBJECTIONS = {
     signal.SIGHUP: "the supervisor has got SIGHUP",
     signal.SIGQUIT: "the supervisor has got SIGQUIT",
 }
+
+
+class Check(NamedTuple):
+    """What this host's files and input say about a restart."""
+
+    obstacle: str = ""
+    remark: str = ""  # For every host's log.
 
 
 @dataclass

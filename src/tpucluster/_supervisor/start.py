@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tpucluster._base.switches import SUPERVISOR
+from tpucluster._base.switches import MAX_RESTARTS, SUPERVISOR
 from tpucluster._base.threads import HiddenThread
 from tpucluster._host import paths
 from tpucluster._host.processes import file_in_memory
@@ -39,7 +39,7 @@ def supervise(command: Sequence[str], words: Sequence[str], max_restarts: int) -
         standard_input=StandardInput(words),
     )
     address = f"{name}:/proc/{pid}/fd/{setup.crash_file}"
-    parent = Parent(command, {**os.environ, SUPERVISOR: address})
+    parent = Parent(command, {**os.environ, SUPERVISOR: address, MAX_RESTARTS: str(max_restarts)})
     parent.start_command(0)
     if not max_restarts:
         _let_go_of_streams()

@@ -12,7 +12,7 @@ from typing import Any
 
 from tpucluster._base.deadline import LONGEST_WAIT
 from tpucluster._base.interpreter import is_forked, is_multiprocessing_child
-from tpucluster._base.log import warn
+from tpucluster._base.log import never_failing, warn
 from tpucluster._base.settings import Settings
 from tpucluster._bringup import internals
 from tpucluster._bringup.observer import BackendPlace, Observer, is_of_a_child
@@ -30,6 +30,7 @@ from tpucluster._watch.computations import Runtime
 from tpucluster._watch.exit import channel
 from tpucluster._watch.exit.describe import describe
 from tpucluster._watch.exit.shell import this_process
+from tpucluster._watch.exit.sources import SourceTeller
 from tpucluster._watch.exit.supervisor import supervisor
 from tpucluster._watch.process.driver import ProcessLoop
 from tpucluster._watch.timing import Limits
@@ -52,6 +53,10 @@ class _WatchObserver(Observer):
             supervisor.stop_locating()
             self._tell_policy()
             supervisor.tell(self._arrival(plan, int(patience * 1000)))
+            if settings.may_be_restarted and settings.compare != "off":
+                is_compared = plan is None or plan.hello.count > 1
+                with never_failing("comparison"):
+                    self._look_outs.enter_context(SourceTeller(settings, is_compared=is_compared))
 
     def report(self, failure: Failure) -> None:
         self._tell_policy()

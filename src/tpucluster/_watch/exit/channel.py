@@ -2,6 +2,7 @@
 
 from typing import Annotated, get_args
 
+from tpucluster._compare.messages import Source
 from tpucluster._failure.account import Suspect
 from tpucluster._failure.failure import Failure, Who
 from tpucluster._failure.policy import Policy
@@ -9,6 +10,7 @@ from tpucluster._net.wire import Record, by_type
 from tpucluster._watch.messages import Details, Remark
 
 MAX_LINE = 256 * 1024
+MOST_SOURCES = 50
 
 
 class ImportedJax(Record):
@@ -41,6 +43,12 @@ class Joined(Record):
     job: str  # Process 0's token; empty if there was no meeting to learn it at.
     processes: int
     who: Who | None = None
+
+
+class Runs(Record):
+    """Some of the files and packages that this process runs. A restart must find them unchanged."""
+
+    sources: Annotated[tuple[Source, ...], MOST_SOURCES]
 
 
 class Left(Record):
@@ -99,7 +107,7 @@ class Verdict(Record):
     may_be_saving: bool = False  # This host has got SIGTERM, whose sender sets the time.
 
 
-Progress = ImportedJax | Located | Policy | Arrived | Joined | Left | GaveWay | GotSigterm
+Progress = ImportedJax | Located | Policy | Arrived | Runs | Joined | Left | GaveWay | GotSigterm
 OfFailure = ToReport | ProgramFailed | IsEnding | Watching | Learned | Circumstances | Suspect
 Message = Progress | OfFailure | Locate | Verdict
 TYPES = by_type(get_args(Message))
