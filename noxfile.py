@@ -26,6 +26,7 @@ PYTHON_FOR = {
 FRAMEWORKS = {
     "orbax": ["flax", "optax", "orbax-checkpoint"],
     "keras": ["keras", "scipy"],
+    "hydra": ["hydra-core", "optax"],
     "maxtext": ["maxtext[tpu]==0.2.7", "jax==0.12.1"],  # Its Flax does not import on JAX 0.12.2.
     "levanter": ["--prerelease=allow", "marin-levanter"],
 }

@@ -1,4 +1,4 @@
-"""python -m evidence.frameworks NAME: prints what is logged, and fails unless that is right."""
+"""python -m evidence.frameworks NAME [--healthy]: fails unless what is logged is right."""
 
 import json
 import os
@@ -20,6 +20,8 @@ TINY_MAXTEXT = """hardware=cpu dataset_type=synthetic attention=dot_product step
     base_emb_dim=16 base_mlp_dim=16 base_num_query_heads=2 base_num_kv_heads=2 head_dim=8
     base_num_decoder_layers=1 vocab_size=64 max_target_length=16 per_device_batch_size=1
     checkpoint_period=100 enable_tensorboard=False""".split()  # noqa: SIM905
+# With the cache of an earlier run, its first step hangs on the CPU, on JAX alone too.
+MAXTEXT_WORDS = [*TINY_MAXTEXT, "base_output_directory=$FOLDER", "jax_cache_dir=$FOLDER/cache"]
 ORBAX_SHOWS = {
     "only-0-saves": r"worker 0 \(127.0.0.1\): .*with_orbax.py:\d+ in main, in orbax\n",
     "loader": r'Its thread "prefetch" raised OSError: bad shard 3, at with_orbax.py',
@@ -28,7 +30,7 @@ ORBAX_SHOWS = {
 
 
 def start(job, rank, line):
-    env = {"FOLDER": str(job.folder), "TPUCLUSTER_REPORT": f"{rank}.json"}
+    env = {"FOLDER": str(job.folder), "TPUCLUSTER_REPORT": f"{rank}.json", "HOST": str(rank)}
     if "hardware=cpu" in line:  # There MaxText takes its ranks from these.
         env |= {"JAX_COORDINATOR_ADDRESS": "localhost", "JOB_COMPLETION_INDEX": str(rank)}
         env |= {"JOB_INDEX": "0", "PROCESSES_IN_JOB": "2", "JAX_PROCESS_COUNT": "2"}
@@ -130,19 +132,28 @@ def blocked_line(script):
     return rf"{script}:{next(n for n, line in enumerate(lines, 1) if 'blocked line' in line)}\b"
 
 
+def healthy_command(name):
+    if name == "maxtext":
+        return " ".join([recipe("maxtext").strip(), *MAXTEXT_WORDS])
+    if name == "hydra":
+        return run("with_hydra.py", "hydra.run.dir=$FOLDER/host-$HOST", "shard=$HOST")
+    return run(f"with_{name}.py", "none", "$FOLDER")
+
+
 def check():
     name = sys.argv[1]
     script = f"with_{name}.py"
-    if name == "orbax":
+    if name == "hydra" or "--healthy" in sys.argv:
+        is_silent(healthy_command(name))
+    elif name == "orbax":
         is_silent(run(script, "none", "$FOLDER"), size=3)
         differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given", size=3)
         keeps_its_checkpoint()
         for fault, pattern in ORBAX_SHOWS.items():
             shows(run(script, fault, "$FOLDER"), pattern, size=3)
     elif name == "maxtext":
-        # With the cache of an earlier run, its first step hangs on the CPU, on JAX alone too.
-        words = [*TINY_MAXTEXT, "base_output_directory=$FOLDER", "jax_cache_dir=$FOLDER/cache"]
-        healthy = " ".join([recipe("maxtext").strip(), *words])
+        words = list(MAXTEXT_WORDS)
+        healthy = healthy_command(name)
         is_silent(healthy)
         differs(healthy, "learning_rate=0.002", "whether learning_rate is given")
         shows(run(script, "run_name=first", *words), blocked_line(script))

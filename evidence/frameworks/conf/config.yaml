@@ -1,0 +1,5 @@
+defaults:
+  - model: small
+  - _self_
+rate: 0.1
+shard: 0
