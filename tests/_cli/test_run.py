@@ -44,8 +44,7 @@ def test_it_behaves_like_python(tmp_path, words):
         (tmp_path / name).write_text(source)
     (tmp_path / "link.py").symlink_to("app/script.py")
     ours, real = command("run", *words, cwd=tmp_path), python(*words, cwd=tmp_path)
-    status = real.returncode if real.returncode >= 0 else 128 - real.returncode
-    assert (ours.returncode, ours.stdout) == (status, real.stdout)
+    assert (ours.returncode, ours.stdout) == (real.returncode, real.stdout)
     assert ours.stderr == real.stderr or words == ["interrupted.py"]
 
 

@@ -7,6 +7,7 @@ import pytest
 from children import program, python
 
 from evidence.chaos.scenario import BLOCKERS, MISHAPS, generate
+from evidence.parent_parity import differences as parent_differences
 from evidence.parity.trial import Trial
 from evidence.supervised import scenario as supervised_scenario
 
@@ -44,6 +45,11 @@ def test_a_healthy_pod_of_the_supervised_chaos_run_whose_supervisors_cannot_meet
     assert (scenario.can_meet, scenario.blows) == (False, [])
     result = python("-m", "evidence.supervised", "--seeds", "25", cwd=ROOT)
     assert (result.returncode, "1 healthy" in result.stdout) == (0, True), result.stdout
+
+
+def test_the_parents_parity_run_allows_only_what_the_manual_lists():
+    manual = (ROOT / "docs/supervisor.md").read_text()
+    assert [row for row in parent_differences.ROWS if f"| {row} |" not in manual] == []
 
 
 def test_a_slice_of_the_parents_parity_run_fails_only_without_a_row_of_its_table():

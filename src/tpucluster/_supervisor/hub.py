@@ -124,7 +124,8 @@ class Hub:
             return None
         names = members.names
         worker = Who(join.rank, names.title(join.rank), names.host(join.rank) or join.host)
-        member = members.by_link[link] = Member(link, worker, worker)
+        member = Member(link, worker, worker)
+        members.by_link[link] = member
         members.taken.add(join.rank)
         failures = [each for inquiry in self._inquiries.values() for each in inquiry.news]
         members.outbox += [(link, news) for news in [*failures, *self._standing.values()]]
