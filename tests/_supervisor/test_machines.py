@@ -193,6 +193,20 @@ def test_a_silent_host_is_the_cause_of_the_aborts(frozen):
         assert line.startswith(f"lost contact with process {frozen}"), line
 
 
+def test_a_supervisor_that_was_frozen_itself_reads_before_it_blames_the_hub():
+    pod = Supervisors()
+    pod.join_jobs()
+    pod.says(2, closed(0))
+    pod.frozen = {2}
+    pod.dies(0)
+    pod.run(20)
+    pod.machines[2].advance(pod.now)
+    pod.frozen = set()
+    pod.run(1)
+    for (line,) in pod.accounts():
+        assert "was killed by SIGKILL" in line
+
+
 def test_an_abort_is_its_own_cause_when_every_host_answers():
     pod = Supervisors()
     pod.join_jobs()

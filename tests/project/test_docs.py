@@ -17,6 +17,7 @@ import tpucluster
 from tpucluster._base.settings import Settings
 from tpucluster._cli.arguments import build_parser
 from tpucluster._doctor.checks import CHECKS
+from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report
 from tpucluster.testing import Pod
 
@@ -136,8 +137,8 @@ def test_the_jobset_fits_together():
     assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
     settings, (rule,) = Settings(env), spec["podFailurePolicy"]["rules"]
     assert rule["onExitCodes"]["operator"] == "NotIn"
-    assert settings.failure_status(retryable=False) not in rule["onExitCodes"]["values"]
-    assert {settings.failure_status(retryable=True), 134, 137, 139} <= {
+    assert policy_of(settings).exit_status(1, retryable=False) not in rule["onExitCodes"]["values"]
+    assert {policy_of(settings).exit_status(1, retryable=True), 134, 137, 139} <= {
         *rule["onExitCodes"]["values"]
     }
     for each in yaml.safe_load(block.values[0])["spec"]["failurePolicy"]["rules"]:

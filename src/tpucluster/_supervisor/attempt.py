@@ -9,7 +9,7 @@ import signal
 from dataclasses import dataclass, replace
 
 from tpucluster._failure.account import Suspect
-from tpucluster._failure.failure import Failure, Kind, Phase, Who
+from tpucluster._failure.failure import EXITS, Failure, Kind, Phase, Who
 from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
 from tpucluster._supervisor import actions, deaths, messages
@@ -231,6 +231,12 @@ class Attempt:
                 failures.circumstances = message
             case Suspect():
                 failures.suspects.take(message, now)
+            case channel.Learned(failure) | channel.ProgramFailed(failure) if (
+                failure.kind in EXITS and self.end.is_near(now)
+            ):
+                self._owes_verdict = (
+                    True  # It only answers the SIGTERM with which the job is ended.
+                )
             case channel.Learned(failure):
                 self._owes_verdict = True
                 failures.tell(failure, now)

@@ -43,6 +43,7 @@ class AttemptFailures:
         self._heard: list[messages.Failed] = []  # Of any job.
         self._unanswered: dict[int, Failure] = {}  # By the number of the message.
         self._told_at = math.inf
+        self._last_look = 0.0
         self._sent = 0
         self._logged: set[Hashable] = set()
         self._has_any_vanished = False
@@ -60,7 +61,8 @@ class AttemptFailures:
     def next_due(self) -> float:
         """When the hub's answer is given up."""
         if self._pod.stage is PodStage.MET:
-            return max(self._told_at, self._pod.probed_at + inquiry.PROBE) + _ANSWER_SECONDS
+            asked_at = max(self._told_at, self._pod.probed_at + inquiry.PROBE)
+            return max(asked_at + _ANSWER_SECONDS, self._last_look)
         return self._told_at + (ECHO if self._pod.stage is PodStage.LOOKING else 0)
 
     @property
@@ -133,6 +135,9 @@ class AttemptFailures:
         if now < self.next_due:
             return
         pod = self._pod
+        if pod.stage is PodStage.MET and now > self._last_look + inquiry.LAST_LOOK:
+            self._last_look = now + inquiry.LAST_LOOK
+            return
         is_hub_silent = pod.stage is PodStage.MET and not pod.has_hub
         may_be_why = self._job and any(map(deaths.may_follow_silence, self._unanswered.values()))
         if is_hub_silent and may_be_why and pod.worker_0 is not None:

@@ -19,6 +19,8 @@ from tpucluster._watch.timers import Timer
 SETTLE = 0.15  # Long enough for the watch's word to come too.
 EXPLANATION = 1.0
 PROBE = 3.0
+# Whoever is about to blame a silence may have been frozen itself, and have an answer yet to read.
+LAST_LOOK = 0.3
 
 
 class Inquiry:
@@ -34,6 +36,7 @@ class Inquiry:
         self._tellers: dict[Hashable, int] = {}  # Each with the number of its last word.
         self._began = math.inf
         self._probed_at: float | None = None
+        self._last_look = 0.0
         self._unanswered: set[Member] = set()
         self._stopped: set[Member] = set()
 
@@ -120,7 +123,11 @@ class Inquiry:
             self._members.tell_all(messages.Probe())
             linked = self._members.by_link.values()
             self._unanswered = {each for each in linked if each.job == self._job and not each.end}
-        return self._probed_at + PROBE if self._probed_at and self._unanswered else now
+        if self._probed_at is None or not self._unanswered:
+            return now
+        if now >= self._probed_at + PROBE and now > self._last_look + LAST_LOOK:
+            self._last_look = now + LAST_LOOK
+        return max(self._probed_at + PROBE, self._last_look)
 
     def _is_worth_telling(self, failure: Failure) -> bool:
         """A consequence adds nothing, unless it is a stall, which may end the job sooner."""
