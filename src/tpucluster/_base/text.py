@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 _PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
+_PLAIN = re.compile(r"[\w ./+-]*", re.ASCII)  # JSON has these as they are.
 
 
 def trim(text: str) -> str:
@@ -46,6 +47,8 @@ def duration(seconds: float) -> str:
 
 def fitted(text: str, size: int) -> str:
     """The text made printable, and cut to ``size`` bytes of JSON, where a character can take 12."""
+    if len(text) <= size and _PLAIN.fullmatch(text):
+        return text
     limit = size
     short = printable(text, limit)
     while len(json.dumps(short)) > size + 2:

@@ -17,7 +17,7 @@ from tpucluster._base.text import fitted
 from tpucluster._compare.files import FileReader, digest_of
 from tpucluster._compare.installed import Distribution, SiteFolder
 from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Source, Subject
-from tpucluster._host.own_code import Origin, Place, site_folder_of
+from tpucluster._host.own_code import Origin, Place, is_standard_file, site_folder_of
 
 _OWN_VERSION = "a copy of its source"
 _UNKNOWN_VERSION = "an installed one"
@@ -46,18 +46,17 @@ class ImportedCode:
     def take_in_new_modules(self, deadline: Deadline) -> None:
         """It reads files, and so may block. What it has no time for is left for the next call."""
         modules = sys.modules.copy()
-        for name in modules:
-            if type(name) is not str or name in self._seen:
-                continue
-            if name.partition(".")[0] not in self._foreign:
-                if deadline.expired():
-                    return
+        foreign = self._foreign
+        for name in (n for n in modules if type(n) is str and n.partition(".")[0] not in foreign):
+            if deadline.expired():
+                return
+            if name not in self._seen:
+                self._seen.add(name)
                 self._take_in(name, modules)
-            self._seen.add(name)
-        for site in set(filter(None, self._foreign.values())):
-            for module, distribution in site.by_likely_module.items():
-                if module in modules and self._foreign.get(module.partition(".")[0]) is site:
-                    self._add_distribution(module, distribution, site)
+        for site in set(filter(None, foreign.values())):
+            for module in sorted(site.by_likely_module.keys() & modules.keys()):
+                if foreign.get(module.partition(".")[0]) is site:
+                    self._add_distribution(module, site.by_likely_module[module], site)
         self._module_count = len(modules)
 
     def add_file(self, subject: Subject, name: str, path: str, content: bytes) -> None:
@@ -67,7 +66,12 @@ class ImportedCode:
             self.sources.append(Source(subject, name, path, digest, is_generated))
 
     def _take_in(self, name: str, modules: Mapping[str, object]) -> None:
-        place = place_of_module(attributes_of(modules[name]))
+        attributes = attributes_of(modules[name])
+        file = attributes.get("__file__")
+        if name in sys.stdlib_module_names and (type(file) is not str or is_standard_file(file)):
+            self._foreign[name] = None
+            return
+        place = place_of_module(attributes)
         if place is None:
             return
         package = place.package
@@ -75,20 +79,21 @@ class ImportedCode:
         site = self._site_folder(folder) if folder else None
         is_from_index = site is not None and package not in site.own_packages
         if place.origin is Origin.OWN and (name == "__main__" or not is_from_index):
-            self._add_own(place, site, is_script=name == "__main__")
+            self._add_own(place, package, site, is_script=name == "__main__")
         elif name.partition(".")[0] == package:  # Else it is an alias.
             self._foreign[package] = site
             is_standard = site is None and place.origin is Origin.STANDARD
             if not is_standard and not (site and package in site.by_likely_module):
                 self._add_version(package, site, attributes_of(modules.get(package)))
 
-    def _add_own(self, place: Place, site: SiteFolder | None, *, is_script: bool) -> None:
+    def _add_own(
+        self, place: Place, package: str, site: SiteFolder | None, *, is_script: bool
+    ) -> None:
         name = place.path
         path = place.file if os.path.isabs(place.file) else os.path.abspath(place.file)
         content = None if path.endswith(_NOT_CODE) else self._reader.read(path, name)
         if content is not None:
             self.add_file(Subject.FILE, name, path, content)
-        package = place.package
         if is_script or (Subject.VERSION, package) in self.items:
             return
         if site is not None and site.commit_of(site.own_packages[package]):
@@ -121,14 +126,15 @@ class ImportedCode:
             self.sources.append(source)
 
     def _add(self, subject: Subject, name: str, value: str) -> bool:
-        if (subject, name) in self.items:
+        key = (subject, name)
+        if key in self.items:
             return False
         if len(self.items) >= MOST_CODE_ITEMS:
             self._reader.left_out.add(
                 name, f"for coming after {MOST_CODE_ITEMS:,} files and packages"
             )
             return False
-        self.items[subject, name] = Item(subject, fitted(name, 100), (fitted(value, 40),))
+        self.items[key] = Item(subject, fitted(name, 100), (fitted(value, 40),))
         return True
 
 

@@ -32,10 +32,13 @@ class SiteFolder:
 
     def __init__(self, path: str) -> None:
         self._by_name: dict[str, Distribution] = {}
+        self._entries: set[str] = set()
         with contextlib.suppress(OSError):
-            for match in filter(None, map(_METADATA_FOLDER.fullmatch, sorted(os.listdir(path)))):
-                name = match[1].lower().replace(".", "_")
-                self._by_name[name] = Distribution(name, match[2], f"{path}/{match[0]}")
+            self._entries = set(os.listdir(path))
+        folders = sorted(entry for entry in self._entries if entry.endswith(".dist-info"))
+        for match in filter(None, map(_METADATA_FOLDER.fullmatch, folders)):
+            name = match[1].lower().replace(".", "_")
+            self._by_name[name] = Distribution(name, match[2], f"{path}/{match[0]}")
 
     @cached_property
     def by_likely_module(self) -> dict[str, Distribution]:
@@ -48,6 +51,8 @@ class SiteFolder:
         """Those that list their packages, as PyYAML does yaml. A shared name is left out."""
         owners: dict[str, list[Distribution]] = {}
         for each in self._by_name.values():
+            if each.name in self._entries or f"{each.name}.py" in self._entries:
+                continue  # Its version goes by that name.
             for package in _read(f"{each.folder}/top_level.txt").split():
                 owners.setdefault(package, []).append(each)
         return {package: found[0] for package, found in owners.items() if len(found) == 1}

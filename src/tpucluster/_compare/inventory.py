@@ -105,7 +105,7 @@ class Inventory:
         self._read_in_time()
         self._say_what_is_left_out()
         code = [item for item in list(self._code.items.values()) if not self._is_ignored(item.name)]
-        digest = short_digest(repr(sorted((item.name, item.digests) for item in code)))
+        digest = short_digest("\0".join(sorted(f"{item.name}\0{item.digests[0]}" for item in code)))
         is_strict = self._settings.compare == "strict"
         digests = Digests(digest, *self._options_digests, is_strict=is_strict)
         self.contents = Contents(digests, [*self._options, *code])

@@ -33,7 +33,6 @@ _LIBRARY_NAMES = """
     tensorflow_datasets tensorstore torch tqdm typeguard typer tyro urllib3 uvloop wandb yaml zmq
 """
 _LIBRARIES = frozenset(_LIBRARY_NAMES.split())
-_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/")
 _STANDARD_FOLDER = f"{os.path.dirname(os.__file__)}/"
 _OUR_FOLDER = f"{os.path.dirname(os.path.dirname(__file__))}/"
 _SCRIPTS_FOLDER = f"{sysconfig.get_path('scripts')}/"
@@ -121,34 +120,38 @@ def note_callers() -> None:
 def _distance_from_user(place: Place) -> int:
     if place.origin is not Origin.OWN:
         return 2 if place.origin is Origin.LIBRARY else 3
-    installed = _INSTALLED.match(place.file)
-    if installed is None or place.package in _callers:
+    folder = site_folder_of(place.file)
+    if not folder or place.package in _callers:
         return 0
-    return int(place.package in _from_index(installed[1]))
+    return int(place.package in _from_index(folder))
 
 
 def site_folder_of(file: str) -> str:
     """The folder of installed packages that the file lies in, if any."""
-    installed = _INSTALLED.match(file)
-    return installed[1] if installed else ""
+    before, found, _ = file.rpartition("-packages/")
+    return f"{before}-packages" if found and before.endswith(("/site", "/dist")) else ""
+
+
+def is_standard_file(file: str) -> bool:
+    return file.startswith(_STANDARD_FOLDER) and not site_folder_of(file)
 
 
 def package_of(file: str, module: str) -> str:
     """The top package. A launcher's script, such as Ray's, is __main__, so the path decides."""
-    installed = _INSTALLED.match(file)
-    if installed is None:
+    folder = site_folder_of(file)
+    if not folder:
         return module.partition(".")[0]
-    return file[installed.end() :].partition("/")[0].removesuffix(".py")
+    return file[len(folder) + 1 :].partition("/")[0].removesuffix(".py")
 
 
 @functools.lru_cache(maxsize=4096)
 def origin_of(file: str, module: str) -> Origin:
     package = package_of(file, module)
-    is_installed = _INSTALLED.match(file) is not None
+    is_installed = bool(site_folder_of(file))
     if file.startswith("<"):  # Frozen or generated, unless it is what -c runs.
         return Origin.OWN if package == "__main__" else Origin.STANDARD
     is_ours = package == "tpucluster" or file.startswith(_OUR_FOLDER)  # Our launcher is __main__.
-    if is_ours or (file.startswith(_STANDARD_FOLDER) and not is_installed):
+    if is_ours or is_standard_file(file):
         return Origin.STANDARD
     if file.startswith(_SCRIPTS_FOLDER) and _is_console_script(file):
         return Origin.STANDARD
