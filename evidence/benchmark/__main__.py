@@ -151,12 +151,18 @@ def measure_crowds():
 
 def measure_comparison():
     """It needs MaxText, and so runs in `nox -s frameworks`."""
-    header("With MaxText imported", "Measured", "Target")
-    on, off = connecting.with_maxtext()
-    added = [one - other for one, other in zip(on, off, strict=True)]
-    row("Time to connected, 2 processes, `TPUCLUSTER_COMPARE=off`", spread(off), "")
-    row("What the comparison adds to it", spread(added), "20 ms")
-    target("the comparison's cost", statistics.median(added) <= 0.02)
+    maxtext = "maxtext.trainers.pre_train.train"
+    projects = {
+        "MaxText from a wheel": ([maxtext], 0.02),
+        "MaxText from its source": ([maxtext, connecting.copy_maxtext], 0.02),
+        "2,240 files, 72 MB": (["large", connecting.write_large_project], 0.2),
+    }
+    header("Project", "Without the comparison", "What that adds", "Target")
+    for name, (project, limit) in projects.items():
+        on, off = connecting.with_project(*project)
+        added = [one - other for one, other in zip(on, off, strict=True)]
+        row(name, spread(off), spread(added), duration(limit))
+        target(f"the comparison of {name}", statistics.median(added) <= limit)
 
 
 def compare_failing():

@@ -1,6 +1,8 @@
 """Bring-ups of real JAX processes."""
 
+import importlib.util
 import re
+import shutil
 import time
 
 from harness.jobs import Job
@@ -12,7 +14,8 @@ MISSING_TIMEOUT = 10
 CONNECT = """import jax
 jax.distributed.initialize()
 jax._src.distributed.global_state.client.wait_at_barrier("connected", 60_000)"""
-AFTER_MAXTEXT = """import os, time, jax, maxtext.trainers.pre_train.train
+AFTER_IMPORT = """import importlib, os, time, jax
+importlib.import_module(os.environ["MODULE"])
 for mode in ["off", *["warn", "off"] * 9]:  # The first waits for the other host's imports.
     os.environ["TPUCLUSTER_COMPARE"] = mode
     time.sleep(1 + int(os.environ["TPU_WORKER_ID"]) / 2)
@@ -57,10 +60,27 @@ def time_to_named(stock):
     return None
 
 
-def with_maxtext():
+def with_project(module, lay_out=lambda folder: None):
     """The times of the last host's initialize(), with the comparison and without it, in turns."""
-    with Job(2, real=True, DECOUPLE_GCLOUD="TRUE") as job:
-        _, last = job.start_all("-c", AFTER_MAXTEXT)
+    with Job(2, real=True, DECOUPLE_GCLOUD="TRUE", MODULE=module) as job:
+        lay_out(job.folder)
+        _, last = job.start_all("-c", AFTER_IMPORT)
         assert last.wait(300) == 0, last
+        assert "tpucluster:" not in last.output, last
         times = [float(each) for each in re.findall(r"took (\S+)", last.output)]
         return times[1::2], times[2::2]
+
+
+def copy_maxtext(folder):
+    """Ahead of the installed one on the path, as its source is after an editable install."""
+    (source,) = importlib.util.find_spec("maxtext").submodule_search_locations
+    shutil.copytree(source, folder / "maxtext")
+
+
+def write_large_project(folder):
+    """Ten times what MaxText imports of itself, which is 224 files and 7 MB."""
+    names = [f"module_{number}" for number in range(2240)]
+    (folder / "large").mkdir()
+    (folder / "large/__init__.py").write_text(f"from . import {', '.join(names)}")
+    for name in names:
+        (folder / f"large/{name}.py").write_text(f"# {name:77}\n" * 400)
