@@ -7,7 +7,6 @@ that it is no release.
 import functools
 import os
 import sys
-from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -45,19 +44,19 @@ class ImportedCode:
 
     def take_in_new_modules(self, deadline: Deadline) -> None:
         """It reads files, and so may block. What it has no time for is left for the next call."""
-        modules = sys.modules.copy()
+        names = list(sys.modules)  # In one step, since another thread may be importing.
         foreign = self._foreign
-        for name in (n for n in modules if type(n) is str and n.partition(".")[0] not in foreign):
+        for name in (n for n in names if type(n) is str and n.partition(".")[0] not in foreign):
             if deadline.expired():
                 return
             if name not in self._seen:
                 self._seen.add(name)
-                self._take_in(name, modules)
+                self._take_in(name)
         for site in set(filter(None, foreign.values())):
-            for module in sorted(site.by_likely_module.keys() & modules.keys()):
-                if foreign.get(module.partition(".")[0]) is site:
-                    self._add_distribution(module, site.by_likely_module[module], site)
-        self._module_count = len(modules)
+            for module, distribution in site.by_likely_module.items():
+                if foreign.get(module.partition(".")[0]) is site and module in sys.modules:
+                    self._add_distribution(module, distribution, site)
+        self._module_count = len(names)
 
     def add_file(self, subject: Subject, name: str, path: str, content: bytes) -> None:
         digest = digest_of(content)
@@ -65,8 +64,8 @@ class ImportedCode:
             is_generated = path in self._reader.written_since_start
             self.sources.append(Source(subject, name, path, digest, is_generated))
 
-    def _take_in(self, name: str, modules: Mapping[str, object]) -> None:
-        attributes = attributes_of(modules[name])
+    def _take_in(self, name: str) -> None:
+        attributes = attributes_of(sys.modules.get(name))
         file = attributes.get("__file__")
         if name in sys.stdlib_module_names and (type(file) is not str or is_standard_file(file)):
             self._foreign[name] = None
@@ -74,7 +73,7 @@ class ImportedCode:
         place = place_of_module(attributes)
         if place is None:
             return
-        package = place.package
+        package = fitted(place.package, 100)
         folder = site_folder_of(place.file)
         site = self._site_folder(folder) if folder else None
         is_from_index = site is not None and package not in site.own_packages
@@ -84,19 +83,23 @@ class ImportedCode:
             self._foreign[package] = site
             is_standard = site is None and place.origin is Origin.STANDARD
             if not is_standard and not (site and package in site.by_likely_module):
-                self._add_version(package, site, attributes_of(modules.get(package)))
+                self._add_version(package, site, attributes_of(sys.modules.get(package)))
 
     def _add_own(
         self, place: Place, package: str, site: SiteFolder | None, *, is_script: bool
     ) -> None:
         name = place.path
-        path = place.file if os.path.isabs(place.file) else os.path.abspath(place.file)
+        path = place.file if place.file.startswith("/") else os.path.abspath(place.file)
         content = None if path.endswith(_NOT_CODE) else self._reader.read(path, name)
         if content is not None:
             self.add_file(Subject.FILE, name, path, content)
         if is_script or (Subject.VERSION, package) in self.items:
             return
-        if site is not None and site.commit_of(site.own_packages[package]):
+        if (
+            site is not None
+            and package in site.own_packages
+            and site.commit_of(site.own_packages[package])
+        ):
             self._add_distribution(package, site.own_packages[package], site)
         else:
             self._add(Subject.VERSION, package, _OWN_VERSION)
@@ -107,7 +110,7 @@ class ImportedCode:
         if site is not None and distribution is not None:
             self._add_distribution(package, distribution, site)
         elif type(top.get("__version__")) is str:
-            self._add(Subject.VERSION, package, top["__version__"])
+            self._add(Subject.VERSION, package, fitted(top["__version__"], 40))
         elif site is not None:
             self._add(Subject.VERSION, package, _UNKNOWN_VERSION)
 
@@ -116,7 +119,7 @@ class ImportedCode:
             return
         commit = site.commit_of(distribution)
         source = Source(Subject.VERSION, module, distribution.folder, "")
-        version = distribution.version
+        version = fitted(distribution.version, 40)
         if commit:
             digest = digest_of(self._reader.read(distribution.origin_file) or b"")
             source = Source(Subject.VERSION, module, distribution.origin_file, digest)
@@ -134,7 +137,7 @@ class ImportedCode:
                 name, f"for coming after {MOST_CODE_ITEMS:,} files and packages"
             )
             return False
-        self.items[key] = Item(subject, fitted(name, 100), (fitted(value, 40),))
+        self.items[key] = Item(subject, name, (value,))
         return True
 
 

@@ -1,6 +1,5 @@
 """Reading files by their content, within limits, and noting what those leave out."""
 
-import contextlib
 import os
 import stat
 import time
@@ -42,20 +41,25 @@ class FileReader:
         self._started = time.time() - own_age() + _START_TIME_ERROR
 
     def read(self, path: str, name: str = "", limit: int = LARGEST_FILE) -> bytes | None:
-        with contextlib.suppress(OSError, ValueError):
+        try:
             facts = os.stat(path)
-            if not stat.S_ISREG(facts.st_mode):
+            if not stat.S_ISREG(facts.st_mode) or not self._has_room(facts.st_size, name, limit):
                 return None
-            if facts.st_size > limit:
-                self.left_out.add(name, f"for being over {limit >> 10:,} KiB")
-            elif facts.st_size > self._bytes_left:
-                self.left_out.add(name, f"for coming after {_MOST_BYTES >> 20} MiB of files")
-            else:
-                self._bytes_left -= facts.st_size
-                if facts.st_mtime > self._started:
-                    self.written_since_start.add(path)
-                return _read(path, facts.st_size)
-        return None
+            if facts.st_mtime > self._started:
+                self.written_since_start.add(path)
+            return _read(path, facts.st_size)
+        except (OSError, ValueError):
+            return None
+
+    def _has_room(self, size: int, name: str, limit: int) -> bool:
+        if size > limit:
+            self.left_out.add(name, f"for being over {limit >> 10:,} KiB")
+            return False
+        if size > self._bytes_left:
+            self.left_out.add(name, f"for coming after {_MOST_BYTES >> 20} MiB of files")
+            return False
+        self._bytes_left -= size
+        return True
 
 
 def has_changed(source: Source) -> bool:

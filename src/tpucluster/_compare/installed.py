@@ -78,6 +78,8 @@ class SiteFolder:
 
 
 def _read(path: str) -> str:
+    if not os.access(path, os.F_OK):  # Many are absent, and an exception takes far longer.
+        return ""
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return file.read().decode(errors="replace")
     return ""

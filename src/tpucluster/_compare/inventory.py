@@ -168,7 +168,9 @@ class Inventory:
                 (path.removeprefix(f"{each}/") for each in [*folders, home] if each), key=len
             )
             name = name.removeprefix(f"{site_folder_of(name)}/") if site_folder_of(name) else name
-            self._code.add_file(Subject.CONFIGURATION, name[-LONGEST_PATH:], path, content)
+            self._code.add_file(
+                Subject.CONFIGURATION, fitted(name[-LONGEST_PATH:], 100), path, content
+            )
 
     def _say_what_is_left_out(self) -> None:
         phrases = self._reader.left_out.phrases()
