@@ -21,9 +21,9 @@ IS_FAILING = int(os.environ.get("FAILING_ATTEMPTS", 1)) > ATTEMPT
 
 
 def work():
-    time.sleep(120)  # Work.
-
-
+    """In short steps: if one of JAX's threads takes a signal, its handler waits for this one."""
+    for _ in range(1200):
+        time.sleep(0.1)
 def join():
     import jax
 
