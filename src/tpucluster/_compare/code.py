@@ -13,7 +13,7 @@ from typing import Any
 
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import fitted
-from tpucluster._compare.files import FileReader, digest_of
+from tpucluster._compare.files import Content, FileReader, digest_of
 from tpucluster._compare.installed import Distribution, SiteFolder
 from tpucluster._compare.messages import MOST_CODE_ITEMS, Item, Source, Subject
 from tpucluster._host.own_code import Origin, Place, is_standard_file, site_folder_of
@@ -58,7 +58,7 @@ class ImportedCode:
                     self._add_distribution(module, distribution, site)
         self._module_count = len(names)
 
-    def add_file(self, subject: Subject, name: str, path: str, content: bytes) -> None:
+    def add_file(self, subject: Subject, name: str, path: str, content: Content) -> None:
         digest = digest_of(content)
         if self._add(subject, name, digest):
             is_generated = path in self._reader.written_since_start
@@ -121,7 +121,7 @@ class ImportedCode:
         source = Source(Subject.VERSION, module, distribution.folder, "")
         version = fitted(distribution.version, 40)
         if commit:
-            digest = digest_of(self._reader.read(distribution.origin_file) or b"")
+            digest = digest_of(self._reader.read(distribution.origin_file))
             source = Source(Subject.VERSION, module, distribution.origin_file, digest)
             version = f"{version[:20]} at {commit}"
         if self._add(Subject.VERSION, module, version):

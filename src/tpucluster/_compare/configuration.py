@@ -54,6 +54,7 @@ class ConfigurationFiles:
             content = self._reader.read(path, name, LARGEST_CONFIGURATION)
             if content is None or path in self._reader.written_since_start:
                 continue  # The program has written it.
+            content = bytes(content)
             yield path, content
             paths += [
                 each for each in dict.fromkeys(self._included(path, content)) if each not in paths

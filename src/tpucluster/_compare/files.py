@@ -13,6 +13,8 @@ LARGEST_FILE = 4 << 20
 _MOST_BYTES = 128 << 20  # Of all files together.
 _START_TIME_ERROR = 0.03
 
+Content = bytes | memoryview
+
 
 class LeftOut:
     """The names of what is not compared, by the reason."""
@@ -37,19 +39,33 @@ class FileReader:
     def __init__(self) -> None:
         self.left_out = LeftOut()
         self.written_since_start: set[str] = set()
+        self._buffer = bytearray()
         self._bytes_left = _MOST_BYTES
         self._started = time.time() - own_age() + _START_TIME_ERROR
 
-    def read(self, path: str, name: str = "", limit: int = LARGEST_FILE) -> bytes | None:
+    def read(self, path: str, name: str = "", limit: int = LARGEST_FILE) -> Content | None:
+        """The content with Unix's line endings. The next call may overwrite it."""
         try:
             facts = os.stat(path)
             if not stat.S_ISREG(facts.st_mode) or not self._has_room(facts.st_size, name, limit):
                 return None
             if facts.st_mtime > self._started:
                 self.written_since_start.add(path)
-            return _read(path, facts.st_size)
+            return self._read(path, facts.st_size)
         except (OSError, ValueError):
             return None
+
+    def _read(self, path: str, size: int) -> Content:
+        if size > len(self._buffer):
+            self._buffer = bytearray(size)  # Fresh memory for each file would take as long again.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            size = os.readv(descriptor, [self._buffer])
+        finally:
+            os.close(descriptor)
+        if self._buffer.find(b"\r", 0, size) >= 0:
+            return bytes(self._buffer[:size]).replace(b"\r\n", b"\n")
+        return memoryview(self._buffer)[:size]
 
     def _has_room(self, size: int, name: str, limit: int) -> bool:
         if size > limit:
@@ -65,19 +81,9 @@ class FileReader:
 def has_changed(source: Source) -> bool:
     if not os.path.exists(source.path):
         return not source.is_generated
-    return bool(source.digest) and digest_of(FileReader().read(source.path) or b"") != source.digest
+    return bool(source.digest) and digest_of(FileReader().read(source.path)) != source.digest
 
 
-def _read(path: str, size: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return os.read(descriptor, size)
-    finally:
-        os.close(descriptor)
-
-
-def digest_of(content: bytes) -> str:
-    """A checksum, which only has to tell accidents apart. Line endings do not count."""
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n")
-    return f"{zlib.crc32(content):08x}"
+def digest_of(content: Content | None) -> str:
+    """A checksum, which only has to tell accidents apart."""
+    return f"{zlib.crc32(content or b''):08x}"
