@@ -24,6 +24,8 @@ def work():
     """In short steps: if one of JAX's threads takes a signal, its handler waits for this one."""
     for _ in range(1200):
         time.sleep(0.1)
+
+
 def join():
     import jax
 
