@@ -226,7 +226,7 @@ class Attempt:
             case channel.Left():
                 self.process.stage = Stage.LEFT
                 failures.has_left()
-                self._pod.tell(messages.Reached(Stage.LEFT, "-"))
+                self._pod.tell(messages.Reached(Stage.LEFT, messages.AFTER_ITS_JOB))
             case channel.Circumstances():
                 failures.circumstances = message
             case Suspect():
@@ -234,9 +234,8 @@ class Attempt:
             case channel.Learned(failure) | channel.ProgramFailed(failure) if (
                 failure.kind in EXITS and self.end.is_near(now)
             ):
-                self._owes_verdict = (
-                    True  # It only answers the SIGTERM with which the job is ended.
-                )
+                # It only answers the SIGTERM with which the job is ended.
+                self._owes_verdict = True
             case channel.Learned(failure):
                 self._owes_verdict = True
                 failures.tell(failure, now)

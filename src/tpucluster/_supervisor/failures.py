@@ -22,7 +22,6 @@ ECHO = 0.7  # For a hub that has not been found yet.
 
 _ANSWER_SECONDS = inquiry.EXPLANATION + 2.0  # After this, the hub counts as silent.
 _MOST_HEARD = 64
-_LEFT = "-"  # In place of a job's token. What fails after its job is nobody else's concern.
 
 
 class AttemptFailures:
@@ -92,7 +91,7 @@ class AttemptFailures:
     def has_left(self) -> None:
         """The process goes on alone. If the job has failed by then, that stands."""
         if not self.is_waiting and self.account.first is None:
-            self._job = _LEFT
+            self._job = messages.AFTER_ITS_JOB
             self._is_concerned = False
 
     def has_finished(self) -> None:
@@ -167,7 +166,7 @@ class AttemptFailures:
 
     def _send(self, failure: Failure, now: float) -> None:
         self.has_told = True
-        if self._job == _LEFT:
+        if self._job == messages.AFTER_ITS_JOB:
             self._take(replace(self._named(failure), order=Order.UNHEARD))
             return
         is_known = self.account.relation_of(self._named(failure)) is Relation.KNOWN

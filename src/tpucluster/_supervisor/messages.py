@@ -10,7 +10,7 @@ from tpucluster._net.wire import Record, by_type
 MAX_LINE = 64 * 1024
 MOST_WORDS = 64
 MOST_READINGS = 16  # Of one word.
-
+AFTER_ITS_JOB = "-"  # In place of a job's token. What fails then is nobody else's concern.
 WordFingerprint = Annotated[tuple[str, ...], MOST_READINGS]
 
 

@@ -6,14 +6,13 @@ from typing import Annotated, get_args
 from tpucluster._bringup.rollcall.messages import HostName
 from tpucluster._compare import messages as comparison
 from tpucluster._failure.account import Suspect
-from tpucluster._failure.failure import Failure
+from tpucluster._failure.failure import MOST_RANKS, Failure
 from tpucluster._net.wire import Record, by_type
 
 ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000
 LONGEST_DETAIL = 1000
 MOST_DETAILS = 48
-MOST_RANKS = 100
 MOST_FRAMES = 12
 MOST_THREADS = 8
 MOST_DEAD_THREADS = 3

@@ -9,7 +9,7 @@ from tpucluster._bringup import slow_backend
 from tpucluster._bringup.rollcall.naming import RankNames, as_absent
 from tpucluster._compare import wording as comparison
 from tpucluster._compare.messages import Compared
-from tpucluster._failure.failure import Failure
+from tpucluster._failure.failure import MOST_RANKS, Failure
 from tpucluster._failure.wording import error_text, label
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Activity, Picture, Remark, Row, State
@@ -186,7 +186,7 @@ def _remark(
     return Remark(
         kind,
         fitted(text, messages.LONGEST_REMARK),
-        ranks=tuple(ranks[: messages.MOST_RANKS]),
+        ranks=tuple(ranks[:MOST_RANKS]),
         seconds=None if seconds is None else round(seconds),
         picture=picture,
     )
