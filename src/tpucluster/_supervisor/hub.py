@@ -101,7 +101,7 @@ class Hub:
             self._stragglers.ask()
         is_everyone_ready = self._ready and len(self._ready) >= len(self.members.by_link)
         if is_everyone_ready and messages.NoRestart not in self._standing:
-            self._proceed(now)
+            self._proceed()
 
     def stop(self, now: float, *, is_superseded: bool) -> None:
         """Pass on what is left, since worker 0's supervisor is going."""
@@ -206,7 +206,7 @@ class Hub:
             self._standing[type(message)] = message
             self.members.tell_all(message)
 
-    def _proceed(self, now: float) -> None:
+    def _proceed(self) -> None:
         """Everyone is ready, and so takes the next step towards a restart."""
         ready = list(self._ready.values())
         self._ready.clear()
