@@ -22,6 +22,9 @@ pytestmark = pytest.mark.spawns
 
 COUNTS = PROGRAMS / "counts_signals.py"
 
+# Python alone misses a signal that comes just as a sleep begins, until that sleep is over.
+NAPS = "import time; print('ready as pid', flush=True); [time.sleep(0.1) for _ in range(600)]"
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -174,9 +177,7 @@ def test_options_after_the_command_are_the_commands():
 
 @pytest.mark.isolated
 def test_status_and_stop_know_of_it(start):
-    process = start(
-        *RUN, "--max-restarts", "3", "-c", "import time; print('ready as pid'); time.sleep(99)"
-    )
+    process = start(*RUN, "--max-restarts", "3", "-c", NAPS)
     wait_until(lambda: "Supervisor" in command("status").stdout)
     (supervisor,) = json.loads(command("status", "--json").stdout)["supervisors"]
     assert (supervisor["pid"], supervisor["max_restarts"]) == (process.pid, 3)
@@ -200,8 +201,7 @@ def test_a_lack_of_memory_is_named_only_if_the_kernel_has_counted_one(tmp_path, 
 
 
 def test_ctrl_c_stops_a_shells_loop(tmp_path):
-    sleeps = "import time; print('ready as pid', flush=True); time.sleep(60)"
-    line = f"for _ in 1 2; do {shlex.join([*RUN, '-c', sleeps])}; done"
+    line = f"for _ in 1 2; do {shlex.join([*RUN, '-c', NAPS])}; done"
     default = ["env", "--default-signal=INT"]  # A test runner in the background ignores it.
     shell = Process([*default, "bash", "-c", line], os.environ, tmp_path / "log", "")
     with contextlib.closing(shell):
