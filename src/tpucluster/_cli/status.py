@@ -12,8 +12,9 @@ from tpucluster._compare import wording as comparison
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._supervisor.status import as_line, ask_local_supervisors
 from tpucluster._watch.messages import Snapshot
-from tpucluster._watch.status import Answer, ask_local_jobs
+from tpucluster._watch.status import Answer, ask_local_jobs, compare_programs
 from tpucluster._watch.wording import picture
+from tpucluster._watch.wording.failures import as_note
 
 _HOW_TO_WATCH = (
     "To have a job watched, start it with `tpucluster run`, or with TPUCLUSTER_WATCH=1 beside "
@@ -23,6 +24,8 @@ _HOW_TO_WATCH = (
 
 def status(options: argparse.Namespace) -> int:
     answers = ask_local_jobs(is_brief=not options.json)
+    for answer in answers:
+        answer.programs = compare_programs(answer)
     supervisors = ask_local_supervisors()
     if options.json:
         found: dict[str, object] = {"jobs": [_as_json(answer) for answer in answers]}
@@ -58,6 +61,8 @@ def as_text(answer: Answer) -> str:
     lines = [f"Job at {answer.job.coordinator_address}{size}:"]
     lines += picture.in_lines(answer.rows, answer.snapshots)
     lines += [f"The hosts differ: {line}" for line in _differences(answer)]
+    if answer.programs and answer.programs.finding:
+        lines.append(as_note(answer.programs.text))
     if answer.job.extent is not None:
         lines.append(comparison.extent(answer.job.extent))
     if first := answer.job.first_failure:
@@ -67,6 +72,13 @@ def as_text(answer: Answer) -> str:
 
 def _differences(answer: Answer) -> list[str]:
     return list(answer.job.compared.lines) if answer.job.compared else []
+
+
+def _programs_as_json(answer: Answer) -> dict[str, Any] | None:
+    result = answer.programs
+    if result is None or not result.finding:
+        return None
+    return {"message": result.finding, "fix": result.advice or None, "ranks": result.ranks}
 
 
 def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -89,6 +101,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "coordinator_address": answer.job.coordinator_address,
         "first_failure": answer.job.first_failure and asdict(answer.job.first_failure),
         "differences": _differences(answer),
+        "programs": _programs_as_json(answer),
         "compared": answer.job.extent and asdict(answer.job.extent),
         "processes": [
             {

@@ -107,6 +107,7 @@ class Failure(Record):
     was_caught: bool = False  # Python prints no traceback of it.
     is_runtime_error: bool = False  # JAX's runtime raised it, as it does when a peer has gone.
     says_programs_differ: bool = False  # The TPU runtime does.
+    is_halt: bool = False  # The chips have halted, or the runtime has given up on a hang.
 
     @classmethod
     def of_bring_up(cls, error: BaseException, phase: Phase = Phase.BRING_UP) -> "Failure":

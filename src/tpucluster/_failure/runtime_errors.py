@@ -12,6 +12,7 @@ _STATUS = re.compile(
 _BUSY_CHIPS = re.compile("resource busy|(?<!address )already in use", re.IGNORECASE)
 _WRONG_VERSION = re.compile(r"version|symbol|plugin|libtpu\.so|not installed", re.IGNORECASE)
 _DIFFERENT_PROGRAMS = "different launch id"
+_HALTED = ("halted unexpectedly", r"\bE0200\b", "RuntimeUnexpectedCoreHalt")
 
 # The program, its flags or the compiler caused these, whatever else the text says.
 _CAUSED_BY_THE_PROGRAM = (
@@ -27,9 +28,7 @@ _CAUSED_BY_THE_PROGRAM = (
 # The hardware or the network may have caused these.
 _TRANSIENT = (
     r"^(UNAVAILABLE|DEADLINE_EXCEEDED)\b",
-    "halted unexpectedly",
-    r"\bE0200\b",
-    "RuntimeUnexpectedCoreHalt",
+    *_HALTED,
     "START_SESSION failed",
     "PRE_START_SESSION_BARRIER",
     "Failed to start the gRPC server",
@@ -55,6 +54,12 @@ def is_transient(text: str) -> bool:
     """Whether the error may pass on a retry."""
     is_listed = any(re.search(pattern, text) for pattern in _TRANSIENT)
     return is_listed and not is_caused_by_program(text)
+
+
+def is_halt(text: str) -> bool:
+    """Whether it is what follows when the hosts run different programs."""
+    patterns = (*_HALTED, _DIFFERENT_PROGRAMS, "Megascale hang detected")
+    return any(re.search(pattern, text) for pattern in patterns)
 
 
 def says_programs_differ(text: str) -> bool:

@@ -27,7 +27,7 @@ class Runtime:
         return ""
 
 
-def note_computation(*_: object) -> None:
+def note_computation() -> None:
     """Record that a computation starts now. It runs in every step, so it does no more."""
     global _computed_at
     _computed_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Asking JAX whether it computes or compiles, and whether the job has got SIGTERM.
+"""Asking JAX what it compiles and launches, and whether the job has got SIGTERM.
 
 The C++ path of ``jit`` calls a post hook after every call, on any thread. jax_debug_nans and
 jax_debug_infs overwrite that slot, so we follow their updates: their hook notes computations too,
@@ -18,7 +18,9 @@ from typing import Any
 
 from tpucluster._bringup import internals, patch
 from tpucluster._watch import computations
-from tpucluster._watch.computations import Runtime, note_computation
+from tpucluster._watch.computations import Runtime
+from tpucluster._watch.programs import launches
+from tpucluster._watch.programs.launches import note_quick_launch
 from tpucluster._watch.running_threads import without_collector
 
 _NOTICE = "RECEIVED_PREEMPTION_NOTICE"  # JAX's own handler of SIGTERM stores the time there.
@@ -42,6 +44,8 @@ class JaxRuntime(Runtime):
             except (AttributeError, ImportError, TypeError):
                 return not hasattr(sys.modules["jax"], "jit")  # Or there are none to see.
             self._is_hooked = True
+            with contextlib.suppress(AttributeError):  # Programs are then not compared.
+                self._hook_new_programs()
         return True
 
     def has_unfinished_computation(self) -> bool:
@@ -75,9 +79,9 @@ class JaxRuntime(Runtime):
             jax_update_global(value)
             if slot is None:
                 state = api.jax_jit.global_state()
-                state.post_hook = state.post_hook or note_computation
+                state.post_hook = state.post_hook or note_quick_launch
             else:
-                slot.set_global(slot.get_global() or note_computation)
+                slot.set_global(slot.get_global() or note_quick_launch)
 
         def update_local(value: object) -> None:
             jax_update_local(value)
@@ -85,7 +89,7 @@ class JaxRuntime(Runtime):
 
         def fill_local() -> None:
             if slot is not None and slot.get_local() is None:  # That would hide the global hook.
-                slot.set_local(note_computation)
+                slot.set_local(note_quick_launch)
 
         def use(*updaters: Callable[[object], None]) -> None:
             for option in (config.debug_nans, config.debug_infs):
@@ -99,6 +103,16 @@ class JaxRuntime(Runtime):
     def _hook_python_path(self) -> None:
         executable = internals.private("interpreters.pxla").ExecuteReplicated
         self._patch.replace(executable, "__call__", _NotingFunction(executable.__call__))
+
+    def _hook_new_programs(self) -> None:
+        def build(original: Callable[[Any], Any], executable: Any) -> Any:
+            call = original(executable)
+            with contextlib.suppress(AttributeError, TypeError):  # This JAX has other fields.
+                launches.note_compiled(executable, call)
+            return call
+
+        unloaded = internals.private("interpreters.pxla").UnloadedMeshExecutable
+        self._patch.wrap(unloaded, "build_unsafe_call", build)
 
     def _hook_compiles(self) -> None:
         """Note compiles through the context manager with which every release of JAX times them."""
@@ -119,7 +133,7 @@ def runtime_for(patch: patch.Patch) -> JaxRuntime:
 
 
 class _NotingFunction:
-    """Stands for a function or a method, and notes a computation whenever that is called.
+    """Stands for JAX's check for NaNs or its Python path, and notes a launch at each call.
 
     The note is taken as Python looks up what to call. JAX's function then runs directly, so its
     errors have the tracebacks that they have without tpucluster.
@@ -130,12 +144,12 @@ class _NotingFunction:
 
     @property
     def __call__(self) -> Callable[..., Any]:
-        note_computation()
+        launches.note_unseen_launch()
         return self._function
 
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is not None:
-            note_computation()
+            launches.note_python_launch(instance)
         return self._function.__get__(instance, owner)
 
 

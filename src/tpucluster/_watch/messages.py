@@ -8,6 +8,7 @@ from tpucluster._compare import messages as comparison
 from tpucluster._failure.account import Suspect
 from tpucluster._failure.failure import MOST_RANKS, Failure
 from tpucluster._net.wire import Record, by_type
+from tpucluster._watch.programs import messages as programs
 
 ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000
@@ -236,5 +237,5 @@ class Bye(Record):
 FromProcess = Finished | Idle | InShutdown | BackendIsSlow | NotMoving | Moving | Here
 ToProcess = Probe | Where | SharedSnapshot | Rows | Remark | EndJob | KeepPicture | Suspect
 BothWays = Failure | Heard | BackendStarted | Sigterm | Bye
-Message = FromProcess | ToProcess | BothWays | StatusRequest | comparison.Message
+Message = FromProcess | ToProcess | BothWays | StatusRequest | comparison.Message | programs.Message
 TYPES = by_type(get_args(Message))

@@ -10,8 +10,9 @@ import re
 import selectors
 import socket
 import time
-from typing import Annotated
+from typing import Annotated, TypeVar
 
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import printable
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared, Extent
@@ -19,11 +20,15 @@ from tpucluster._failure.report import Report
 from tpucluster._net import local_names, wire
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows, State
+from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
 from tpucluster._watch.wording.picture import size
+
+T = TypeVar("T")
 
 _PREFIX = "status/"
 _NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.
 _WITHOUT_ANSWER = (State.MISSING, State.NO_ANSWER, State.LOST)
+_IN_THE_JOB = (State.RUNNING, State.FINISHED, State.FAILED)
 _GREETING_SECONDS = 0.2
 _MOST_ASKED = 3  # Of one job's processes.
 
@@ -45,10 +50,12 @@ _TYPES = wire.by_type([Greeting, messages.SharedSnapshot, Rows])
 class Answer:
     """What one process has said of its job so far."""
 
-    def __init__(self, job: Greeting, rows: list[Row]) -> None:
+    def __init__(self, job: Greeting, rows: list[Row], name: str = "") -> None:
+        self.name = name  # The local one, of the process.
         self.job = job
         self.rows = rows
         self.is_complete = False
+        self.programs: ProgramsCompared | None = None
         self.snapshots: dict[int, messages.Snapshot] = {}
         self.rows_so_far: list[Row] = []
         self.decoder = wire.Decoder(_TYPES, wire.MAX_COORDINATOR_LINE)
@@ -95,7 +102,7 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
                 silent = Row(
                     int(parts[2]), f"process {parts[2]}", State.NO_ANSWER, host, process.pid
                 )
-                answer = Answer(Greeting(printable(parts[3])), [silent])
+                answer = Answer(Greeting(printable(parts[3])), [silent], name)
                 answers.setdefault(parts[1], []).append(answer)
                 selector.register(connection, selectors.EVENT_READ, (connection, answer))
         groups = answers.values()
@@ -108,6 +115,31 @@ def ask_local_jobs(*, is_brief: bool) -> list[Answer]:
                 if not _read(*key.data):
                     selector.unregister(key.fileobj)
     return [max(group, key=lambda answer: answer.fullness) for group in groups]
+
+
+def compare_programs(answer: Answer) -> ProgramsCompared | None:
+    """Ask that job where its programs differ. None if it cannot say."""
+    is_up = any(row.rank == 0 and row.state in _IN_THE_JOB for row in answer.rows)
+    if not (answer.is_complete and is_up):
+        return None
+    return _ask(answer.name, ComparePrograms(), ProgramsCompared, timing.PROGRAMS)
+
+
+def _ask(name: str, question: wire.Record, answer_type: type[T], seconds: float) -> T | None:
+    deadline = Deadline(seconds)
+    decoder = wire.Decoder(wire.by_type([answer_type]), wire.MAX_COORDINATOR_LINE)
+    connection = local_names.connect(name)
+    if connection is None:
+        return None
+    with connection, contextlib.suppress(OSError, wire.ProtocolError):
+        connection.send(wire.encode(question))
+        while not deadline.expired():
+            connection.settimeout(deadline.allow(seconds, at_least=0.01))
+            data = connection.recv(wire.MAX_COORDINATOR_LINE)
+            answers: list[T] = decoder.feed(data)
+            if answers or not data:
+                return next(iter(answers), None)
+    return None
 
 
 def seconds_idle(pid: int) -> int | None:

@@ -18,6 +18,14 @@ RECOUNT = 60.0
 # A difference between hosts waits this long for the rest to import the file or the package.
 LATE_IMPORTS = 5.0
 
+# Before programs are compared, the other hosts have this long to come to a halt too. Each then has
+# this long to read its programs, and a few have this long to send their ledgers.
+HALTS = 1.0
+BODIES = 1.0
+LEDGERS = 1.0
+# After a halt, a process stays at most this long for the result.
+PROGRAMS = 4.8
+
 # These waits are remarked on once they have lasted that long.
 EXCEPTION_IN_SHUTDOWN = 5.0
 EARLY_FINISH = 30.0

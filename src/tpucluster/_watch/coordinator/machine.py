@@ -22,11 +22,13 @@ from tpucluster._watch.coordinator.barrier import BarrierWaits
 from tpucluster._watch.coordinator.comparing import Rounds
 from tpucluster._watch.coordinator.failures import FailureOrder
 from tpucluster._watch.coordinator.members import Members
+from tpucluster._watch.coordinator.programs import ProgramRounds
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.coordinator.stalls import Stalls
 from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
 from tpucluster._watch.messages import Message, State
 from tpucluster._watch.overview import Overview
+from tpucluster._watch.programs.messages import ComparePrograms, Ledger, LedgerDigest
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.wording import failures, remarks
 
@@ -59,7 +61,8 @@ class CoordinatorWatch:
         self._limits = limits
         self._surveys = Surveys(members, self.failures)
         self._silence = Silence(members, limits)
-        self._stalls = Stalls(members, limits, self._surveys, self._silence)
+        self._programs = ProgramRounds(members)
+        self._stalls = Stalls(members, limits, self._surveys, self._silence, self._programs)
         self._barrier = BarrierWaits(members, limits)
         self._rounds = Rounds(members, compared, now)
         self._end = JobEnd(members)
@@ -74,7 +77,8 @@ class CoordinatorWatch:
     @property
     def next_due(self) -> float:
         parts = (self.failures, self._surveys, self._silence, self._stalls, self._rounds)
-        return min(self._barrier.early_finish.due, *(part.next_due for part in parts))
+        dues = (self._barrier.early_finish.due, self._programs.next_due)
+        return min(*dues, *(part.next_due for part in parts))
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
         rank = self.members.links[link]
@@ -82,6 +86,8 @@ class CoordinatorWatch:
         match message:
             case Failure() if message.kind in (*PROGRAM_ENDINGS, *FAILED_STARTS):
                 self._fail(self._from(rank, message), now)
+                if message.is_halt:
+                    self._programs.halted(link, now)
             case messages.InShutdown(failure):
                 self._barrier.has_exception_in_hand(self._from(rank, failure))
             case messages.BackendStarted():
@@ -112,6 +118,12 @@ class CoordinatorWatch:
                 self._rounds.digests_came(rank, message, now)
             case Items():
                 self._rounds.items_came(rank, message)
+            case ComparePrograms():
+                self._programs.asked_for_status(link, now)
+            case LedgerDigest():
+                self._programs.digest_came(rank, message)
+            case Ledger():
+                self._programs.ledger_came(rank, message)
 
     def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
         rank = self.members.links.pop(link, None)
@@ -139,6 +151,7 @@ class CoordinatorWatch:
         self._stalls.advance(now)
         if completed := self._surveys.advance(now):
             self._surveyed(*completed, now)
+        self._programs.advance(now)
 
     def stop(self, now: float) -> None:
         """Pass on what is left, since process 0 is leaving the job."""
@@ -197,6 +210,7 @@ class CoordinatorWatch:
 
     def _link_closed(self, rank: int, now: float, *, timed_out: bool) -> None:
         self._surveys.closed(rank)
+        self._programs.closed(rank)
         self._silence.forget(rank)
         is_only_the_link = timed_out and not (self._limits.has_barrier or self._is_any_waiting)
         if is_only_the_link:

@@ -4,7 +4,8 @@ Processes say when they stop and when they move again. A survey precedes each st
 says how long it has stood still, leaving out any suspension.
 
 - Soon after all have stopped, every host quietly keeps a picture, in case the job dies.
-- When a process has stood still for the remark's limit, every host logs the picture.
+- When a process has stood still for the remark's limit, every host logs the picture, and the
+  hosts compare their programs.
 - When all have, and TPUCLUSTER_STALL_EXIT is set, a countdown runs to the job's end.
 """
 
@@ -14,6 +15,7 @@ from dataclasses import replace
 from tpucluster._failure.failure import Kind
 from tpucluster._watch import messages
 from tpucluster._watch.coordinator.members import Members
+from tpucluster._watch.coordinator.programs import ProgramRounds
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
 from tpucluster._watch.messages import Activity, Picture, State
@@ -48,12 +50,18 @@ class Stalls:
     """See the module's docstring."""
 
     def __init__(
-        self, members: Members, limits: Limits, surveys: Surveys, silence: Silence
+        self,
+        members: Members,
+        limits: Limits,
+        surveys: Surveys,
+        silence: Silence,
+        programs: ProgramRounds,
     ) -> None:
         self._members = members
         self._limits = limits
         self._surveys = surveys
         self._silence = silence
+        self._programs = programs
         self._still: dict[int, float] = {}  # Since when.
         self._gone: dict[int, float] = {}
         self._remarked: set[int] = set()  # Named as still, and not seen to move since.
@@ -160,6 +168,7 @@ class Stalls:
         if self._countdown.stage is CountdownStage.BEFORE_END:
             ends_in = self._countdown.due(since) - now
             self._members.tell_all(remarks.stall(picture, ends_in=ends_in))
+            self._programs.stalled(now)
         else:
             if picture.lines != self._last_shown:
                 self._members.tell_all(remarks.stall(picture))
@@ -184,5 +193,6 @@ class Stalls:
         if 0 < len(movers) <= len(counted):
             picture = replace(picture, ranks=tuple(movers))
         self._members.tell_all(remarks.stall(picture, remarks.movers(movers, names)))
+        self._programs.stalled(now)
         if movers and self._limits.stall_exit is not None:
             self._members.tell_all(remarks.stall_exit_waits(movers, names))

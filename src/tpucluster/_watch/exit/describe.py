@@ -46,6 +46,7 @@ def describe(
     kind = _kind_of(named)
     problem = Problem.of(named)
     says_programs_differ = runtime_errors.says_programs_differ(problem.message)
+    is_halt = any(runtime_errors.is_halt(Problem.of(each).message) for each in causes)
     may_be_caught = is_in_hand or (isinstance(error, SystemExit) and named is not error)
     if may_be_caught and not isinstance(named, TpuClusterError):
         problem = Problem()
@@ -62,6 +63,7 @@ def describe(
         was_caught=may_be_caught,
         is_runtime_error=any(map(_is_from_runtime, causes)),
         says_programs_differ=says_programs_differ,
+        is_halt=is_halt,
     )
 
 

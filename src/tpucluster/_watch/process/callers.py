@@ -26,6 +26,7 @@ class Callers:
         self._watch = watch
         self._waiting: dict[Hashable, bool] = {}  # Whether each wants it brief.
         self._parts: list[Message] = []
+        self._askers: dict[type, list[Hashable]] = {}  # By the type of their question.
 
     def asked(self, link: Hashable, now: float, *, is_brief: bool) -> None:
         contact = self._watch.contact
@@ -43,6 +44,17 @@ class Callers:
         if isinstance(part, messages.Rows) and part.is_last:
             self._send(self._parts, is_brief=part.is_brief)
             self._parts = []
+
+    def pass_on(self, link: Hashable, question: Message, without_coordinator: Message) -> None:
+        """Ask the coordinator something that one message answers."""
+        if self._watch.contact.stage is ContactStage.LINKED:
+            self._watch.contact.tell(question)
+            self._askers.setdefault(type(question), []).append(link)
+        else:
+            self.outbox.append((link, without_coordinator))
+
+    def answer(self, question: type, answer: Message) -> None:
+        self.outbox += [(link, answer) for link in self._askers.pop(question, ())]
 
     def advance(self, now: float) -> None:
         if self.patience.expire(now):

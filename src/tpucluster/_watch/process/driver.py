@@ -30,10 +30,17 @@ from tpucluster._watch.exit.supervisor import supervisor
 from tpucluster._watch.messages import Snapshot, State
 from tpucluster._watch.process.callers import Callers
 from tpucluster._watch.process.late_imports import LateImports
+from tpucluster._watch.process.ledgers import Ledgers
 from tpucluster._watch.process.machine import ProcessWatch
 from tpucluster._watch.process.movement import Meter
 from tpucluster._watch.process.outputs import Outputs
 from tpucluster._watch.process.snapshots import Snapshots
+from tpucluster._watch.programs.messages import (
+    ComparePrograms,
+    ProgramsCompared,
+    SendLedger,
+    SendLedgerDigest,
+)
 from tpucluster._watch.timing import Limits
 
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
@@ -64,6 +71,7 @@ class ProcessLoop(SocketLoop):
         self._meter = Meter(limits)
         self._snapshots = Snapshots()
         self._outputs = Outputs()
+        self._ledgers = Ledgers(self._watch.contact, self.post)
         self._link: Link | None = None
         self._meeting: Meeting | None = None
         self._late_imports: LateImports | None = None
@@ -95,8 +103,11 @@ class ProcessLoop(SocketLoop):
 
     def report_failure(self, failure: Failure) -> None:
         """Tell of it, and return once it is logged, since an excepthook may exit abruptly."""
-        self.post_and_wait(lambda: self._watch.failed(failure, time.monotonic()))
+        longest = Deadline(timing.PROGRAMS)
+        self.post_and_wait(lambda: self._take_failure(failure))
         self._outputs.is_first_failure_out.wait(_FIRST_SECONDS)
+        if failure.is_halt:
+            self._outputs.are_programs_out.wait(longest.allow(timing.PROGRAMS))
 
     def report_shutdown(self, in_hand: Failure | None, *, is_idle: bool) -> None:
         now = time.monotonic()
@@ -162,10 +173,16 @@ class ProcessLoop(SocketLoop):
                 self._callers.relay(message)
             elif isinstance(message, SendDigests | SendItems) and self._late_imports:
                 self._late_imports.received(message)
+            elif isinstance(message, SendLedgerDigest | SendLedger):
+                self._ledgers.received(message, time.monotonic())
+            elif isinstance(message, ProgramsCompared) and not message.is_for_log:
+                self._callers.answer(ComparePrograms, message)
         elif isinstance(message, channel.Verdict):
             self._watch.supervisor_said(message, time.monotonic())
         elif isinstance(message, messages.StatusRequest):
             self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
+        elif isinstance(message, ComparePrograms):
+            self._callers.pass_on(link, message, ProgramsCompared())
 
     def closed(self, link: Link) -> None:
         if link is self._link:
@@ -181,6 +198,7 @@ class ProcessLoop(SocketLoop):
             self._look(now)
         watch.advance(now)
         callers.advance(now)
+        self._ledgers.advance(now)
         if self._late_imports:
             self._late_imports.advance(now)
         if watch.needs_snapshot(now) or callers.needs_own_view:
@@ -195,11 +213,12 @@ class ProcessLoop(SocketLoop):
         self._send_all()
         self._outputs.follow(watch, now)
         next_look = self._late_imports.timer.due if self._late_imports else math.inf
-        next_due = min(watch.next_due, callers.patience.due, next_look)
+        next_due = min(watch.next_due, callers.patience.due, self._ledgers.timer.due, next_look)
         return math.inf if self._outputs.is_ending else next_due
 
     def ended(self, *, broke_down: bool) -> None:
         self._outputs.add(self._outputs.is_first_failure_out.set)
+        self._outputs.add(self._outputs.are_programs_out.set)
         self.carry_out([(self._link, messages.Bye())])
 
     @property
@@ -207,6 +226,11 @@ class ProcessLoop(SocketLoop):
         """On process 0, the other side."""
         server = self._meeting.server if self._meeting else None
         return server if isinstance(server, CoordinatorLoop) else None
+
+    def _take_failure(self, failure: Failure) -> None:
+        self._watch.failed(failure, time.monotonic())
+        if failure.is_halt:
+            self._outputs.expect_programs()
 
     def _after_job(self) -> None:
         this_process.left_job(self)

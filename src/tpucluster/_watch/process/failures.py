@@ -18,6 +18,7 @@ from tpucluster._watch import timing
 from tpucluster._watch.exit import channel
 from tpucluster._watch.messages import Picture, Remark
 from tpucluster._watch.process.log_lines import Line, LogLines
+from tpucluster._watch.programs.messages import ProgramsCompared
 from tpucluster._watch.timers import Timer
 from tpucluster._watch.wording import failures, remarks
 
@@ -39,6 +40,7 @@ class KnownFailures:
         self._suspects = Suspects()
         self._logged: set[Hashable] = set()
         self._alike: Remark | None = None
+        self._programs = ProgramsCompared()
         self._kept: tuple[Picture, float] | None = None  # With the time at which it was taken.
 
     @property
@@ -49,6 +51,8 @@ class KnownFailures:
             first = self.verdict.failures[0]
         elif first is None or self._is_left_to_supervisor(first):
             return None
+        if self._programs.finding and (self._programs.is_after_halt or first.kind in STALLS):
+            first = first.with_notes(failures.as_note(self._programs.text))
         was_still = first.order is Order.FIRST_TO_GO and self.picture is not None
         odd = self.picture.ranks if self.picture and was_still else ()
         alike = self._alike
@@ -58,7 +62,7 @@ class KnownFailures:
         ranks = tuple(dict.fromkeys([*odd, *culprit, *(alike.ranks if alike else ())]))
         hosts = filter(None, (culprit.get(rank) or self.names.host(rank) for rank in ranks))
         first = replace(first, ranks=ranks, hosts=tuple(dict.fromkeys(hosts)))
-        return first.with_notes(alike.text[0].upper() + alike.text[1:]) if alike else first
+        return first.with_notes(failures.as_note(alike.text)) if alike else first
 
     @property
     def has_learned_any(self) -> bool:
@@ -100,6 +104,11 @@ class KnownFailures:
 
     def count_alike(self, remark: Remark) -> None:
         self._alike = remark
+
+    def take_programs(self, result: ProgramsCompared) -> None:
+        if result.finding and result.finding != self._programs.finding:
+            self._lines.say(remarks.programs(result))
+        self._programs = result
 
     def take_verdict(self, verdict: channel.Verdict) -> None:
         self.verdict = verdict

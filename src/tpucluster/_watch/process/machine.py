@@ -40,7 +40,8 @@ from tpucluster._watch.process.failures import KnownFailures
 from tpucluster._watch.process.log_lines import LogLines
 from tpucluster._watch.process.planned_end import PlannedEnd
 from tpucluster._watch.process.stillness import Movement, Stillness
-from tpucluster._watch.process.waits import BackendWait, ShutdownWait
+from tpucluster._watch.process.waits import BackendWait, HaltWait, ShutdownWait
+from tpucluster._watch.programs.messages import ProgramsCompared
 from tpucluster._watch.timers import Countdown, CountdownStage, Timer
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.wording import failures as wording
@@ -86,6 +87,7 @@ class ProcessWatch:
         self.contact = Contact(limits)
         self.failures = KnownFailures(self.lines, names, is_supervised=is_supervised)
         self.end = PlannedEnd(Policy(limits.exit_after, limits.stall_exit), self.lines)
+        self.halt = HaltWait(self.contact)
         self._limits = limits
         self._stillness = Stillness(limits)
         self._countdown = Countdown(limits)
@@ -96,7 +98,13 @@ class ProcessWatch:
     @property
     def next_due(self) -> float:
         verdict = self.failures.verdict_timer
-        timers = (self.own.echo, self.contact.answer, self._shutdown.timer, verdict)
+        timers = (
+            self.own.echo,
+            self.contact.answer,
+            self._shutdown.timer,
+            self.halt.timer,
+            verdict,
+        )
         others = (self._stillness.next_look, self._backend.next_due, self.ends_at)
         return min(*(timer.due for timer in timers), *others)
 
@@ -107,7 +115,7 @@ class ProcessWatch:
         may_be_saving = verdict is not None and verdict.may_be_saving and not self.own.is_idle
         if self.end.at == math.inf or (may_be_saving and not self.end.is_for_stall):
             return math.inf
-        return self.end.at if self.failures.first else math.inf
+        return self.end.at if self.failures.first and not self.halt.is_waiting else math.inf
 
     # What the process does.
 
@@ -148,6 +156,8 @@ class ProcessWatch:
     def failed(self, failure: Failure, now: float) -> None:
         if failure.kind in PROGRAM_ENDINGS:
             self.own.state = State.FAILED
+        if failure.is_halt:
+            self.halt.halted(now, is_own=True)
         self._fail(replace(failure.cut_to_send(), who=self.own.who), now)
 
     def got_sigterm(self, time: str) -> None:
@@ -230,6 +240,12 @@ class ProcessWatch:
         match message:
             case Failure() if (message.rank or 0) < names.count:
                 self._learn(message, now)
+                if message.is_halt:
+                    self.halt.halted(now, is_own=False)
+            case ProgramsCompared(is_for_log=True):
+                self.failures.take_programs(message)
+                if message.is_after_halt:
+                    self.halt.result_came()
             case Remark():
                 self._remark(message)
             case Compared():
@@ -294,6 +310,7 @@ class ProcessWatch:
             self.failures.speak_for_itself()
         self._backend.advance(names, now)
         self._shutdown.advance(now)
+        self.halt.timer.expire(now)
         if self.ends_at < math.inf:
             self.end.announce(now)
 
@@ -333,6 +350,8 @@ class ProcessWatch:
             self.failures.count_alike(remark)
         elif remark.kind == slow_backend.KIND:
             self._backend.explained()
+        elif remark == remarks.MOVING_AGAIN:
+            self.failures.take_programs(ProgramsCompared())
 
     def _lose_process_0(self, loss: Failure, now: float) -> None:
         self._notice_suspension(now)

@@ -27,7 +27,9 @@ class Outputs:
     def __init__(self) -> None:
         self.first_failure: Failure | None = None
         self.is_first_failure_out = threading.Event()  # It is logged and written.
+        self.are_programs_out = threading.Event()  # After a halt: their difference is, too.
         self.is_ending = False
+        self._awaits_programs = False
         self._sigterm_time = ""
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = HiddenThread("outputs", self._run)
@@ -35,6 +37,9 @@ class Outputs:
 
     def add(self, task: Callable[[], object]) -> None:
         self._queue.put(task)
+
+    def expect_programs(self) -> None:
+        self._awaits_programs = True
 
     def follow(self, watch: ProcessWatch, now: float) -> None:
         """Take on whatever ``watch`` has for the log, the report or the end."""
@@ -52,6 +57,9 @@ class Outputs:
             self.first_failure = first
             self.add(lambda: this_process.first_failure_is(first))
             self.add(self.is_first_failure_out.set if first else self.is_first_failure_out.clear)
+        if self._awaits_programs and not watch.halt.is_waiting:
+            self._awaits_programs = False
+            self.add(self.are_programs_out.set)
         if now >= watch.ends_at and not self.is_ending:
             self.is_ending = True
             self.add(this_process.time_is_up)

@@ -1,4 +1,4 @@
-"""This process's own long waits: for its backend to start, and in shutdown()."""
+"""This process's own long waits: for its backend to start, in shutdown(), and after a halt."""
 
 from dataclasses import replace
 
@@ -79,3 +79,24 @@ class ShutdownWait:
         else:
             self._lines.say(remarks.exception_in_shutdown(self._in_hand))
         self._failures.suspect(Suspect(self._in_hand.rank or 0, self._in_hand), now)
+
+
+class HaltWait:
+    """The wait for the programs to be compared after a halt. Until then the process stays."""
+
+    def __init__(self, contact: Contact) -> None:
+        self.timer = Timer()
+        self._contact = contact
+        self._has_had_result = False
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.timer.is_running and self._contact.is_linked
+
+    def halted(self, now: float, *, is_own: bool) -> None:
+        if is_own or not self._has_had_result:
+            self.timer.start(now + timing.PROGRAMS)
+
+    def result_came(self) -> None:
+        self._has_had_result = True
+        self.timer.cancel()

@@ -73,6 +73,10 @@ def hosts_differ(result: Compared, names: RankNames) -> Failure:
     )
 
 
+def as_note(line: str) -> str:
+    return line[0].upper() + line[1:]
+
+
 def sigterm_note(time: str) -> str:
     return f"A process had got SIGTERM at {time}, as in a preemption."
 

@@ -14,6 +14,7 @@ from tpucluster._failure.wording import error_text, label
 from tpucluster._watch import messages
 from tpucluster._watch.messages import Activity, Picture, Remark, Row, State
 from tpucluster._watch.overview import ROWS_IN_BRIEF, Overview
+from tpucluster._watch.programs.messages import ProgramsCompared
 from tpucluster._watch.wording import picture as pictures
 
 FAILED_ALIKE = "failed-alike"
@@ -89,6 +90,10 @@ def stood_still(picture: Picture, age: float) -> Remark:
 
 def hosts_differ(result: Compared) -> Remark:
     return Remark(comparison.KIND, comparison.warning(result), result.ranks)
+
+
+def programs(result: ProgramsCompared) -> Remark:
+    return _remark("programs-differ" if result.advice else "behind", result.text, result.ranks)
 
 
 def with_comparison(remark: Remark, result: Compared) -> Remark:
