@@ -125,6 +125,8 @@ def _tier(failure: Failure) -> int:
         return 0
     if failure.order in _AFTER_THE_FIRST:
         return 4
+    if failure.blames_program:
+        return 1
     is_unplaced_effect = failure.order is Order.UNPLACED and failure.kind in (
         Kind.ABORTED,
         Kind.VANISHED,
@@ -141,7 +143,7 @@ def likeness(failure: Failure) -> Hashable:
     is_told_by_place = failure.location and failure.kind in (Kind.RAISED, Kind.BACKEND)
     is_told_by_class = failure.kind is Kind.BRING_UP
     message = "" if is_told_by_place or is_told_by_class else failure.message
-    return failure.kind, failure.error, failure.location, message
+    return failure.kind, failure.error, failure.location, message, failure.blames_program
 
 
 class Suspect(Record):

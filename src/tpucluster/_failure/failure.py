@@ -108,6 +108,7 @@ class Failure(Record):
     is_runtime_error: bool = False  # JAX's runtime raised it, as it does when a peer has gone.
     says_programs_differ: bool = False  # The TPU runtime does.
     is_halt: bool = False  # The chips have halted, or the runtime has given up on a hang.
+    verdict: str = ""  # What libtpu has logged of the cause, such as "[USER]".
 
     @classmethod
     def of_bring_up(cls, error: BaseException, phase: Phase = Phase.BRING_UP) -> "Failure":
@@ -141,7 +142,17 @@ class Failure(Record):
     def may_be_consequence(self) -> bool:
         """Whether another process's failure is known to cause this kind."""
         effects = (*LOSSES, *STALLS, Kind.ABORTED, Kind.VANISHED, Kind.BRING_UP)
-        return self.is_runtime_error or self.kind in effects
+        return (self.is_runtime_error or self.kind in effects) and not self.blames_program
+
+    @property
+    def blames_program(self) -> bool:
+        """Whether libtpu does. The rest of its verdicts name the hardware or the network."""
+        return "USER" in self.verdict.upper()
+
+    def with_verdict(self, verdict: str) -> "Failure":
+        """A verdict decides whether a retry may help."""
+        judged = replace(self, verdict=verdict)
+        return replace(judged, retryable=not judged.blames_program) if verdict else self
 
     def with_notes(self, *notes: str) -> "Failure":
         return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes]))[:MOST_NOTES])

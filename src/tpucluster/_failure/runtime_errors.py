@@ -18,7 +18,7 @@ _HALTED = ("halted unexpectedly", r"\bE0200\b", "RuntimeUnexpectedCoreHalt")
 _CAUSED_BY_THE_PROGRAM = (
     "^RESOURCE_EXHAUSTED",
     "^INVALID_ARGUMENT",
-    r"observed errors are: \[[^]]*User",
+    r"observed errors are: \[[^]]*(User|USER)",
     "BoundsCheck",
     r"\bscheck",
     r"Semaphore\b.*non-?zero",
@@ -27,7 +27,9 @@ _CAUSED_BY_THE_PROGRAM = (
 )
 # The hardware or the network may have caused these.
 _TRANSIENT = (
-    r"^(UNAVAILABLE|DEADLINE_EXCEEDED)\b",
+    r"^(UNAVAILABLE|DEADLINE_EXCEEDED|DATA_LOSS)\b",
+    "Failed to initialize TPU system",
+    "SLICE_FAILURE_",
     *_HALTED,
     "START_SESSION failed",
     "PRE_START_SESSION_BARRIER",

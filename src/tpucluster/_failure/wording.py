@@ -37,7 +37,7 @@ _TOLD_BY_THE_PROCESS = (*PROGRAM_ENDINGS, Kind.RAISED_BEFORE_SHUTDOWN, Kind.CONN
 def line(failure: Failure, *, is_first: bool) -> tuple[str, dict[str, Any]]:
     """The log's line and its public json_fields. Only the job's first failure has its fix."""
     order = ORDERS.get(failure.order, "")
-    sentences = [_what_happened(failure), *failure.notes, order, fix(failure) * is_first]
+    sentences = [_what_happened(failure), *_notes(failure), order, fix(failure) * is_first]
     fields = {
         "kind": "failure",
         "ranks": [failure.who.rank] if failure.who else [],
@@ -54,7 +54,7 @@ def line(failure: Failure, *, is_first: bool) -> tuple[str, dict[str, Any]]:
 def message(failure: Failure) -> str:
     """The report's field ``message``."""
     doubt = [ORDERS[Order.FIRST_TO_GO]] * (failure.order is Order.FIRST_TO_GO)
-    return " ".join([_what_happened(failure), *failure.notes, *doubt])
+    return " ".join([_what_happened(failure), *_notes(failure), *doubt])
 
 
 def fix(failure: Failure) -> str:
@@ -89,6 +89,16 @@ def label(who: Who | None, *, with_pid: bool = False) -> str:
         return "the command"
     details = [who.host, f"pid {who.pid}" if who.pid and with_pid else ""]
     return f"{who.name} ({', '.join(filter(None, details))})".removesuffix(" ()")
+
+
+def _notes(failure: Failure) -> list[str]:
+    if not failure.verdict:
+        return list(failure.notes)
+    meaning = "does not blame the program"
+    if failure.blames_program:
+        meaning = "blames the program, so a retry is unlikely to help"
+    verdict = f'There libtpu logged "observed errors are: {failure.verdict}", which {meaning}.'
+    return [verdict, *failure.notes]
 
 
 def _what_happened(failure: Failure) -> str:

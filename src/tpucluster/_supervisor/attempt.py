@@ -35,6 +35,7 @@ class JobProcess:
     is_alive: bool = False
     stage: Stage = Stage.STARTED
     port: int = 0  # The coordinator's, if it listens there.
+    libtpu_logs: str = ""
     has_failed: bool = False  # It has said so.
     was_ended: bool = False  # For a variable's sake, by itself or by the supervisor.
     death: Death | None = None  # Known only if it was this supervisor's child by then.
@@ -119,8 +120,8 @@ class Attempt:
                 self._last_error = None
             case channel.Located(location) if self._location.is_running:
                 self._say_why_not_there(location, now)
-            case channel.Arrived(_, patience, who, port):
-                self.process = JobProcess(pid, is_alive=True, port=port)
+            case channel.Arrived(_, patience, who, port, libtpu_logs=folder):
+                self.process = JobProcess(pid, is_alive=True, port=port, libtpu_logs=folder)
                 self.has_finished = False
                 self._last_error = None
                 self._reach(Stage.ARRIVED, "", who, patience)

@@ -1,11 +1,15 @@
-"""What the machine shows of why the command died: a crash's stack, and a lack of memory."""
+"""What the machine shows of why the command died: a crash's stack, memory and libtpu's log."""
 
 import collections
 import os
 import re
+import signal
+import time
 
+from tpucluster._host import libtpu_log
 from tpucluster._host.own_code import Place, location
 from tpucluster._supervisor import memory
+from tpucluster._supervisor.attempt import Attempt
 from tpucluster._supervisor.deaths import Death
 from tpucluster._supervisor.parent import ChildEnded
 
@@ -31,7 +35,7 @@ class Autopsy:
     def sample(self) -> None:
         self._counts.append(memory.oom_kills(self._counter) or 0)
 
-    def examine(self, ended: ChildEnded) -> Death:
+    def examine(self, ended: ChildEnded, attempt: Attempt) -> Death:
         was_memory_short = (memory.oom_kills(self._counter) or 0) > self._counts[0]
         dump = self._take_crash_dump()
         return Death(
@@ -42,6 +46,7 @@ class Autopsy:
             was_memory_short=was_memory_short,
             peak_memory=ended.peak_memory,
             memory_limit=memory.memory_limit() if was_memory_short else None,
+            verdict=_verdict_of(attempt) if ended.status == 128 + signal.SIGABRT else "",
         )
 
     def _take_crash_dump(self) -> str:
@@ -50,6 +55,11 @@ class Autopsy:
         dump = os.pread(self._crash_file, _LONGEST_DUMP, start).decode(errors="replace")
         os.ftruncate(self._crash_file, 0)
         return dump.rpartition("Fatal Python error")[2]
+
+
+def _verdict_of(attempt: Attempt) -> str:
+    began = time.time() - (time.monotonic() - attempt.began)
+    return libtpu_log.verdict_in(attempt.process.libtpu_logs, attempt.process.pid, began)
 
 
 def _crash_location(dump: str) -> str:

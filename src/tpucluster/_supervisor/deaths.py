@@ -22,6 +22,7 @@ class Death(NamedTuple):
     was_memory_short: bool = False  # The kernel's count of out-of-memory kills has just risen.
     peak_memory: int = 0
     memory_limit: int | None = None
+    verdict: str = ""  # From libtpu's log, after an abort.
 
     @property
     def fatal_signal(self) -> int:
@@ -56,7 +57,7 @@ def of_signal(death: Death) -> Failure:
         retryable=True,
         status=death.status,
         notes=tuple(notes),
-    )
+    ).with_verdict(death.verdict)
 
 
 def of_status(status: int) -> Failure:
@@ -91,7 +92,8 @@ def of_silence(who: Who) -> Failure:
 
 def may_follow_silence(failure: Failure) -> bool:
     """Whether it is what JAX does to the rest when it gives up on a silent process."""
-    return failure.is_runtime_error or failure.kind in (Kind.ABORTED, Kind.CLOSED, Kind.VANISHED)
+    kinds = (Kind.ABORTED, Kind.CLOSED, Kind.VANISHED)
+    return (failure.is_runtime_error or failure.kind in kinds) and not failure.blames_program
 
 
 def _size(size: int) -> str:

@@ -151,7 +151,7 @@ class SupervisorLoop(SocketLoop):
                 )
             )
         elif event.pid in (self._parent.command_pid, machine.attempt.process.pid):
-            death = self._autopsy.examine(event)
+            death = self._autopsy.examine(event, machine.attempt)
             is_init = os.getpid() == 1
             self._after_last_words(
                 lambda: machine.child_ended(event.pid, death, time.monotonic(), is_init=is_init)

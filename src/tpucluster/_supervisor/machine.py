@@ -223,13 +223,19 @@ class SupervisorMachine:
     def _failure(self) -> Failure | None:
         return self.attempt.failures.account.first
 
+    @property
+    def _deciding_failure(self) -> Failure | None:
+        """The first, unless libtpu blames the program on a host whose news came later."""
+        failures = self.attempt.failures.account.failures
+        return next((each for each in failures if each.blames_program), self._failure)
+
     def _obstacle(self) -> str:
         attempt = self.attempt
         if self._failure is None:
             return "it has finished"
         if attempt.policy.is_recoverable:
             return "the rest of the job lives on under jax_enable_recoverability"
-        return self.restarts.obstacle(self._failure, attempt.number)
+        return self.restarts.obstacle(self._deciding_failure or self._failure, attempt.number)
 
     def _object(self, reason: str) -> None:
         if not self.restarts.own_objection:
@@ -362,7 +368,7 @@ class SupervisorMachine:
 
     def _finish(self) -> None:
         attempt = self.attempt
-        failure = self._failure
+        failure = self._deciding_failure
         status = attempt.death.status if attempt.death else 0
         if failure is None:
             self._exit(status)

@@ -25,6 +25,7 @@ from tpucluster._errors import HostsMissingError, Problem
 from tpucluster._failure.failure import Failure, Kind, Phase, Who
 from tpucluster._failure.policy_variables import policy_of
 from tpucluster._host.own_code import caller_location
+from tpucluster._host.tpu import libtpu_log_folder
 from tpucluster._watch import late_slices
 from tpucluster._watch.computations import Runtime
 from tpucluster._watch.exit import channel
@@ -52,7 +53,9 @@ class _WatchObserver(Observer):
         if supervisor.is_there:
             supervisor.stop_locating()
             self._tell_policy()
-            supervisor.tell(self._arrival(plan, int(patience * 1000)))
+            folder = libtpu_log_folder(settings)
+            arrival = self._arrival(plan, int(patience * 1000))
+            supervisor.tell(replace(arrival, libtpu_logs=folder and os.path.abspath(folder)))
             if settings.may_be_restarted and settings.compare != "off":
                 is_compared = plan is None or plan.hello.count > 1
                 with never_failing("comparison"):

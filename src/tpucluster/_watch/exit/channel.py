@@ -35,6 +35,7 @@ class Arrived(Record):
     who: Who | None = None
     port: int = 0  # The coordinator's, if this process is to listen there.
     uses_mtls: bool = False
+    libtpu_logs: Annotated[str, 4096] = ""  # The folder, which the script may have chosen.
 
 
 class Joined(Record):

@@ -5,15 +5,20 @@ blocks may be what stops a thread that Python waits for.
 """
 
 import builtins
+import os
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from tpucluster._base.settings import Settings
 from tpucluster._base.text import fitted
 from tpucluster._errors import Problem, TpuClusterError
 from tpucluster._failure import runtime_errors
 from tpucluster._failure.failure import Failure, Kind
 from tpucluster._failure.runtime_errors import is_named_in
+from tpucluster._host import libtpu_log, processes
 from tpucluster._host.own_code import location, places_passed_by
+from tpucluster._host.tpu import libtpu_log_folder
 from tpucluster._watch.exit.sys_exit import code_of, location_of
 
 _MAX_CAUSES = 10
@@ -50,7 +55,7 @@ def describe(
     may_be_caught = is_in_hand or (isinstance(error, SystemExit) and named is not error)
     if may_be_caught and not isinstance(named, TpuClusterError):
         problem = Problem()
-    return Failure(
+    failure = Failure(
         kind,
         error=fitted(type(named).__name__, 100),
         message=fitted(
@@ -65,6 +70,15 @@ def describe(
         says_programs_differ=says_programs_differ,
         is_halt=is_halt,
     )
+    if is_halt or any(map(_is_transient, causes)):
+        failure = failure.with_verdict(_own_verdict())
+    is_asked_for = any(is_named_in(each, retry_on) for each in causes)
+    return replace(failure, retryable=status == 1 and (failure.retryable or is_asked_for))
+
+
+def _own_verdict() -> str:
+    started = time.time() - processes.own_age()
+    return libtpu_log.verdict_in(libtpu_log_folder(Settings()), os.getpid(), started)
 
 
 def _status_of(error: BaseException) -> int:
@@ -96,10 +110,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_retryable(error: BaseException, retry_on: Collection[str]) -> bool:
-    problem = Problem.of(error)
-    if problem.retryable or is_named_in(error, retry_on):
-        return True
-    return _is_from_runtime(error) and runtime_errors.is_transient(problem.message)
+    return Problem.of(error).retryable or is_named_in(error, retry_on) or _is_transient(error)
+
+
+def _is_transient(error: BaseException) -> bool:
+    return _is_from_runtime(error) and runtime_errors.is_transient(Problem.of(error).message)
 
 
 def _is_from_runtime(error: BaseException) -> bool:
