@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections.abc import Sequence
 
 _PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
@@ -43,6 +44,10 @@ def counted(number: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     """Roughly, in seconds or minutes, and never as no time at all."""
     return f"{max(1, seconds):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def signal_name(number: int) -> str:
+    return {each.value: each.name for each in signal.Signals}.get(number, f"signal {number}")
 
 
 def fitted(text: str, size: int) -> str:

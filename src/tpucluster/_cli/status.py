@@ -11,10 +11,12 @@ from tpucluster._base.text import counted
 from tpucluster._compare import wording as comparison
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._supervisor.status import as_line, ask_local_supervisors
-from tpucluster._watch.messages import Snapshot
+from tpucluster._watch.messages import Frame, Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs, compare_programs
 from tpucluster._watch.wording import picture
 from tpucluster._watch.wording.failures import as_note
+from tpucluster._watch.wording.next_step import next_step
+from tpucluster._watch.wording.rows import size
 
 _HOW_TO_WATCH = (
     "To have a job watched, start it with `tpucluster run`, or with TPUCLUSTER_WATCH=1 beside "
@@ -57,9 +59,10 @@ def _why_none() -> str:
 
 
 def as_text(answer: Answer) -> str:
-    size = f", {counted(picture.size(answer.rows), 'process')}" if answer.is_complete else ""
-    lines = [f"Job at {answer.job.coordinator_address}{size}:"]
+    count = f", {counted(size(answer.rows), 'process')}" if answer.is_complete else ""
+    lines = [f"Job at {answer.job.coordinator_address}{count}:"]
     lines += picture.in_lines(answer.rows, answer.snapshots)
+    lines += filter(None, [next_step(answer.rows, answer.snapshots)])
     lines += [f"The hosts differ: {line}" for line in _differences(answer)]
     if answer.programs and answer.programs.finding:
         lines.append(as_note(answer.programs.text))
@@ -81,15 +84,20 @@ def _programs_as_json(answer: Answer) -> dict[str, Any] | None:
     return {"message": result.finding, "fix": result.advice or None, "ranks": result.ranks}
 
 
+def _frame_as_json(frame: Frame) -> dict[str, Any]:
+    return {"file": frame.file, "line": frame.line, "function": frame.function}
+
+
 def _threads_as_json(snapshot: Snapshot) -> dict[str, Any]:
     stacks = [
-        {"thread": s.thread, "frames": [*map(asdict, s.frames)], "doing": s.doing or None}
+        {"thread": s.thread, "frames": [*map(_frame_as_json, s.frames)], "doing": s.doing or None}
         for s in snapshot.stacks
     ]
     dead = [*map(asdict, snapshot.dead_threads)]
     return {
         "stacks": stacks,
         "dead_threads": dead,
+        "dead_children": [*map(asdict, snapshot.dead_children)],
         "unfinished_computation": snapshot.has_unfinished_computation,
     }
 
@@ -101,6 +109,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "coordinator_address": answer.job.coordinator_address,
         "first_failure": answer.job.first_failure and asdict(answer.job.first_failure),
         "differences": _differences(answer),
+        "next_step": next_step(answer.rows, answer.snapshots) or None,
         "programs": _programs_as_json(answer),
         "compared": answer.job.extent and asdict(answer.job.extent),
         "processes": [

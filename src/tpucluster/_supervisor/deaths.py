@@ -3,6 +3,7 @@
 import signal
 from typing import NamedTuple
 
+from tpucluster._base.text import signal_name
 from tpucluster._failure.failure import Failure, Kind, Order, Who
 from tpucluster._failure.wording import READ_ITS_LOG, SILENCE_FIX
 
@@ -33,7 +34,7 @@ class Death(NamedTuple):
 def of_signal(death: Death) -> Failure:
     """A process has died of a signal."""
     number = death.fatal_signal
-    name = {each.value: each.name for each in signal.Signals}.get(number, f"signal {number}")
+    name = signal_name(number)
     if not death.signal:
         name += f", by its command's status of {death.status}"
     kind = Kind.KILLED

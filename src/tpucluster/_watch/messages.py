@@ -1,12 +1,13 @@
 """The watch's messages, in the roll call's wire format."""
 
 import enum
+from dataclasses import field
 from typing import Annotated, get_args
 
 from tpucluster._bringup.rollcall.messages import HostName
 from tpucluster._compare import messages as comparison
 from tpucluster._failure.account import Suspect
-from tpucluster._failure.failure import MOST_RANKS, Failure
+from tpucluster._failure.failure import MOST_RANKS, Failure, Text
 from tpucluster._net.wire import Record, by_type
 from tpucluster._watch.programs import messages as programs
 
@@ -17,6 +18,7 @@ MOST_DETAILS = 48
 MOST_FRAMES = 12
 MOST_THREADS = 8
 MOST_DEAD_THREADS = 3
+MOST_DEAD_CHILDREN = 3
 MAX_LINE = 64 * 1024  # From a peer.
 
 Details = Annotated[tuple[Annotated[str, LONGEST_DETAIL], ...], MOST_DETAILS]
@@ -49,12 +51,18 @@ class Activity(str, enum.Enum):
     UNMEASURED = "unmeasured"  # It does not look for stalls.
 
 
+COMPILING = "compiling"
+WAITING_IN_JAX = "waiting in JAX"
+
+
 class Frame(Record):
     """One call in a stack."""
 
     file: str
     line: int
     function: str
+    # The first lines of the loops around it, if they are known.
+    loops: tuple[int, ...] | None = field(default=None, compare=False)
 
 
 class Stack(Record):
@@ -62,7 +70,7 @@ class Stack(Record):
 
     thread: str
     frames: Annotated[tuple[Frame, ...], MOST_FRAMES]  # Outermost first.
-    doing: str = ""  # "waiting in JAX", "compiling", or "in" and a library.
+    doing: str = ""  # WAITING_IN_JAX, COMPILING, or "in" and a library.
     is_own: bool = True  # Else it runs no own code, and the frames are a library's.
 
 
@@ -74,6 +82,14 @@ class DeadThread(Record):
     location: str
 
 
+class DeadChild(Record):
+    """A child process that a signal has killed."""
+
+    pid: int
+    name: str
+    signal: str
+
+
 class Snapshot(Record):
     """Where a process's threads are. The first stack is the main thread's."""
 
@@ -81,6 +97,9 @@ class Snapshot(Record):
     stacks: Annotated[tuple[Stack, ...], MOST_THREADS] = ()
     dead_threads: Annotated[tuple[DeadThread, ...], MOST_DEAD_THREADS] = ()
     has_unfinished_computation: bool = False
+    dead_children: Annotated[tuple[DeadChild, ...], MOST_DEAD_CHILDREN] = ()
+    is_at_checkpoint_barrier: bool = False  # On any thread.
+    waits_for_input: bool = False  # The main thread does.
 
     @property
     def runs_own_code(self) -> bool:
@@ -98,6 +117,7 @@ class Row(Record):
     location: str = ""
     snapshot: int = 0  # The number of a SharedSnapshot, or 0.
     more: int = 0  # In a brief answer, how many rows like it are left out.
+    is_still: bool = False
 
 
 class Picture(Record):
@@ -108,6 +128,7 @@ class Picture(Record):
     seconds: int
     lines: Details = ()
     ranks: Ranks = ()  # The processes that stand out.
+    next_step: Text = ""
 
 
 # From a process to the coordinator.
@@ -188,13 +209,14 @@ class Rows(Record):
 
 
 class Remark(Record):
-    """A line for every host's log. Apart from its text, the fields are public as json_fields."""
+    """A line for every host's log. Apart from its texts, the fields are public, as json_fields."""
 
     kind: str
     text: Annotated[str, LONGEST_REMARK]
     ranks: Ranks = ()  # The processes to look at.
     seconds: int | None = None
     picture: Details = ()
+    next_step: Text = ""
 
 
 class EndJob(Record):

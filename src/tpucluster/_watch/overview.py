@@ -28,7 +28,7 @@ class Overview:
         """Only a few of the rows that are alike, so that its size does not grow with the job's."""
         groups = collections.defaultdict(list)
         for row in self.rows:
-            groups[row.state, row.location, row.snapshot].append(row)
+            groups[row.state, row.location, row.snapshot, row.is_still].append(row)
         rows = []
         for group in groups.values():
             *named, last = group[:ROWS_IN_BRIEF]

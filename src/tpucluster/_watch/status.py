@@ -21,7 +21,7 @@ from tpucluster._net import local_names, wire
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows, State
 from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
-from tpucluster._watch.wording.picture import size
+from tpucluster._watch.wording.rows import size
 
 T = TypeVar("T")
 

@@ -77,8 +77,8 @@ class Survey:
         )
 
     def _number_of(self, snapshot: Snapshot) -> int:
-        """Zero if there is no room for it. One with a dead thread gets some more."""
-        room = _MOST_SNAPSHOTS * (2 if snapshot.dead_threads else 1)
+        """Zero if there is no room for it. One with a dead thread or child gets some more."""
+        room = _MOST_SNAPSHOTS * (2 if snapshot.dead_threads or snapshot.dead_children else 1)
         if len(self.snapshots) < room:
             return self.snapshots.setdefault(snapshot, len(self.snapshots) + 1)
         return self.snapshots.get(snapshot, 0)
@@ -175,4 +175,6 @@ class Surveys:
         names = self._members.names
         pid = self._members.hellos[rank].pid
         title = names.title(rank)
-        return Row(rank, title, reply.state, names.host(rank), pid, reply.location, reply.snapshot)
+        is_still = rank in survey.replies and survey.replies[rank].activity is None
+        where = (reply.location, reply.snapshot)
+        return Row(rank, title, reply.state, names.host(rank), pid, *where, is_still=is_still)

@@ -256,9 +256,10 @@ class ProcessLoop(SocketLoop):
             coordinator.post(coordinator.look_for_sigterm)
 
     def _take_snapshot(self) -> Snapshot:
-        is_idle = (seconds_since_computation() or 0) >= self.limits.tick
-        is_waiting = is_idle and self._runtime.has_unfinished_computation()
-        return self._snapshots.take(has_unfinished_computation=is_waiting)
+        idle = seconds_since_computation()
+        is_idle = idle is None or idle >= self.limits.tick
+        is_waiting = is_idle and idle is not None and self._runtime.has_unfinished_computation()
+        return self._snapshots.take(is_idle=is_idle, has_unfinished_computation=is_waiting)
 
     def _send_all(self) -> None:
         watch = self._watch

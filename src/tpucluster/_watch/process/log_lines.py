@@ -20,7 +20,9 @@ class Line(NamedTuple):
             "seconds": remark.seconds,
             "picture": list(remark.picture),
         }
-        return cls("\n  ".join([remark.text, *remark.picture]), fields)
+        return cls(
+            "\n  ".join(filter(None, [remark.text, *remark.picture, remark.next_step])), fields
+        )
 
 
 class LogLines:

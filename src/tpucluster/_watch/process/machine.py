@@ -225,7 +225,8 @@ class ProcessWatch:
         elif first and first.rank is not None and first.kind in PROGRAM_ENDINGS:
             known[first.rank] = State.FAILED
         rows = self.own.rows({**known, rank: self.own.state})
-        rows[rank] = replace(rows[rank], location=snapshot.location, snapshot=1)
+        is_still = self._stillness.is_still
+        rows[rank] = replace(rows[rank], location=snapshot.location, snapshot=1, is_still=is_still)
         return Overview(rows, {1: snapshot})
 
     # The coordinator.

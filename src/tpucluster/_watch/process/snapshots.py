@@ -11,11 +11,18 @@ from tpucluster._host import own_code
 from tpucluster._host.own_code import JAX_PACKAGES, Origin, Place, location
 from tpucluster._watch import computations, messages, running_threads
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
+from tpucluster._watch.process import source_lines
+from tpucluster._watch.process.dead_children import dead_children
 from tpucluster._watch.running_threads import ThreadPlaces
 
 _FRAMES_OF_OTHERS = 4
 _LIBRARY_FRAMES = 2
 _LONGEST_NAME = 40
+_BARRIER = re.compile("barrier|sync_global_")
+_CHECKPOINT = re.compile("checkpoint|ckpt|save|array_serialization", re.IGNORECASE)
+_INPUT_MODULES = re.compile(
+    r"queue|selectors|socket(server)?|ssl|zmq\..*|multiprocessing\.(conn|queue).*"
+)
 
 
 class Snapshots:
@@ -30,8 +37,11 @@ class Snapshots:
         if threading.excepthook == self._remember:
             threading.excepthook = self._previous_hook
 
-    def take(self, *, has_unfinished_computation: bool) -> Snapshot:
+    def take(self, *, is_idle: bool, has_unfinished_computation: bool) -> Snapshot:
+        """Source files are read only if the process ``is_idle``."""
         threads = running_threads.program_threads()
+        if is_idle and threads:
+            source_lines.read(each for each in threads[0].places if each.origin is Origin.OWN)
         main, *others = [_stack_of(thread) for thread in threads] or [Stack("", ())]
         telling = {stack for stack in others if stack.frames}
         ordered = sorted(telling, key=lambda stack: (not stack.is_own, str(stack)))
@@ -40,6 +50,11 @@ class Snapshots:
             stacks=(main, *ordered[: messages.MOST_THREADS - 1]),
             dead_threads=tuple(self._dead),
             has_unfinished_computation=has_unfinished_computation,
+            dead_children=dead_children(),
+            is_at_checkpoint_barrier=any(
+                _is_at_checkpoint_barrier(each.places) for each in threads
+            ),
+            waits_for_input=any(_waits_for_input(each.places) for each in threads[:1]),
         )
 
     def _remember(self, args: threading.ExceptHookArgs) -> None:
@@ -70,11 +85,16 @@ def _stack_of(thread: ThreadPlaces) -> Stack:
     if len(shown) > 2 * half:
         del shown[half:-half]  # Both ends tell processes apart.
     frames = tuple(
-        Frame(place.path, place.line, fitted(place.function, _LONGEST_NAME))
+        Frame(
+            place.path,
+            place.line,
+            fitted(place.function, _LONGEST_NAME),
+            source_lines.loops_around(place) if thread.is_main else None,
+        )
         for place in reversed(shown)
     )
     is_compiling = thread.ident in computations.compiling_threads()
-    doing = "compiling" if is_compiling else _what_was_called(places)
+    doing = messages.COMPILING if is_compiling else _what_was_called(places)
     return Stack(_shared_name(thread.name), frames, doing, is_own=bool(own))
 
 
@@ -85,8 +105,21 @@ def _what_was_called(places: list[Place]) -> str:
     if was_called_by_own_code and called[-1].package not in JAX_PACKAGES:
         return f"in {fitted(called[-1].package, _LONGEST_NAME)}"
     if places and places[0].package in JAX_PACKAGES:
-        return "waiting in JAX"
+        return messages.WAITING_IN_JAX
     return ""
+
+
+def _is_at_checkpoint_barrier(places: list[Place]) -> bool:
+    names = [f"{place.module}.{place.function}" for place in places]
+    return any(map(_BARRIER.search, names)) and any(map(_CHECKPOINT.search, names))
+
+
+def _waits_for_input(places: list[Place]) -> bool:
+    """Whether own code reads from a queue, a socket or its standard input."""
+    called = list(takewhile(lambda place: place.origin is not Origin.OWN, places))
+    if any(_INPUT_MODULES.fullmatch(place.module) for place in called):
+        return True
+    return not called and source_lines.reads_input(places[0])
 
 
 def _shared_name(name: str) -> str:

@@ -10,6 +10,8 @@ from tpucluster._failure.wording import SILENCE_FIX
 from tpucluster._watch.messages import Row, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.wording import picture
+from tpucluster._watch.wording.next_step import next_step
+from tpucluster._watch.wording.rows import named
 
 _LONGEST_TEXT = 600
 _STALL_FIX = (
@@ -49,12 +51,13 @@ def stalled(kind: Kind, seconds: float, overview: Overview) -> Failure:
     odd = picture.odd_one(overview)
     fix = _STALL_FIX
     if odd is not None and odd.state is State.FINISHED:
-        fix = f"Read the log of {picture.named([odd])}, which finished while the rest still waited."
+        fix = f"Read the log of {named([odd])}, which finished while the rest still waited."
+    step = next_step(overview.rows, overview.snapshots)
     return Failure(
         kind,
         _who_in(odd) if odd else None,
         message=fitted(picture.in_a_line(overview.rows), _LONGEST_TEXT),
-        fix=fix,
+        fix=f"{step} {fix}".lstrip(),
         retryable=True,
         lasted=max(1, round(seconds)),
         ranks=(odd.rank,) if odd else (),

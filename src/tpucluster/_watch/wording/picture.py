@@ -9,6 +9,8 @@ from tpucluster._base.text import counted, fitted
 from tpucluster._watch import messages
 from tpucluster._watch.messages import DeadThread, Frame, Picture, Row, Snapshot, Stack, State
 from tpucluster._watch.overview import ROWS_IN_BRIEF, Overview
+from tpucluster._watch.wording.next_step import next_step
+from tpucluster._watch.wording.rows import named, size
 
 RowKey = Callable[[Row], Hashable]
 
@@ -51,24 +53,13 @@ def picture_of(overview: Overview, still: int, seconds: float) -> Picture:
     odd = odd_one(overview)
     lines = in_lines(overview.rows, overview.snapshots)
     ranks = (odd.rank,) if odd else ()
-    return Picture(still, len(overview.rows), round(seconds), fitted_lines(lines), ranks)
+    step = next_step(overview.rows, overview.snapshots)
+    return Picture(still, len(overview.rows), round(seconds), fitted_lines(lines), ranks, step)
 
 
 def fitted_lines(lines: Sequence[str]) -> tuple[str, ...]:
     """As many and as long as a message has room for."""
     return tuple(fitted(line, messages.LONGEST_DETAIL) for line in lines[: messages.MOST_DETAILS])
-
-
-def size(rows: Iterable[Row]) -> int:
-    """The number of processes for which those rows stand."""
-    return sum(1 + row.more for row in rows)
-
-
-def named(rows: Sequence[Row]) -> str:
-    """A few of them by name and host, and the number of the rest."""
-    labels = [f"{row.name} ({row.host})" if row.host else row.name for row in rows[:ROWS_IN_BRIEF]]
-    rest = size(rows) - len(labels)
-    return ", ".join(labels) + (f" and {rest} more" if rest else "")
 
 
 def in_a_line(rows: Sequence[Row]) -> str:

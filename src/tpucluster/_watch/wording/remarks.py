@@ -16,6 +16,7 @@ from tpucluster._watch.messages import Activity, Picture, Remark, Row, State
 from tpucluster._watch.overview import ROWS_IN_BRIEF, Overview
 from tpucluster._watch.programs.messages import ProgramsCompared
 from tpucluster._watch.wording import picture as pictures
+from tpucluster._watch.wording.rows import named
 
 FAILED_ALIKE = "failed-alike"
 STALL = "stall"
@@ -44,7 +45,7 @@ def stall(picture: Picture, movers: str = "", ends_in: float = math.inf) -> Rema
     if movers:
         text += f" Meanwhile {movers}."
     text += _notice_of_end("the job", ends_in)
-    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
+    return _about(picture, text)
 
 
 def own_stall(picture: Picture, ends_in: float) -> Remark:
@@ -53,7 +54,12 @@ def own_stall(picture: Picture, ends_in: float) -> Remark:
         f"this process has not moved for {duration(picture.seconds)}. This may be a hang, or a "
         f"long step.{_notice_of_end('it', ends_in)}"
     )
-    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
+    return _about(picture, text)
+
+
+def _about(picture: Picture, text: str) -> Remark:
+    remark = _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
+    return replace(remark, next_step=picture.next_step)
 
 
 def _notice_of_end(whom: str, seconds: float) -> str:
@@ -85,7 +91,7 @@ def stood_still(picture: Picture, age: float) -> Remark:
         f"{duration(age)} before that, {picture.still} of {picture.count} processes had not moved "
         f"for {duration(picture.seconds)}:"
     )
-    return _remark(STALL, text, picture.ranks, picture.seconds, picture.lines)
+    return _about(picture, text)
 
 
 def hosts_differ(result: Compared) -> Remark:
@@ -136,7 +142,7 @@ def early_finish(first: Row, seconds: float, overview: Overview) -> Remark:
     others = len(overview.rows) - len(working) - 1
     also = f" (and {others} more since)" if others else ""
     text = (
-        f"{pictures.named([first])} finished {seconds:.0f} s ago{also}, with an exit status that "
+        f"{named([first])} finished {seconds:.0f} s ago{also}, with an exit status that "
         f"is not known, and JAX is waiting for the rest: {pictures.in_a_line(working)}."
     )
     lines = pictures.fitted_lines(pictures.in_lines(working, overview.snapshots))
@@ -152,7 +158,7 @@ def not_at_backend(rows: Sequence[Row]) -> Remark:
     if not rows:
         return backend_is_slow(slow_backend.ALL_ARE_THERE)
     if len(rows) > ROWS_IN_BRIEF:
-        where = f"{pictures.named(rows)}. Of those, {pictures.in_a_line(rows)}"
+        where = f"{named(rows)}. Of those, {pictures.in_a_line(rows)}"
     else:
         where = "; ".join(pictures.in_a_line([row]) for row in rows)
     return backend_is_slow(f"Not seen there: {where}.", [row.rank for row in rows])
