@@ -31,6 +31,7 @@ from tpucluster._base.switches import (
 from tpucluster._base.text import quoted, trim
 
 MAX_INPUT_BYTES = 1 << 20
+MOST_SAMPLE_SECONDS = 60
 
 _ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")

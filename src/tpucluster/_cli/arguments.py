@@ -1,10 +1,11 @@
 """Every command's options."""
 
 import argparse
+import math
 from typing import Any
 
 from tpucluster import __version__
-from tpucluster._base.settings import parse_seconds
+from tpucluster._base.settings import MOST_SAMPLE_SECONDS, parse_seconds
 from tpucluster._base.text import quoted
 from tpucluster._startup.commands import USAGE
 
@@ -30,6 +31,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     status = command("status", "show where every process of this host's running job is")
     status.add_argument("--json", action="store_true", help="print JSON")
+    sample = _seconds(at_most=MOST_SAMPLE_SECONDS)
+    status.add_argument("--sample", **sample, help="show where each host's time goes in that long")
 
     stop = command("stop", "end this host's processes that hold the chips, libtpu's lock or a rank")
     stop.add_argument("--dry-run", action="store_true", help="only list them")
@@ -82,11 +85,16 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
     add("command", nargs=argparse.REMAINDER, help="a script to run on every host, with arguments")
 
 
-def _seconds(default: float | None = None, *, may_be_zero: bool = False) -> dict[str, Any]:
+def _seconds(
+    default: float | None = None, *, may_be_zero: bool = False, at_most: float = math.inf
+) -> dict[str, Any]:
     def parse(text: str) -> float:
         try:
-            return parse_seconds(text, may_be_zero)
+            seconds = parse_seconds(text, may_be_zero)
         except ValueError as error:
             raise argparse.ArgumentTypeError(f"{quoted(text)}: {error}") from None
+        if seconds > at_most:
+            raise argparse.ArgumentTypeError(f"{quoted(text)}: the limit is {at_most} s")
+        return seconds
 
     return {"type": parse, "default": default, "metavar": "SECONDS"}

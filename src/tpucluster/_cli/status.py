@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tpucluster._base.text import counted
+from tpucluster._cli.sample import print_samples
 from tpucluster._compare import wording as comparison
 from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._supervisor.status import as_line, ask_local_supervisors
@@ -25,10 +26,12 @@ _HOW_TO_WATCH = (
 
 
 def status(options: argparse.Namespace) -> int:
-    answers = ask_local_jobs(is_brief=not options.json)
+    answers = ask_local_jobs(is_brief=bool(options.sample) or not options.json)
+    if options.sample and answers:
+        return print_samples(answers, options.sample, as_json=options.json)
     for answer in answers:
         answer.programs = compare_programs(answer)
-    supervisors = ask_local_supervisors()
+    supervisors = [] if options.sample else ask_local_supervisors()
     if options.json:
         found: dict[str, object] = {"jobs": [_as_json(answer) for answer in answers]}
         if supervisors:

@@ -99,9 +99,14 @@ def places_passed_by(error: BaseException) -> list[Place]:
     return passed[::-1] + places_of(trace.tb_frame.f_back if trace else None)
 
 
+def nearest_to_user(places: Iterable[Place]) -> Place | None:
+    """The innermost place that is most surely the user's."""
+    return min(places, key=_distance_from_user, default=None)
+
+
 def location(places: Iterable[Place]) -> str:
-    """``file:line`` of the innermost place that is most surely the user's."""
-    place = min(places, key=_distance_from_user, default=None)
+    """``file:line`` of the place that is ``nearest_to_user``."""
+    place = nearest_to_user(places)
     return f"{place.path}:{place.line}" if place else ""
 
 

@@ -10,6 +10,7 @@ from tpucluster._failure.account import Suspect
 from tpucluster._failure.failure import MOST_RANKS, Failure, Text
 from tpucluster._net.wire import Record, by_type
 from tpucluster._watch.programs import messages as programs
+from tpucluster._watch.sampling import messages as sampling
 
 ROWS_PER_MESSAGE = 100
 LONGEST_REMARK = 4000
@@ -259,5 +260,6 @@ class Bye(Record):
 FromProcess = Finished | Idle | InShutdown | BackendIsSlow | NotMoving | Moving | Here
 ToProcess = Probe | Where | SharedSnapshot | Rows | Remark | EndJob | KeepPicture | Suspect
 BothWays = Failure | Heard | BackendStarted | Sigterm | Bye
-Message = FromProcess | ToProcess | BothWays | StatusRequest | comparison.Message | programs.Message
+OfOtherParts = comparison.Message | programs.Message | sampling.Message
+Message = FromProcess | ToProcess | BothWays | StatusRequest | OfOtherParts
 TYPES = by_type(get_args(Message))

@@ -21,6 +21,7 @@ from tpucluster._net import local_names, wire
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows, State
 from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
+from tpucluster._watch.sampling.messages import Sample, Sampled
 from tpucluster._watch.wording.rows import size
 
 T = TypeVar("T")
@@ -123,6 +124,15 @@ def compare_programs(answer: Answer) -> ProgramsCompared | None:
     if not (answer.is_complete and is_up):
         return None
     return _ask(answer.name, ComparePrograms(), ProgramsCompared, timing.PROGRAMS)
+
+
+def take_sample(answer: Answer, seconds: float) -> Sampled | None:
+    """Have that job sample its main threads. None if no result comes."""
+    if not answer.is_complete:
+        return None
+    return _ask(
+        answer.name, Sample(seconds), Sampled, seconds + timing.status(answer.job.count) + 1
+    )
 
 
 def _ask(name: str, question: wire.Record, answer_type: type[T], seconds: float) -> T | None:

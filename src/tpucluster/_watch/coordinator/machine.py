@@ -23,12 +23,14 @@ from tpucluster._watch.coordinator.comparing import Rounds
 from tpucluster._watch.coordinator.failures import FailureOrder
 from tpucluster._watch.coordinator.members import Members
 from tpucluster._watch.coordinator.programs import ProgramRounds
+from tpucluster._watch.coordinator.samples import Samples
 from tpucluster._watch.coordinator.silence import Silence
 from tpucluster._watch.coordinator.stalls import Stalls
 from tpucluster._watch.coordinator.surveys import Purpose, Survey, Surveys
 from tpucluster._watch.messages import Message, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.programs.messages import ComparePrograms, Ledger, LedgerDigest
+from tpucluster._watch.sampling.messages import Profile, Sample
 from tpucluster._watch.timing import Limits
 from tpucluster._watch.wording import failures, remarks
 
@@ -65,6 +67,7 @@ class CoordinatorWatch:
         self._stalls = Stalls(members, limits, self._surveys, self._silence, self._programs)
         self._barrier = BarrierWaits(members, limits)
         self._rounds = Rounds(members, compared, now)
+        self._samples = Samples(members)
         self._end = JobEnd(members)
         self._leaving: set[int] = set()  # Their close is no failure.
         self._has_explained_backend = False
@@ -77,7 +80,7 @@ class CoordinatorWatch:
     @property
     def next_due(self) -> float:
         parts = (self.failures, self._surveys, self._silence, self._stalls, self._rounds)
-        dues = (self._barrier.early_finish.due, self._programs.next_due)
+        dues = (self._barrier.early_finish.due, self._programs.next_due, self._samples.next_due)
         return min(*dues, *(part.next_due for part in parts))
 
     def received(self, link: Hashable, message: Message, now: float) -> None:
@@ -124,6 +127,10 @@ class CoordinatorWatch:
                 self._programs.digest_came(rank, message)
             case Ledger():
                 self._programs.ledger_came(rank, message)
+            case Sample(seconds):
+                self._samples.asked(link, seconds, now)
+            case Profile():
+                self._samples.answered(rank, message)
 
     def closed(self, link: Hashable, now: float, *, timed_out: bool = False) -> None:
         rank = self.members.links.pop(link, None)
@@ -152,6 +159,7 @@ class CoordinatorWatch:
         if completed := self._surveys.advance(now):
             self._surveyed(*completed, now)
         self._programs.advance(now)
+        self._samples.advance(now)
 
     def stop(self, now: float) -> None:
         """Pass on what is left, since process 0 is leaving the job."""

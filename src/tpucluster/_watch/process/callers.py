@@ -1,6 +1,6 @@
 """Answering `tpucluster status`, without I/O."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from tpucluster._bringup.rollcall.messages import Absent
 from tpucluster._watch import messages, timing
@@ -8,6 +8,9 @@ from tpucluster._watch.messages import Message, Snapshot, State
 from tpucluster._watch.overview import Overview
 from tpucluster._watch.process.contact import ContactStage
 from tpucluster._watch.process.machine import ProcessWatch
+from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
+from tpucluster._watch.sampling.groups import grouped
+from tpucluster._watch.sampling.messages import Profile, Sample, Sampled
 from tpucluster._watch.timers import Timer
 
 
@@ -18,15 +21,18 @@ class Callers:
     asked the roll call, which it does when ``needs_roll_call``.
     """
 
-    def __init__(self, watch: ProcessWatch) -> None:
+    def __init__(self, watch: ProcessWatch, start_sample: Callable[[float, float], None]) -> None:
         self.outbox: list[tuple[Hashable, Message]] = []
         self.needs_own_view = False
         self.needs_roll_call = False
         self.patience = Timer()
         self._watch = watch
+        self._start_sample = start_sample
         self._waiting: dict[Hashable, bool] = {}  # Whether each wants it brief.
         self._parts: list[Message] = []
-        self._askers: dict[type, list[Hashable]] = {}  # By the type of their question.
+        self._await_programs: list[Hashable] = []
+        self._await_sample: list[Hashable] = []
+        self._sample: Sample | None = None
 
     def asked(self, link: Hashable, now: float, *, is_brief: bool) -> None:
         contact = self._watch.contact
@@ -45,16 +51,44 @@ class Callers:
             self._send(self._parts, is_brief=part.is_brief)
             self._parts = []
 
-    def pass_on(self, link: Hashable, question: Message, without_coordinator: Message) -> None:
-        """Ask the coordinator something that one message answers."""
-        if self._watch.contact.stage is ContactStage.LINKED:
-            self._watch.contact.tell(question)
-            self._askers.setdefault(type(question), []).append(link)
-        else:
-            self.outbox.append((link, without_coordinator))
+    def asked_for_programs(self, link: Hashable) -> None:
+        if self._watch.contact.stage is not ContactStage.LINKED:
+            self.outbox.append((link, ProgramsCompared()))
+            return
+        self._watch.contact.tell(ComparePrograms())
+        self._await_programs.append(link)
 
-    def answer(self, question: type, answer: Message) -> None:
-        self.outbox += [(link, answer) for link in self._askers.pop(question, ())]
+    def programs_compared(self, result: ProgramsCompared) -> None:
+        while self._await_programs:
+            self.outbox.append((self._await_programs.pop(), result))
+
+    def asked_for_sample(self, link: Hashable, question: Sample, now: float) -> None:
+        """Without a coordinator, this process samples itself."""
+        contact = self._watch.contact
+        if self._await_sample and question != self._sample:
+            self.outbox.append((link, Sampled()))
+            return
+        is_first = not self._await_sample
+        self._sample = question
+        self._await_sample.append(link)
+        if is_first and contact.stage is ContactStage.LINKED:
+            contact.tell(question)
+        elif is_first:
+            self._start_sample(question.seconds, now)
+
+    def own_sample_ended(self, profile: Profile) -> None:
+        watch = self._watch
+        watch.contact.tell(profile)
+        if watch.contact.stage is not ContactStage.LINKED:
+            self.sampled(grouped({watch.own.hello.rank: profile}, watch.own.names))
+
+    def sampled(self, result: Sampled) -> None:
+        while self._await_sample:
+            self.outbox.append((self._await_sample.pop(), result))
+
+    def hung_up(self, link: Hashable) -> None:
+        for links in (self._await_programs, self._await_sample):
+            links[:] = [each for each in links if each != link]
 
     def advance(self, now: float) -> None:
         if self.patience.expire(now):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpucluster._base.deadline import Deadline
-from tpucluster._base.settings import Settings
+from tpucluster._base.settings import MOST_SAMPLE_SECONDS, Settings
 from tpucluster._bringup.rollcall.dialling import Kept, ask
 from tpucluster._bringup.rollcall.meeting import Meeting
 from tpucluster._bringup.rollcall.messages import Hello, Inquiry, Ping
@@ -41,6 +41,8 @@ from tpucluster._watch.programs.messages import (
     SendLedger,
     SendLedgerDigest,
 )
+from tpucluster._watch.sampling.messages import Sample, Sampled, SendProfile
+from tpucluster._watch.sampling.sampler import Sampler
 from tpucluster._watch.timing import Limits
 
 _FIRST_SECONDS = 3.0  # For the first failure to come back, and to be logged and written.
@@ -67,7 +69,8 @@ class ProcessLoop(SocketLoop):
         self._supervisor = self._link_to_supervisor()
         is_supervised = self._supervisor is not None
         self._watch = ProcessWatch(plan.names, plan.hello, limits, is_supervised=is_supervised)
-        self._callers = Callers(self._watch)
+        self._sampler = Sampler()
+        self._callers = Callers(self._watch, self._sampler.start)
         self._meter = Meter(limits)
         self._snapshots = Snapshots()
         self._outputs = Outputs()
@@ -167,28 +170,25 @@ class ProcessLoop(SocketLoop):
         return link
 
     def received(self, link: Link, message: Any) -> None:
+        now = time.monotonic()
         if link is self._link:
-            self._watch.received(message, time.monotonic())
-            if isinstance(message, messages.SharedSnapshot | messages.Rows):
-                self._callers.relay(message)
-            elif isinstance(message, SendDigests | SendItems) and self._late_imports:
-                self._late_imports.received(message)
-            elif isinstance(message, SendLedgerDigest | SendLedger):
-                self._ledgers.received(message, time.monotonic())
-            elif isinstance(message, ProgramsCompared) and not message.is_for_log:
-                self._callers.answer(ComparePrograms, message)
+            self._coordinator_said(message, now)
         elif isinstance(message, channel.Verdict):
-            self._watch.supervisor_said(message, time.monotonic())
+            self._watch.supervisor_said(message, now)
         elif isinstance(message, messages.StatusRequest):
-            self._callers.asked(link, time.monotonic(), is_brief=message.is_brief)
+            self._callers.asked(link, now, is_brief=message.is_brief)
         elif isinstance(message, ComparePrograms):
-            self._callers.pass_on(link, message, ProgramsCompared())
+            self._callers.asked_for_programs(link)
+        elif isinstance(message, Sample) and message.seconds <= MOST_SAMPLE_SECONDS:
+            self._callers.asked_for_sample(link, message, now)
 
     def closed(self, link: Link) -> None:
         if link is self._link:
             self._watch.closed(time.monotonic(), timed_out=link.timed_out)
         elif link is self._supervisor:
             self._watch.failures.speak_for_itself()
+        else:
+            self._callers.hung_up(link)
 
     def after_events(self) -> float:
         watch = self._watch
@@ -199,6 +199,8 @@ class ProcessLoop(SocketLoop):
         watch.advance(now)
         callers.advance(now)
         self._ledgers.advance(now)
+        if profile := self._sampler.advance(now):
+            callers.own_sample_ended(profile)
         if self._late_imports:
             self._late_imports.advance(now)
         if watch.needs_snapshot(now) or callers.needs_own_view:
@@ -213,7 +215,8 @@ class ProcessLoop(SocketLoop):
         self._send_all()
         self._outputs.follow(watch, now)
         next_look = self._late_imports.timer.due if self._late_imports else math.inf
-        next_due = min(watch.next_due, callers.patience.due, self._ledgers.timer.due, next_look)
+        timers = (callers.patience, self._ledgers.timer, self._sampler.timer)
+        next_due = min(watch.next_due, next_look, *(timer.due for timer in timers))
         return math.inf if self._outputs.is_ending else next_due
 
     def ended(self, *, broke_down: bool) -> None:
@@ -226,6 +229,22 @@ class ProcessLoop(SocketLoop):
         """On process 0, the other side."""
         server = self._meeting.server if self._meeting else None
         return server if isinstance(server, CoordinatorLoop) else None
+
+    def _coordinator_said(self, message: messages.Message, now: float) -> None:
+        self._watch.received(message, now)
+        match message:
+            case messages.SharedSnapshot() | messages.Rows():
+                self._callers.relay(message)
+            case SendDigests() | SendItems() if self._late_imports:
+                self._late_imports.received(message)
+            case SendLedgerDigest() | SendLedger():
+                self._ledgers.received(message, now)
+            case ProgramsCompared(is_for_log=False):
+                self._callers.programs_compared(message)
+            case SendProfile(seconds):
+                self._sampler.start(min(seconds, MOST_SAMPLE_SECONDS), now)
+            case Sampled():
+                self._callers.sampled(message)
 
     def _take_failure(self, failure: Failure) -> None:
         self._watch.failed(failure, time.monotonic())
