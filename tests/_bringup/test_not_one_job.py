@@ -1,5 +1,8 @@
 """A process that takes itself for the whole job, or for a part of it, is told so."""
 
+import os
+import socket
+
 import pytest
 from children import PROGRAMS
 
@@ -24,7 +27,7 @@ def test_a_backend_with_more_processes_than_the_job():
 
 def test_a_job_of_one_that_would_dial_worker_0():
     on_worker_0, on_worker_1 = said("has_no_address")
-    assert on_worker_0 == ""
+    assert "will dial" not in on_worker_0
     assert "will dial worker 0 (127.0.0.1), although this is worker 1" in on_worker_1
 
 
@@ -41,3 +44,30 @@ def test_slices_may_be_set_after_an_initialize_that_was_given_its_ranks():
 def test_slices_that_are_set_after_the_backend_has_started(size):
     for text in said("sets_slices_after_the_backend", size, TPUCLUSTER_WATCH="1"):
         assert "MEGASCALE_SLICE_ID were set after the TPU backend had started" in text
+
+
+def test_a_job_of_one_on_a_host_of_a_slice_is_warned_of_before_the_backend():
+    for text in said("calls_itself_alone"):
+        assert text.startswith("this is a job of one (argument num_processes), but TPU_"), text
+        assert "TPU_PROCESS_BOUNDS=1,1,1" in text
+    assert said("calls_itself_alone", TPU_PROCESS_BOUNDS="1,1,1") == ["", ""]
+
+
+@pytest.mark.parametrize(("topology", "is_warned"), [("4x4", True), ("2x4", False), ("?", False)])
+def test_a_pod_whose_list_has_only_itself(topology, is_warned):
+    (text,) = said("initializes", 1, TPU_TOPOLOGY=topology, TPU_HOST_BOUNDS="")
+    assert ("takes several hosts" in text and "Indexed Job" in text) == is_warned, text
+
+
+@pytest.mark.parametrize("name", ["NUM_SLICES", "SKYPILOT_NUM_NODES", "JAX_PROCESS_COUNT"])
+def test_slices_without_their_variables(name):
+    for text in said("initializes", **{name: "4"}):
+        assert f"so this slice trains by itself, but {name} is 4." in text
+    assert said("initializes", MEGASCALE_NUM_SLICES="1", **{name: "4"}) == ["", ""]
+
+
+def test_a_neighbour_on_a_port_of_libtpus():
+    with socket.create_server(("127.0.0.1", 0)) as neighbour:
+        port = neighbour.getsockname()[1]
+        (text,) = said("cannot_start_its_backend", 1, TPU_RUNTIME_METRICS_PORTS=f"{port}")
+    assert f"port {port}, which libtpu uses, is held by pid {os.getpid()} " in text

@@ -148,3 +148,13 @@ def test_nobody_joins_a_running_job_in_which_its_rank_is_held():
         *running, late = ready(pod, 0, 1, 1)
         assert_connected(finish(*running))
         assert_raised(finish(late), "HostConflictError", f"kill -9 {running[1].pid}", within=10)
+
+
+def test_without_an_id_whoever_meets_jax_alone_is_told_of_one():
+    with Pod(2) as pod:
+        first = pod.start(0, stock=True, env={"TPUCLUSTER_DISABLE": "1"}, hold=True)
+        (peer,) = ready(pod, 1)
+        first.release()
+        wait_for_roll_call(pod)
+        (result,) = finish(peer)
+    assert "the last launch's process 0. A new TPUCLUSTER_RUN_ID for each launch" in result.output

@@ -1,5 +1,6 @@
 """Scripts that take themselves for the whole job, or a part of it. The argument names one."""
 
+import contextlib
 import os
 import sys
 import time
@@ -14,6 +15,23 @@ def is_alone_in_a_pod():
     jax.distributed.initialize("localhost", 1, 0)
     stand_in_tpu.use()
     jax.devices()
+
+
+def calls_itself_alone():
+    jax.distributed.initialize("localhost", 1, 0)
+
+
+def initializes():
+    jax.distributed.initialize()
+
+
+def cannot_start_its_backend():
+    def fail():
+        raise RuntimeError("UNKNOWN: TPU initialization failed: Failed to start the gRPC server")
+
+    stand_in_tpu.use(fail)
+    with contextlib.suppress(RuntimeError):
+        jax.devices()
 
 
 def has_no_address():

@@ -61,6 +61,10 @@ def examine_tpu(settings: Settings, error: str) -> list[Finding]:
     lock = run(tpu_checks.check_lock)
     chips = run(tpu_checks.check_chip_holders)
     faults = [found for found in (machine, lock, chips) if found.status == "fail"]
+    may_be_port = not runtime_errors.is_caused_by_program(error)
+    if may_be_port and "fail" not in (lock.status, chips.status):  # Their holder has the ports too.
+        ports = run(lambda settings: tpu_checks.check_libtpu_ports(settings, error))
+        faults += [ports] if ports.status == "fail" else []
     if runtime_errors.points_at_versions(error):
         checks = package_checks.check_jax, package_checks.check_jaxlib, package_checks.check_libtpu
         faults += [found for found in map(run, checks) if found.status in ("warn", "fail")]

@@ -18,6 +18,7 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.threads import why_no_threads
 from tpucluster._bringup import preflight
 from tpucluster._bringup.membership import Membership
+from tpucluster._bringup.more_was_meant import warn_if_more_was_meant
 from tpucluster._bringup.observer import Observer
 from tpucluster._bringup.rollcall.meeting import LARGE_POD, JobMeeting
 from tpucluster._bringup.rollcall.messages import Purpose
@@ -87,6 +88,8 @@ def bring_up(call: Call, observer: Observer) -> Membership:
             exports = _libtpu_variables(resolver) if call.export_libtpu_env else {}
             if problem := preflight.lone_process_dials_worker_0(resolver):
                 warn(problem)
+            else:
+                warn_if_more_was_meant(resolver)
             resolver.metadata.close()
             if plan.hello.count == 1 and plan.is_direct and resolver.explicit.leaves_port_open:
                 # So that several jobs of one can share a host.

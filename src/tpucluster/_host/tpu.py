@@ -12,6 +12,8 @@ from tpucluster._host.packages import sees_tpu
 
 _GOOGLE = "0x1ae0"
 _LIBTPU_PORT = "8471"
+_METRICS_PORT = "8431"
+_MEGASCALE_PORT = "8081"
 
 
 class Chip(NamedTuple):
@@ -106,6 +108,17 @@ def _may_have_chip(node: Path) -> bool:
 def _chip_at(device: Path) -> Chip | None:
     vendor, kind = ((paths.read(device / name) or "").strip() for name in ("vendor", "device"))
     return _CHIPS.get(kind) if vendor == _GOOGLE else None
+
+
+def libtpu_ports(settings: Settings) -> list[int]:
+    """The ports on which libtpu listens, as far as the variables show."""
+    texts = [
+        settings.text("TPU_PROCESS_PORT") or _LIBTPU_PORT,
+        *(settings.text("TPU_RUNTIME_METRICS_PORTS") or _METRICS_PORT).split(","),
+    ]
+    if settings.text("MEGASCALE_NUM_SLICES") not in ("", "1"):
+        texts.append(settings.text("MEGASCALE_PORT") or _MEGASCALE_PORT)
+    return [int(text) for text in texts if text.strip().isdecimal()]
 
 
 def clash_with_libtpu(coordinator: Address, settings: Settings) -> Problem | None:

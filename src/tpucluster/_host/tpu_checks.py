@@ -1,12 +1,13 @@
-"""Checks of the chips, their holders and libtpu's lock."""
+"""Checks of the chips, their holders, and libtpu's lock and ports."""
 
 import os
+import re
 import shlex
 
 from tpucluster._base.advice import own_command
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import counted
-from tpucluster._host import libtpu_lock, paths, processes, tpu
+from tpucluster._host import libtpu_lock, paths, processes, tcp, tpu
 from tpucluster._host.finding import NO_TPU, Finding
 
 _MOST_HOLDERS_NAMED = 4
@@ -88,3 +89,21 @@ def check_chip_holders(settings: Settings) -> Finding:
         fix = f"Run this as root on the host, or there: {lsof}"
         return Finding("unknown", f"no visible holder, but {reason}", fix)
     return Finding("ok", "no process has the chips open")
+
+
+def check_libtpu_ports(settings: Settings, error: str) -> Finding:
+    """Who else listens on a port of libtpu's, or on one that its ``error`` could not bind."""
+    is_of_binding = re.search("bind|listen|already in use|gRPC server", error, re.IGNORECASE)
+    named = re.findall(r"(?::|port )(\d{4,5})\b", error) if is_of_binding else []
+    for port in dict.fromkeys(
+        [*map(int, named[:_MOST_HOLDERS_NAMED]), *tpu.libtpu_ports(settings)]
+    ):
+        listeners = tcp.listening_sockets(port)
+        if not listeners or processes.has_open(os.getpid(), listeners):
+            continue
+        holder = next(iter(processes.holders_of(listeners).visible), processes.describe(0))
+        fix = f"find it with `sudo ss -tanp 'sport = :{port}'` on the host, and stop it"
+        if holder.pid:
+            fix = f"if that is not needed, stop it (`{holder.kill_command()}`)"
+        return Finding("fail", f"port {port}, which libtpu uses, is held by {holder}", fix)
+    return Finding("ok", "libtpu's ports are free")

@@ -55,6 +55,7 @@ _NOT_SEEN = {
 _WITHOUT_ROLL_CALL = "If the port is reached only through a proxy, set TPUCLUSTER_ROLL_CALL=0."
 _LOGS_FIRST = "Read the missing hosts' logs first, in case one failed before initialize()."
 _SAME_RUN_ID = "give every host the same TPUCLUSTER_RUN_ID"
+_NEW_RUN_ID = "A new TPUCLUSTER_RUN_ID for each launch keeps launches apart."
 
 
 def describe_wait(plan: Plan, status: Status) -> str:
@@ -168,7 +169,8 @@ def warnings_after(plan: Plan, release: Release, libtpus: Mapping[int, str]) -> 
         yield Problem(
             f"going on without the roll call, because JAX itself is using {plan.coordinator}: some "
             "process runs without tpucluster or with another release of it, or that is an earlier "
-            "run's coordinator. A missing host will not be named."
+            "run's coordinator. A missing host will not be named.",
+            fix=f"This process may have dialled the last launch's process 0. {_NEW_RUN_ID}",
         )
     if different := {rank: v or "(none)" for rank, v in libtpus.items() if v != plan.hello.libtpu}:
         versions = " or ".join(sorted(set(different.values()))[:3])
@@ -265,6 +267,8 @@ def _unreachable(plan: Plan, outcome: Unreachable) -> TpuClusterError:
         fix += _WITHOUT_ROLL_CALL
     elif outcome.seen_before:
         fix = "It was there earlier, and has stopped since; read its log."
+        if not plan.hello.run:
+            fix += f" It may have been the last launch's. {_NEW_RUN_ID}"
     else:
         detail = (
             "It has not reached initialize(), has already failed, or uses another port (JAX's "
@@ -313,7 +317,7 @@ def _conflict_in_words(plan: Plan, conflict: Conflict) -> Problem:
                 f"An earlier run's process 0, pid {first.pid} on {first.host}, was still waiting "
                 f"on port {plan.coordinator.port}; it started {first.age // 1000} s ago.",
                 f"The new process 0, pid {second.pid}, claimed rank 0 there, so both runs stop.",
-                fix=f"Run {stop_everywhere()}, in case any is left, and start again.",
+                fix=f"Run {stop_everywhere()}, in case any is left, and start again. {_NEW_RUN_ID}",
                 retryable=True,
             )
         case ConflictKind.LAUNCH:
@@ -346,11 +350,12 @@ def _conflict_in_words(plan: Plan, conflict: Conflict) -> Problem:
             )
         case ConflictKind.RANK:
             source = second.rank_source or plan.hello.rank_source
+            hint = "" if plan.hello.run else f" {_NEW_RUN_ID}"
             return Problem(
                 f"Rank {first.rank} is claimed twice.",
                 *(f"{_who(side)} claims it{_by(side)}." for side in sides),
                 fix=f"If one is left over from an earlier run, run {stop_everywhere()}. Otherwise "
-                f"give each process a rank of its own, by {source}.",
+                f"give each process a rank of its own, by {source}.{hint}",
                 retryable=True,
             )
 
