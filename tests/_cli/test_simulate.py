@@ -63,8 +63,9 @@ def test_simulate_refuses_bad_options(words):
         (["kill"], "[host 0] tpucluster: lost contact with worker 1"),
         (
             ["stall"],
-            "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:65 in <module> > train.py",
+            "[host 0] tpucluster:   worker 1 (127.0.1.2): train.py:80 in <module> > train.py",
         ),
+        (["program"], "worker 1 (127.0.1.2) launched decode for float32[27, 128], where worker 0"),
         (["stale"], "[host 0] tpucluster:   2 groups differ in train.py: worker 0"),
         (["backend"], "[host 0] tpucluster: worker 1 (127.0.1.2) could not start its TPU backend"),
         (["raise", "--stock", "--fault-seconds=1"], "1 of 1 other hosts still wait in silence"),

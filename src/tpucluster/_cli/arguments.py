@@ -72,7 +72,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="of the metadata servers: refuse (the default), reset, silent, drip, truncate, slow "
         "or an HTTP status; of the pod: missing, late, duplicate or port-taken; "
-        "of the running job: raise, exit, kill, stall, backend, restart or stale; or none",
+        "of the running job: raise, exit, kill, stall, backend, restart, program or stale; or none",
     )
     add("--fault-seconds", **_seconds(), help="how long it lasts (default: 1 for metadata, else 5)")
     add("--fault-count", type=int, metavar="N", help="hit the first N requests instead")

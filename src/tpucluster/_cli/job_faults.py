@@ -9,7 +9,7 @@ from pathlib import Path
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import printable
 from tpucluster._cli.status import as_text
-from tpucluster._watch.status import ask_local_jobs
+from tpucluster._watch.status import ask_local_jobs, compare_programs
 from tpucluster.testing import Host, Pod, _mishaps
 from tpucluster.testing._host import has_ended
 
@@ -20,6 +20,7 @@ JOB_FAULTS = {
     "kill": "is killed",
     "stall": f"never reaches the next collective (TPUCLUSTER_STALL_WARN is {_STALL_WARN} here)",
     "restart": "is killed, under `tpucluster run --max-restarts 1` and TPUCLUSTER_EXIT_AFTER=0",
+    "program": "compiles a program for other shapes, and the script raises the chips' halt itself",
     "stale": "has an older train.py",
     "backend": "cannot start its TPU backend (a function stands in for libtpu)",
 }
@@ -49,7 +50,7 @@ def show_job_fault(pod: Pod, fault: str, culprit: int, seconds: float) -> int:
             return 1
         others = [host for host in hosts if host is not victim]
         patience = Deadline(seconds + _STALL_WARN if fault == "stall" else seconds)
-        verdict = _wait_for_news(others, patience)
+        verdict = _wait_for_news(others, patience, " launched " * (fault == "program"))
         for number, host in enumerate(hosts):
             for line in _said(host) or ([] if host is victim else ["(nothing about it)"]):
                 print(f"[host {number}] {printable(line, 1000)}")
@@ -85,11 +86,17 @@ def _said(host: Host) -> list[str]:
 def _status(pod: Pod) -> str:
     answers = ask_local_jobs(is_brief=True)
     ours = [each for each in answers if each.job.coordinator_address.endswith(f":{pod.port}")]
-    return as_text(ours[0]).rstrip() if ours else "no job answers"
+    if not ours:
+        return "no job answers"
+    ours[0].programs = compare_programs(ours[0])
+    return as_text(ours[0]).rstrip()
 
 
-def _wait_for_news(others: Sequence[Host], patience: Deadline) -> str:
-    if patience.wait_until(lambda: all(map(_said, others))):
+def _wait_for_news(others: Sequence[Host], patience: Deadline, words: str) -> str:
+    def has_news(host: Host) -> bool:
+        return any(words in line for line in _said(host))
+
+    if patience.wait_until(lambda: all(map(has_news, others))):
         return f"Every other host had named the fault {patience.elapsed():.2f} s after it came."
     waited = patience.elapsed()
     running = sum(not has_ended(host) for host in others)

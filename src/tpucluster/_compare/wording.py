@@ -53,7 +53,7 @@ def warning(result: Compared) -> str:
 def reminder(result: Compared) -> str:
     """For a later message about a stall, or about different programs."""
     if not result.lines:
-        return "No difference between the hosts was found in what was compared."
+        return "No difference was found in the hosts' files and settings."
     return f"The hosts' files or settings differ: {' '.join(result.lines)}"
 
 

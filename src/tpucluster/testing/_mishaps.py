@@ -32,6 +32,8 @@ def main(mishap: str, culprit: str) -> None:
     if mishap == "restart" and os.environ["TPUCLUSTER_RESTART_COUNT"] != "0":
         return
     threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    if mishap == "program":
+        fill_cache(jax, rows=27 if is_culprit else 21)
     if is_culprit:
         load_batch(mishap)
     if mishap == "stall":
@@ -45,6 +47,17 @@ def beat() -> None:
         time.sleep(0.1)
 
 
+def fill_cache(jax: Any, rows: int) -> None:
+    """As when each host sizes a cache from its own free memory."""
+
+    def decode() -> Any:
+        return jax.numpy.zeros((rows, 128))
+
+    mesh = jax.sharding.Mesh(jax.devices(), "chips")
+    jax.jit(decode, out_shardings=jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))()
+    jax._src.distributed.global_state.client.wait_at_barrier("launched", 60_000)
+
+
 def start_libtpu() -> None:
     print(GO)
     raise RuntimeError("open(/dev/accel0): Device or resource busy")
@@ -54,6 +67,8 @@ def load_batch(mishap: str) -> None:
     print(GO)
     if mishap == "raise":
         raise ValueError("bad shard 3")
+    if mishap == "program":
+        raise ValueError("INTERNAL: Core halted unexpectedly: a peer has a different launch id")
     if mishap == "exit":
         sys.exit(37)
     if mishap in ("kill", "restart"):
