@@ -6,7 +6,7 @@ from children import PROGRAMS
 from harness.jobs import Job
 from tpucluster import ConfigurationError
 from tpucluster._base import variables
-from tpucluster._base.settings import Settings
+from tpucluster._base.settings import Settings, parse_seconds
 
 
 @pytest.mark.parametrize(
@@ -57,3 +57,23 @@ def test_a_bring_up_goes_on_beside_a_misspelt_name():
         host = job.start(0, PROGRAMS / "advised.py", "trains")
         assert host.wait() == 0
         assert "The nearest name is TPUCLUSTER_STALL_EXIT." in host.output
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        *[("90", 90), ("90s", 90), ("1.5m", 90), ("30min", 1800), ("2h", 7200), ("1e3s", 1000)],
+        *[("1h30m", 5400), (" 2 Hours ", 7200), ("'.5 min'", 30), ("1h 5s", 3605)],
+    ],
+)
+def test_times(text, seconds):
+    settings = Settings({"TPUCLUSTER_STALL_EXIT": text, "TPUCLUSTER_TIMEOUT": text})
+    assert (settings.stall_exit, settings.timeout) == (seconds, seconds)
+
+
+@pytest.mark.parametrize(
+    "text", ["500ms", "-1m", "1h30", "m", "2d", "1,5m", "0m", "9" * 1000 + "x"]
+)
+def test_what_is_no_time(text):
+    with pytest.raises(ValueError, match="not a positive time"):
+        parse_seconds(text)

@@ -35,6 +35,10 @@ MOST_SAMPLE_SECONDS = 60
 
 _ENDING = ("TPUCLUSTER_EXIT_AFTER", "TPUCLUSTER_STALL_EXIT")
 _TRUE = ("1", "true", "yes", "on")
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?"
+_TIME = rf"({_NUMBER}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)(?![a-z]) ?"
+_UNITS = {"s": 1, "m": 60, "h": 3600}
+_LONGEST_TIME = 40
 
 
 class Settings:
@@ -77,7 +81,7 @@ class Settings:
 
     def seconds(self, name: str, *, default: float, may_be_zero: bool = False) -> float:
         found = self.first(name)
-        fix = f"Set it to a number of seconds, such as {default:g}, or unset it."
+        fix = f"Set it to a time, such as {default:g}, 90s, 5m or 2h, or unset it."
         parse = functools.partial(parse_seconds, may_be_zero=may_be_zero)
         return convert(found, parse, fix).value if found else default
 
@@ -193,7 +197,7 @@ class Settings:
             return default
         if text.value.lower() in FALSE:
             return None
-        fix = "Set it to a number of seconds, such as 600, or to off."
+        fix = "Set it to a time, such as 600, 90s, 30m or 2h, or to off."
         return min(convert(text, parse_seconds, fix).value, LONGEST_WAIT)
 
     @property
@@ -220,13 +224,17 @@ class Settings:
 
 
 def parse_seconds(text: str, may_be_zero: bool = False) -> float:
-    """Read a number of seconds, with or without an "s". Raises ValueError."""
+    """Read a time such as 90, 90s, 1.5m, 30min, 2h or 1h30m. Raises ValueError."""
+    text = trim(text).lower()
+    has_units = len(text) <= _LONGEST_TIME and re.fullmatch(f"(?:{_TIME})+", text)
+    parts = re.findall(_TIME, text) if has_units else []
+    seconds = sum(float(number) * _UNITS[unit[0]] for number, unit in parts)
     try:
-        seconds = float(text.removesuffix("s"))
+        seconds = seconds if parts else float(text)
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf or not (seconds or may_be_zero):
-        raise ValueError("it is not a positive number of seconds")
+        raise ValueError("it is not a positive time")
     return seconds
 
 
