@@ -6,7 +6,9 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-WAIT_LONGER = "If a host is only slow, set TPUCLUSTER_TIMEOUT to more seconds."
+WAIT_LONGER = (
+    "If a host is only slow, raise TPUCLUSTER_TIMEOUT, or the --timeout of `tpucluster run`."
+)
 
 
 class Advice(NamedTuple):

@@ -9,7 +9,7 @@ from tpucluster._errors import TpuClusterError
 
 def main() -> int:
     words = sys.argv[1:]
-    if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
+    if words[:1] == ["run"]:
         # Past argparse and the handlers below: its arguments and its exceptions are the script's.
         from tpucluster._cli.run import run
 

@@ -7,7 +7,20 @@ from typing import Any
 from tpucluster import __version__
 from tpucluster._base.settings import MOST_SAMPLE_SECONDS, parse_seconds
 from tpucluster._base.text import quoted
+from tpucluster._cli.run_options import FOR_VARIABLES
 from tpucluster._startup.commands import USAGE
+
+_ABOUT_RUN = """\
+A TIME is 90, 90s, 1.5m, 30min or 2h. From --exit-after to --compare, each option
+sets the variable of its name, such as TPUCLUSTER_STALL_EXIT, and wins over it.
+
+For a job that nobody watches, run this on every host:
+
+  tpucluster run --max-restarts 5 --stall-exit 30m --retry-status 42 train.py
+
+It starts train.py again after a kill, a crash or 30 minutes without movement, and
+the script must resume from its own checkpoint. The status is 0 if the job has
+finished, and 42 after a preemption, for your launcher to start it again."""
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -49,16 +62,26 @@ def build_parser() -> argparse.ArgumentParser:
     )
     forms.add_argument("--json", **json_format, help="JSON")
 
-    run = command("run", "run a script, a module or any command, with tpucluster switched on")
-    run.add_argument("--max-restarts", metavar="N", help="start it again after a retryable failure")
-    run.add_argument("--no-supervisor", action="store_true", help="become it, and not its parent")
-    run.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
+    _add_run(command("run", "run a script or any command on this host, watched and supervised"))
 
     check = command("hardware-check", "on every host of an idle pod: try what only a TPU can show")
     check.add_argument("--output", default="tpucluster-check.txt", metavar="FILE", help="to send")
 
     _add_simulate(command("simulate", "bring up an emulated pod of real JAX processes on the CPU"))
     return parser
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    """Only for its help: ``run_options`` reads them."""
+    parser.usage = "tpucluster run [OPTIONS] COMMAND [ARGS]"
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = _ABOUT_RUN
+    restarts = "start it again after a kill, a crash, an ended stall or a fault of the TPU"
+    parser.add_argument("--max-restarts", metavar="N", help=restarts)
+    for option, (value, summary) in FOR_VARIABLES.items():
+        parser.add_argument(option, metavar=value, help=summary)
+    parser.add_argument("--no-supervisor", action="store_true", help="become it, not its parent")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=f"COMMAND [ARGS], {USAGE}")
 
 
 def _add_simulate(parser: argparse.ArgumentParser) -> None:
@@ -97,4 +120,4 @@ def _seconds(
             raise argparse.ArgumentTypeError(f"{quoted(text)}: the limit is {at_most} s")
         return seconds
 
-    return {"type": parse, "default": default, "metavar": "SECONDS"}
+    return {"type": parse, "default": default, "metavar": "TIME"}

@@ -10,37 +10,29 @@ import signal
 import site
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 from tpucluster._base.switches import SUPERVISOR, WATCH
 from tpucluster._base.text import quoted
+from tpucluster._cli.run_options import parse_options
 from tpucluster._errors import ConfigurationError, TpuClusterError
 from tpucluster._startup.commands import check_command
 
-MOST_RESTARTS = 1000
-
 _STARTUP_FOLDER = Path(__file__).parent.parent / "_startup/path"
 _PLAIN_FLAGS = re.compile(r"-[BOu]+")  # Python's, which take no value.
-
-
-class RunOptions(NamedTuple):
-    """What follows `tpucluster run`."""
-
-    words: list[str]  # The command.
-    max_restarts: int
-    is_supervised: bool
 
 
 def run(words: list[str]) -> int:
     """Returns only if the command cannot be started."""
     try:
         options = parse_options(words)
+        if options.wants_help:
+            _show_help()
         is_supervised = not _is_disabled() and options.is_supervised
         command = _command_for(options.words, is_supervised=is_supervised)
     except TpuClusterError as error:
         print(f"tpucluster: {error}", file=sys.stderr)
         return 2
-    os.environ["TPUCLUSTER_ENABLE"] = "1"
+    os.environ.update(options.variables, TPUCLUSTER_ENABLE="1")
     if not os.environ.get(WATCH, "").strip():
         os.environ[WATCH] = "1"
     os.environ.pop(SUPERVISOR, None)
@@ -60,32 +52,11 @@ def run(words: list[str]) -> int:
         return 2
 
 
-def parse_options(words: list[str]) -> RunOptions:
-    """Our options end where the command begins, and all after that is the command's."""
-    rest = list(words)
-    max_restarts = 0
-    is_supervised = True
-    while rest and rest[0].startswith("--") and rest[0] != "--":
-        option, has_value, value = rest.pop(0).partition("=")
-        if option == "--no-supervisor" and not has_value:
-            is_supervised = False
-        elif option == "--max-restarts":
-            max_restarts = _parse_max_restarts(value if has_value or not rest else rest.pop(0))
-        else:
-            raise ConfigurationError(
-                f"`tpucluster run` has no option {quoted(option)}.",
-                fix="It takes --max-restarts N and --no-supervisor, before the command.",
-            )
-    if max_restarts and not is_supervised:
-        raise ConfigurationError("--max-restarts needs the supervisor.", fix="Drop one of the two.")
-    return RunOptions(rest[1:] if rest[:1] == ["--"] else rest, max_restarts, is_supervised)
+def _show_help() -> None:
+    """It exits."""
+    from tpucluster._cli.arguments import build_parser
 
-
-def _parse_max_restarts(text: str) -> int:
-    from tpucluster._base.sourced import Sourced, in_range
-
-    fix = "Give a number of restarts before the command, as in --max-restarts 3."
-    return in_range(Sourced(text, "--max-restarts"), 0, MOST_RESTARTS, fix).value
+    build_parser().parse_args(["run", "--help"])
 
 
 def _is_disabled() -> bool:

@@ -52,7 +52,7 @@ class Edits:
         if fatal:
             names = ",".join(each.name for each in fatal[:_MOST_NAMED])
             ignoring = f"add {names} to TPUCLUSTER_COMPARE_IGNORE"
-            allowing = ignoring if len(fatal) <= _MOST_NAMED else "set TPUCLUSTER_COMPARE=off"
+            allowing = ignoring if len(fatal) <= _MOST_NAMED else "give --compare off"
             return Check(
                 f"{_have_changed(fatal)}. Launch the job again to run what is there now. To let "
                 f"restarts do that, {allowing}"

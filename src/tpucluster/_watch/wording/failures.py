@@ -16,7 +16,7 @@ from tpucluster._watch.wording.rows import named
 _LONGEST_TEXT = 600
 _STALL_FIX = (
     "The log has the stacks. If it was only slow, put tpucluster.may_take() around the wait, or "
-    "raise TPUCLUSTER_STALL_EXIT."
+    "raise TPUCLUSTER_STALL_EXIT, or the --stall-exit of `tpucluster run`."
 )
 
 
