@@ -43,6 +43,13 @@ def reaches_the_job(command, plain, supervised):
     return as_a_shell_gives_it(Outcome(plain.status, {**plain.files, **notes}))
 
 
+@row("The command exits after a SIGTERM, under `--max-restarts`")
+def has_143(command, plain, supervised):
+    if command.ending != "restarts" or command.signal != signal.SIGTERM or command.target is None:
+        return None
+    return plain._replace(status=143)
+
+
 @row("The command or the job's process is killed, under `--max-restarts`")
 def runs_again(command, plain, supervised):
     may_kill = command.target is not None and command.signal == signal.SIGUSR1

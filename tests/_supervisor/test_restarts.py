@@ -120,6 +120,37 @@ def test_an_exit_after_sigterm_has_the_retry_status_on_every_host():
         assert report_of(job, 0)["error"] == "Preempted"
 
 
+@pytest.mark.parametrize(("options", "status"), [((), 0), (TWICE, 143)])
+def test_without_a_retry_status_every_host_says_once_that_a_sigterm_came(options, status):
+    with Job(2) as job:
+        hosts = launch(job, "saves_on_sigterm", 1, *options, THE_REST="finishes")
+        go(job, hosts)
+        hosts[1].wait_for("awaits SIGTERM")
+        os.kill(hosts[1].pid, signal.SIGTERM)
+        assert [host.wait() for host in hosts] == [status] * 2, hosts
+        assert [["may be unfinished" in line for line in host.said] for host in hosts] == [
+            [True]
+        ] * 2
+        assert report_of(job, 0)["status"] == status
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("options", [None, TWICE])
+def test_so_it_does_when_only_jax_has_seen_the_signal(options):
+    saves = (
+        "import jax, os; from jax.experimental import multihost_utils as hosts; "
+        "jax.distributed.initialize(); jax.process_index() and os.kill(os.getpid(), 15); "
+        "any(hosts.reached_preemption_sync_point(n) or hosts.sync_global_devices('') "
+        "for n in range(10**5))"
+    )
+    with Job(2, real=True, TPUCLUSTER_WATCH="1") as job:
+        hosts = job.run_all(*options, "-c", saves) if options else job.start_all("-c", saves)
+        assert [host.wait() for host in hosts] == [143 if options else 0] * 2, hosts
+        assert [["may be unfinished" in line for line in host.said] for host in hosts] == [
+            [True]
+        ] * 2
+
+
 def test_an_older_launch_gives_way_and_is_not_restarted():
     with Job(2, TPUCLUSTER_EXIT_AFTER="0") as job:
         (old,) = launch(job, "none", 0, *TWICE, hosts=[0])

@@ -126,7 +126,14 @@ class Settings:
     @property
     def restart_count(self) -> int:
         """How often the supervisor has started the command again."""
-        text = self.text("TPUCLUSTER_RESTART_COUNT")
+        return self._count("TPUCLUSTER_RESTART_COUNT")
+
+    @property
+    def max_restarts(self) -> int:
+        return self._count(MAX_RESTARTS) if self.text(SUPERVISOR) else 0
+
+    def _count(self, name: str) -> int:
+        text = self.text(name)
         return int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
 
     @property

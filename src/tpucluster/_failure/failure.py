@@ -172,7 +172,7 @@ def preempted(sigterm: str, status: int | None) -> Failure:
     """The program has exited after that SIGTERM."""
     return Failure(
         Kind.PREEMPTED,
-        message=f"{sigterm}, as in a preemption, so this exit may not be the job's end.",
+        message=f"{sigterm}, as in a preemption, so the job may be unfinished.",
         fix="Launch the job again, from its last checkpoint.",
         retryable=True,
         status=status,

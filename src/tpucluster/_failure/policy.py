@@ -5,6 +5,8 @@ from typing import Annotated
 from tpucluster._failure.failure import STALLS, Failure
 from tpucluster._net.wire import Record
 
+AFTER_SIGTERM = 143  # As a shell shows a death by it, which launchers retry.
+
 
 class Policy(Record):
     """What the user has asked for, as far as it is in force. A process tells its supervisor."""
@@ -16,6 +18,10 @@ class Policy(Record):
     run_id: Annotated[str, 255] = ""
     compare: str = "warn"
     compare_ignore: tuple[Annotated[str, 1000], ...] = ()
+    stall_warn: float | None = None
+    timeout: float | None = None
+    retry_on: tuple[str, ...] = ()
+    max_restarts: int = 0
     is_recoverable: bool = False  # JAX lets the job outlive a process, so nothing is ended.
 
     @property
@@ -35,3 +41,7 @@ class Policy(Record):
         """
         asks_for_retry = is_preempted or (own == 1 and retryable)
         return (self.retry_status or own) if asks_for_retry else own
+
+    def supervisors_status_after_sigterm(self, own: int) -> int:
+        """Under --max-restarts a launcher reads it, and must not take the job for finished."""
+        return self.retry_status or (AFTER_SIGTERM if self.max_restarts else own)

@@ -17,5 +17,9 @@ def policy_of(settings: Settings, *, is_recoverable: bool = False) -> Policy:
         run_id=settings.run_id,
         compare=settings.compare,
         compare_ignore=tuple(settings.compare_ignore),
+        stall_warn=settings.stall_warn,
+        timeout=settings.timeout,
+        retry_on=settings.retry_on,
+        max_restarts=settings.max_restarts,
         is_recoverable=is_recoverable,
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 from tpucluster._base.text import duration
 from tpucluster._failure.failure import EXITS, PROGRAM_ENDINGS, Failure, Kind, Order, Who
+from tpucluster._failure.policy import AFTER_SIGTERM, Policy
 
 READ_ITS_LOG = "Read that process's own log."
 SILENCE_FIX = "Check that its host is up, and read its log and `sudo dmesg` there."
@@ -68,9 +69,13 @@ def fix(failure: Failure) -> str:
     return "That process's own log has the traceback."
 
 
-def preemption(failure: Failure) -> str:
-    """The line on an exit that gets the retry status for a SIGTERM."""
-    return f"{failure.message} Exiting with status {failure.status} (TPUCLUSTER_RETRY_STATUS)."
+def preemption(failure: Failure, policy: Policy) -> str:
+    """The line on an exit after a SIGTERM."""
+    if policy.retry_status is not None:
+        return f"{failure.message} Exiting with status {failure.status} (TPUCLUSTER_RETRY_STATUS)."
+    if policy.max_restarts:
+        return f"{failure.message} Under --max-restarts, the status is then {AFTER_SIGTERM}."
+    return f"{failure.message} To tell a launcher so by the status, set TPUCLUSTER_RETRY_STATUS."
 
 
 def error_name(failure: Failure) -> str:

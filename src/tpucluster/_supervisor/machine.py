@@ -67,6 +67,7 @@ class SupervisorMachine:
         self.actions: list[actions.Action] = []
         self.pod = PodContact()
         self.restarts = Restarts(max_restarts)
+        policy = replace(policy, max_restarts=max_restarts)
         self.attempt = Attempt(0, command_pid, born, policy, self.pod, self.actions)
         self._policy = policy
         self._born = born
@@ -359,10 +360,12 @@ class SupervisorMachine:
     def _finish_preempted(self) -> None:
         attempt = self.attempt
         own_status = attempt.death.status if attempt.death else 0
-        status = attempt.policy.exit_status(own_status, retryable=True, is_preempted=True)
+        status = attempt.policy.supervisors_status_after_sigterm(own_status)
         failure = preempted("a host got SIGTERM", status)
-        if status != own_status and not attempt.failures.was_said_to_be_preempted:
-            self.actions.append(actions.Say(wording.preemption(failure), {"kind": "preempted"}))
+        is_news = status != own_status or self._failure is None
+        if is_news and not attempt.failures.was_said_to_be_preempted:
+            text = wording.preemption(failure, attempt.policy)
+            self.actions.append(actions.Say(text, {"kind": "preempted"}))
         self._write_report(failure)
         self._exit(status)
 

@@ -55,7 +55,7 @@ class Publish:
 
 @dataclass(frozen=True)
 class SayPreempted:
-    """Log why this exit is a retryable one."""
+    """Log that the job may be unfinished."""
 
     text: str
 
@@ -190,8 +190,8 @@ class ExitMachine:
             return []
         failure = preempted(f"a process got SIGTERM at {self._sigterm}", self._final_status())
         actions: list[Action] = []
-        if self.policy.retry_status is not None:
-            actions.append(SayPreempted(wording.preemption(failure)))
+        if self.policy.retry_status is not None or self._first is None:
+            actions.append(SayPreempted(wording.preemption(failure, self.policy)))
         if self._first is None:
             actions.append(Publish(failure))
         return actions

@@ -177,7 +177,7 @@ class ExitShell:
             self._watch.stop()  # No shutdown() will follow, and the close must not seem a crash.
 
     def _look_for_sigterm(self) -> None:
-        if not (self._has_use_for_status or supervisor.is_there):
+        if not (self._machine.has_had_watch or self._has_use_for_status or supervisor.is_there):
             return
         with contextlib.suppress(TimeoutError):
             if time := call_within(_SIGTERM_SECONDS, self._ask_jax_for_sigterm):
