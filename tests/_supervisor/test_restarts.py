@@ -84,7 +84,7 @@ def test_the_last_report_lists_the_earlier_failures():
             assert report["version"] == 1
 
 
-@pytest.mark.parametrize("mishap", ["raises", "fails_to_import"])
+@pytest.mark.parametrize("mishap", ["raises", "fails_to_import", "has_a_bug_in_a_pool_worker"])
 def test_a_failure_that_is_not_retryable_is_final(mishap):
     with Job(2, TPUCLUSTER_EXIT_AFTER="0") as job:
         (job.folder / "go").touch()
@@ -170,3 +170,12 @@ def test_a_shell_script_is_restarted_whole():
         assert [host.wait() for host in hosts] == [0, 0], hosts
         assert [host.output.count("prepared") for host in hosts] == [2, 2]
         wait_until(lambda: "SIGKILL" in hosts[0].output)
+
+
+@pytest.mark.parametrize("mishap", ["loses_a_pool_worker", "loses_its_own_loader"])
+def test_the_kill_of_a_worker_process_is_retried(mishap):
+    with Job(2, TPUCLUSTER_EXIT_AFTER="0") as job:
+        hosts = launch(job, mishap, 1, *TWICE)
+        go(job, hosts)
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+        assert all("attempt 1 has joined" in host.output for host in hosts)

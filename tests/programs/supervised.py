@@ -5,12 +5,14 @@ FAILING_ATTEMPTS says in how many attempts it does. After those, every host fini
 
 import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 import types
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import shared_memory
 from pathlib import Path
 
@@ -87,6 +89,48 @@ def raises_text():
 
 def raises():
     raise ValueError("bad shard 3")
+
+
+def loses_a_pool_worker():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(is_killed).result()
+
+
+def loses_its_own_loader():
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    loader = multiprocessing.get_context("fork").Process(target=is_killed)
+    loader.start()
+    writer.close()
+    loader.join()
+    reader.recv()
+
+
+def has_a_bug_in_a_pool_worker():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(raises).result()
+
+
+def cannot_connect():
+    raise ConnectionError("the bucket does not answer")
+
+
+def trains_and_is_killed():
+    import jax
+
+    step = jax.jit(lambda weight: weight + 1)
+    for weight in range(20):
+        step(weight)
+        time.sleep(0.02)
+    is_killed()
+
+
+def trains():
+    import jax
+
+    step = jax.jit(lambda weight: weight + 1)
+    for weight in range(1200):
+        step(weight)
+        time.sleep(0.02)
 
 
 def holds_the_gil():

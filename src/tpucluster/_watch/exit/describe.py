@@ -19,6 +19,7 @@ from tpucluster._failure.runtime_errors import is_named_in
 from tpucluster._host import libtpu_log, processes
 from tpucluster._host.own_code import location, places_passed_by
 from tpucluster._host.tpu import libtpu_log_folder
+from tpucluster._watch.exit.lost_workers import tells_of_lost_worker
 from tpucluster._watch.exit.sys_exit import code_of, location_of
 
 _MAX_CAUSES = 10
@@ -110,7 +111,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_retryable(error: BaseException, retry_on: Collection[str]) -> bool:
-    return Problem.of(error).retryable or is_named_in(error, retry_on) or _is_transient(error)
+    if Problem.of(error).retryable or is_named_in(error, retry_on):
+        return True
+    return _is_transient(error) or tells_of_lost_worker(error)
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -10,9 +10,9 @@ from tpucluster._errors import Problem
 from tpucluster._host import own_code
 from tpucluster._host.own_code import JAX_PACKAGES, Origin, Place, location
 from tpucluster._watch import computations, messages, running_threads
+from tpucluster._watch.dead_children import dead_children
 from tpucluster._watch.messages import DeadThread, Frame, Snapshot, Stack
 from tpucluster._watch.process import source_lines
-from tpucluster._watch.process.dead_children import dead_children
 from tpucluster._watch.running_threads import ThreadPlaces
 
 _FRAMES_OF_OTHERS = 4
