@@ -179,3 +179,34 @@ def test_the_kill_of_a_worker_process_is_retried(mishap):
         go(job, hosts)
         assert [host.wait() for host in hosts] == [0, 0], hosts
         assert all("attempt 1 has joined" in host.output for host in hosts)
+
+
+def test_the_advised_retry_on_retries():
+    with Job(2, TPUCLUSTER_EXIT_AFTER="0") as job:
+        hosts = launch(job, "cannot_connect", 1, *TWICE, "--retry-on=KeyError")
+        go(job, hosts)
+        assert_not_restarted(
+            hosts, "not retryable. To have it retried, give --retry-on KeyError,Co"
+        )
+        advice = hosts[0].said[-1].rstrip(".").split()[-2:]
+        hosts = launch(job, "cannot_connect", 1, *TWICE, *advice)
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+
+
+def test_the_same_crash_at_every_start_is_given_up():
+    with Job(2, TPUCLUSTER_EXIT_AFTER="0", FAILING_ATTEMPTS="99") as job:
+        hosts = launch(job, "crashes", 1, "--max-restarts=50")
+        go(job, hosts)
+        for host in hosts:
+            assert host.wait() != 0
+            assert host.output.count("has joined") == 3
+            assert "3 attempts in a row have failed alike, before they made any" in host.said[-1]
+
+
+@pytest.mark.jax
+def test_the_same_kill_of_a_job_that_trains_is_not():
+    with Job(2, real=True, TPUCLUSTER_EXIT_AFTER="0", FAILING_ATTEMPTS="3") as job:
+        hosts = launch(job, "trains_and_is_killed", 1, "--max-restarts=50", THE_REST="trains")
+        go(job, hosts)
+        assert [host.wait() for host in hosts] == [0, 0], hosts
+        assert all("attempt 3 has joined" in host.output for host in hosts)

@@ -65,6 +65,8 @@ class Attempt:
         self.has_finished = False  # Its job has, and so cannot fail any more.
         self.was_killed = False  # The command was, by this supervisor.
         self.has_sent_own_sigterm = False  # To its group, as an exit trap does with `kill 0`.
+        self.is_watched = False
+        self.has_got_going = False
         self._pod = pod
         self._actions = todo
         self._importers: set[int] = set()  # Of JAX.
@@ -115,6 +117,10 @@ class Attempt:
         match message:
             case Policy():
                 self.policy = message
+            case channel.Watching():
+                self.is_watched = True
+            case channel.GotGoing():
+                self.has_got_going = True
             case channel.ImportedJax():
                 self._importers.add(pid)
                 self._last_error = None

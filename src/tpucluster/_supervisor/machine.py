@@ -232,11 +232,12 @@ class SupervisorMachine:
 
     def _obstacle(self) -> str:
         attempt = self.attempt
-        if self._failure is None:
+        failure = self._deciding_failure
+        if failure is None:
             return "it has finished"
         if attempt.policy.is_recoverable:
             return "the rest of the job lives on under jax_enable_recoverability"
-        return self.restarts.obstacle(self._deciding_failure or self._failure, attempt.number)
+        return self.restarts.obstacle(failure, attempt.number, attempt.policy.retry_on)
 
     def _object(self, reason: str) -> None:
         if not self.restarts.own_objection:
@@ -285,12 +286,17 @@ class SupervisorMachine:
         if self._is_preempted_exit():
             self._finish_preempted()
             return
+        attempt = self.attempt
+        lasted = self._ended_at - attempt.began
+        if self._failure is not None:
+            has_got_going = attempt.has_got_going if attempt.is_watched else None
+            self.restarts.count(self._failure, lasted, has_got_going=has_got_going)
         if self._obstacle():
             self._finish()
             return
         self.phase = Phase.PAUSING
         self.actions.append(actions.Stay(3 * self._agreement_seconds))
-        self._timer.start(now + self.restarts.pause_after(self._ended_at - self.attempt.began))
+        self._timer.start(now + self.restarts.pause_after(lasted))
 
     @property
     def _agreement_seconds(self) -> float:

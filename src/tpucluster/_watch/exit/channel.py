@@ -87,6 +87,10 @@ class Watching(Record):
     """This connection is the watch's, which waits for verdicts."""
 
 
+class GotGoing(Record):
+    """This process has begun to train."""
+
+
 class Learned(Record):
     """The watch has learned of this failure. It is answered with Verdict."""
 
@@ -109,6 +113,8 @@ class Verdict(Record):
 
 
 Progress = ImportedJax | Located | Policy | Arrived | Runs | Joined | Left | GaveWay | GotSigterm
-OfFailure = ToReport | ProgramFailed | IsEnding | Watching | Learned | Circumstances | Suspect
+OfFailure = (
+    ToReport | ProgramFailed | IsEnding | Watching | GotGoing | Learned | Circumstances | Suspect
+)
 Message = Progress | OfFailure | Locate | Verdict
 TYPES = by_type(get_args(Message))

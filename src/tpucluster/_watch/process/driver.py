@@ -21,7 +21,7 @@ from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report, time_of
 from tpucluster._net import local_names, sockets, wire
 from tpucluster._net.socket_loop import Link, SocketLoop
-from tpucluster._watch import messages, status, timing
+from tpucluster._watch import messages, progress, status, timing
 from tpucluster._watch.computations import Runtime, seconds_since_computation
 from tpucluster._watch.coordinator.server import CoordinatorLoop
 from tpucluster._watch.exit import channel
@@ -308,6 +308,9 @@ class ProcessLoop(SocketLoop):
         link = Link(connection, wire.Decoder(channel.TYPES, channel.MAX_LINE))
         self.add(link)
         self.carry_out([(link, channel.Watching())])
+        if self._settings.max_restarts:
+            tell = functools.partial(self.carry_out, [(link, channel.GotGoing())])
+            progress.listeners[:] = [lambda: self.post(tell)]
         return link
 
     def _take_place(self, plan: Plan) -> None:

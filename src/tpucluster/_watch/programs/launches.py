@@ -16,6 +16,7 @@ from operator import methodcaller
 from typing import Any
 
 from tpucluster._base.text import fitted
+from tpucluster._watch import progress
 from tpucluster._watch.computations import note_computation
 from tpucluster._watch.programs.messages import LONGEST_NAME, MOST_LAUNCHES
 
@@ -60,6 +61,8 @@ def note_compiled(executable: Any, call: Any) -> None:
 
 def note_python_launch(call: Any) -> None:
     note_computation()
+    if progress.listeners:
+        progress.note_launch()
     program = _compiled.get(call)
     if program is None:
         return
@@ -75,6 +78,8 @@ def note_python_launch(call: Any) -> None:
 def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: object) -> None:
     """JAX's post hook. It runs in every step, so it does no more than count."""
     note_computation()
+    if progress.listeners:
+        progress.note_launch(function)
     if _counts:
         try:
             name = _names[function]
@@ -89,6 +94,8 @@ def note_unseen_launch() -> None:
     """jax_debug_nans has the post hook, which then does not show the function."""
     global _are_counts_whole
     note_computation()
+    if progress.listeners:
+        progress.note_launch()
     _are_counts_whole = False
 
 
