@@ -1,6 +1,8 @@
 """A certain end, and --max-restarts. With REAL_JAX=1 these run on JAX itself."""
 
+import json
 import os
+import re
 import signal
 
 import pytest
@@ -210,3 +212,22 @@ def test_the_same_kill_of_a_job_that_trains_is_not():
         go(job, hosts)
         assert [host.wait() for host in hosts] == [0, 0], hosts
         assert all("attempt 3 has joined" in host.output for host in hosts)
+
+
+def test_status_shows_the_policy_and_the_earlier_attempts():
+    with Job(1) as job:
+        (job.folder / "go").touch()
+        line = f"python {SCRIPT} is_killed 0 || exit; sleep 60"
+        host = job.run(0, *TWICE, "--stall-exit=0.5h", "--run-id", "a b", "sh", "-c", line)
+        host.wait_for("finished")
+        text, as_json = (job.start(0, "-m", "tpucluster", "status", *o) for o in ([], ["--json"]))
+        text.wait()
+        as_json.wait()
+        _, policy, attempt, *_ = text.output.partition(f"pid {host.pid}:")[2].splitlines()
+        assert policy == (
+            "  In force: --max-restarts 2 --exit-after 30s --stall-warn 5m --stall-exit 30m "
+            "--run-id 'a b' --compare warn."
+        )
+        assert re.match("  Attempt 1 failed at 20.*Z: worker 0 .* was killed by SIGKILL", attempt)
+        (ours,) = [s for s in json.loads(as_json.output)["supervisors"] if s["pid"] == host.pid]
+        assert (ours["policy"]["stall_exit"], ours["earlier"][0]["error"]) == (1800, "Killed")

@@ -11,7 +11,8 @@ from tpucluster._base.text import counted
 from tpucluster._cli.sample import print_samples
 from tpucluster._compare import wording as comparison
 from tpucluster._doctor.holders import CHIPS, find_holdings
-from tpucluster._supervisor.status import as_line, ask_local_supervisors
+from tpucluster._failure.policy_wording import policy_as_json, policy_in_words
+from tpucluster._supervisor import status as supervisors_status
 from tpucluster._watch.messages import Frame, Snapshot
 from tpucluster._watch.status import Answer, ask_local_jobs, compare_programs
 from tpucluster._watch.wording import picture
@@ -31,14 +32,18 @@ def status(options: argparse.Namespace) -> int:
         return print_samples(answers, options.sample, as_json=options.json)
     for answer in answers:
         answer.programs = compare_programs(answer)
-    supervisors = [] if options.sample else ask_local_supervisors()
+    supervisors = [] if options.sample else supervisors_status.ask_local_supervisors()
     if options.json:
         found: dict[str, object] = {"jobs": [_as_json(answer) for answer in answers]}
         if supervisors:
-            found["supervisors"] = [asdict(supervisor) for supervisor in supervisors]
+            found["supervisors"] = [
+                {**asdict(each), "policy": policy_as_json(each.policy)} for each in supervisors
+            ]
         print(json.dumps(found))
     else:
-        sys.stdout.write("".join([*map(as_text, answers), *map(as_line, supervisors)]))
+        sys.stdout.writelines(
+            [*map(as_text, answers), *map(supervisors_status.as_text, supervisors)]
+        )
     if not answers and not supervisors:
         print(f"tpucluster: {_why_none()}", file=sys.stderr)
         return 1
@@ -71,6 +76,8 @@ def as_text(answer: Answer) -> str:
         lines.append(as_note(answer.programs.text))
     if answer.job.extent is not None:
         lines.append(comparison.extent(answer.job.extent))
+    if answer.job.policy and not answer.job.is_supervised:  # Else the supervisor gives it.
+        lines.append(policy_in_words(answer.job.policy))
     if first := answer.job.first_failure:
         lines.append(f"First failure: {first.message}")
     return "\n  ".join(lines) + "\n"
@@ -114,6 +121,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
         "differences": _differences(answer),
         "next_step": next_step(answer.rows, answer.snapshots) or None,
         "programs": _programs_as_json(answer),
+        "policy": answer.job.policy and policy_as_json(answer.job.policy),
         "compared": answer.job.extent and asdict(answer.job.extent),
         "processes": [
             {

@@ -8,6 +8,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tpucluster._base import variables
@@ -89,7 +90,7 @@ class SupervisorLoop(SocketLoop):
         if link is self._hub_link:
             self._machine.hub_said(message, now)
         elif isinstance(message, messages.DescribeYourself):
-            self.carry_out([(link, self._description(now)), (link, None)])
+            self.carry_out([(link, self._description(now))])
         elif isinstance(message, messages.NewerLaunch):
             self._machine.newer_launch_started(now - message.age / 1000)
         elif link in self._pids:
@@ -251,6 +252,7 @@ class SupervisorLoop(SocketLoop):
     def _description(self, now: float) -> messages.Description:
         machine = self._machine
         is_running = machine.phase is Phase.RUNNING
+        earlier = machine.restarts.earlier[-messages.MOST_EARLIER :]
         return messages.Description(
             pid=os.getpid(),
             command_pid=machine.attempt.command_pid if is_running else None,
@@ -259,6 +261,8 @@ class SupervisorLoop(SocketLoop):
             restarts=machine.attempt.number,
             max_restarts=self._setup.max_restarts,
             supervisors_met=machine.pod.stage is PodStage.MET,
+            policy=machine.attempt.policy,
+            earlier=tuple(replace(each, picture=()) for each in earlier),
         )
 
     # Meeting the other supervisors.

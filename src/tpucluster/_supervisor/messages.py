@@ -5,9 +5,12 @@ from typing import Annotated, get_args
 
 from tpucluster._bringup.rollcall.messages import HostName
 from tpucluster._failure.failure import MOST_RANKS, Failure, Kind, Order, Text, Who
+from tpucluster._failure.policy import Policy
+from tpucluster._failure.report import AttemptReport
 from tpucluster._net.wire import Record, by_type
 
 MAX_LINE = 64 * 1024
+MOST_EARLIER = 10
 MOST_WORDS = 64
 MOST_READINGS = 16  # Of one word.
 AFTER_ITS_JOB = "-"  # In place of a job's token. What fails then is nobody else's concern.
@@ -179,7 +182,7 @@ class DescribeYourself(Record):
 
 
 class Description(Record):
-    """The answer to DescribeYourself. Its fields are public, in `tpucluster status --json`."""
+    """The answer to DescribeYourself. It is public, in `tpucluster status --json`."""
 
     pid: int
     command_pid: int | None
@@ -188,6 +191,8 @@ class Description(Record):
     restarts: int
     max_restarts: int
     supervisors_met: bool
+    policy: Policy = Policy()
+    earlier: Annotated[tuple[AttemptReport, ...], MOST_EARLIER] = ()  # The latest, oldest first.
 
 
 LOCAL_TYPES = by_type([NewerLaunch, DescribeYourself, Description])

@@ -1,10 +1,10 @@
 """Asking this host's supervisors about themselves, for `tpucluster status`."""
 
-import contextlib
-
 from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import duration
-from tpucluster._net import local_names, wire
+from tpucluster._failure.policy_wording import policy_in_words
+from tpucluster._net import local_names
+from tpucluster._net.local_questions import ask
 from tpucluster._supervisor import messages
 from tpucluster._supervisor.messages import Description
 from tpucluster._supervisor.parent import NAME_PREFIX
@@ -22,18 +22,12 @@ def ask_local_supervisors() -> list[Description]:
     """Those of this user's that answer in time; for root, anyone's."""
     deadline = Deadline(_SECONDS)
     names = sorted(set(local_names.in_use(NAME_PREFIX).values()))
-    found = []
-    for connection in filter(None, map(local_names.connect, names)):
-        with connection, contextlib.suppress(OSError, wire.ProtocolError):
-            connection.settimeout(deadline.allow(_SECONDS, at_least=0.05))
-            connection.sendall(wire.encode(messages.DescribeYourself()))
-            decoder = wire.Decoder(messages.LOCAL_TYPES, wire.MAX_PEER_LINE)
-            answers = decoder.feed(connection.recv(wire.MAX_PEER_LINE))
-            found += [answer for answer in answers if isinstance(answer, Description)]
-    return found
+    question = messages.DescribeYourself()
+    answers = (ask(each, question, Description, deadline.allow(_SECONDS, 0.05)) for each in names)
+    return list(filter(None, answers))
 
 
-def as_line(supervisor: Description) -> str:
+def as_text(supervisor: Description) -> str:
     text = "its command has ended"
     if supervisor.command_pid is not None:
         text = (
@@ -43,4 +37,9 @@ def as_line(supervisor: Description) -> str:
     if supervisor.max_restarts:
         text += f", after {supervisor.restarts} of at most {supervisor.max_restarts} restarts"
     company = "has met the other hosts'" if supervisor.supervisors_met else "works alone"
-    return f"Supervisor, pid {supervisor.pid}: {text}. It {company}.\n"
+    lines = [f"Supervisor, pid {supervisor.pid}: {text}. It {company}."]
+    lines.append(policy_in_words(supervisor.policy))
+    first = supervisor.restarts - len(supervisor.earlier) + 1
+    for number, report in enumerate(supervisor.earlier, max(1, first)):
+        lines.append(f"Attempt {number} failed at {report.time}: {report.message}")
+    return "\n  ".join(lines) + "\n"

@@ -10,21 +10,20 @@ import re
 import selectors
 import socket
 import time
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import printable
 from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared, Extent
+from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
 from tpucluster._net import local_names, wire
+from tpucluster._net.local_questions import ask
 from tpucluster._watch import messages, timing
 from tpucluster._watch.messages import Row, Rows, State
 from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
 from tpucluster._watch.sampling.messages import Sample, Sampled
 from tpucluster._watch.wording.rows import size
-
-T = TypeVar("T")
 
 _PREFIX = "status/"
 _NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.
@@ -43,6 +42,8 @@ class Greeting(wire.Record):
     count: int = 0
     idle: int | None = None  # The seconds since this process last computed.
     compared: Compared | None = None
+    policy: Policy | None = None
+    is_supervised: bool = False
 
 
 _TYPES = wire.by_type([Greeting, messages.SharedSnapshot, Rows])
@@ -123,33 +124,14 @@ def compare_programs(answer: Answer) -> ProgramsCompared | None:
     is_up = any(row.rank == 0 and row.state in _IN_THE_JOB for row in answer.rows)
     if not (answer.is_complete and is_up):
         return None
-    return _ask(answer.name, ComparePrograms(), ProgramsCompared, timing.PROGRAMS)
+    return ask(answer.name, ComparePrograms(), ProgramsCompared, timing.PROGRAMS)
 
 
 def take_sample(answer: Answer, seconds: float) -> Sampled | None:
     """Have that job sample its main threads. None if no result comes."""
     if not answer.is_complete:
         return None
-    return _ask(
-        answer.name, Sample(seconds), Sampled, seconds + timing.status(answer.job.count) + 1
-    )
-
-
-def _ask(name: str, question: wire.Record, answer_type: type[T], seconds: float) -> T | None:
-    deadline = Deadline(seconds)
-    decoder = wire.Decoder(wire.by_type([answer_type]), wire.MAX_COORDINATOR_LINE)
-    connection = local_names.connect(name)
-    if connection is None:
-        return None
-    with connection, contextlib.suppress(OSError, wire.ProtocolError):
-        connection.send(wire.encode(question))
-        while not deadline.expired():
-            connection.settimeout(deadline.allow(seconds, at_least=0.01))
-            data = connection.recv(wire.MAX_COORDINATOR_LINE)
-            answers: list[T] = decoder.feed(data)
-            if answers or not data:
-                return next(iter(answers), None)
-    return None
+    return ask(answer.name, Sample(seconds), Sampled, seconds + timing.status(answer.job.count) + 1)
 
 
 def seconds_idle(pid: int) -> int | None:

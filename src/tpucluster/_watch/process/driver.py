@@ -165,6 +165,8 @@ class ProcessLoop(SocketLoop):
             idle=None if idle is None else int(idle),
             compared=self._watch.failures.compared,
             extent=self._plan.inventory.extent if self._plan.inventory else None,
+            policy=replace(policy_of(self._settings), stall_exit=self.limits.stall_exit),
+            is_supervised=self._supervisor is not None,
         )
         self.post(lambda: self.carry_out([(link, greeting)]))
         return link
