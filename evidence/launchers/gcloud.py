@@ -1,6 +1,7 @@
 """Stands in for gcloud, with its retries, its batches and its exit status, over real ssh."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -30,6 +31,13 @@ def ssh_with_retries(host):
     return status
 
 
+def hosts_of(names):
+    """One slice's hosts, if the node's name ends in its number."""
+    number = re.search(r"-(\d+)$", "".join(names))
+    size = len(HOSTS) // int(os.environ.get("SLICES", 1))
+    return HOSTS[int(number[1]) * size :][:size] if number else HOSTS
+
+
 def main(words):
     if "list-instances" in words:
         assert {"--zone", "--uri"} <= set(words)
@@ -37,11 +45,12 @@ def main(words):
     if words[:2] == ["compute", "ssh"]:
         return ssh(words[2].rpartition("/")[2])
     assert option("--worker") == "all"
-    size = BATCH if "queued-resources" in words and option("--batch-size") != "all" else len(HOSTS)
+    hosts = HOSTS if "queued-resources" in words else hosts_of(words[4:5])
+    size = BATCH if "queued-resources" in words else len(hosts)  # Whatever --batch-size says.
     statuses = []
-    for start in range(0, len(HOSTS), size):
+    for start in range(0, len(hosts), size):
         with ThreadPoolExecutor(size) as pool:
-            statuses += pool.map(ssh_with_retries, HOSTS[start : start + size])
+            statuses += pool.map(ssh_with_retries, hosts[start : start + size])
     return next(filter(None, statuses), 0)
 
 

@@ -115,14 +115,15 @@ def check():
         ]
         print("an abort arrives as 134, and without the supervisor as 255")
         loop = recipe("for attempt").replace("sleep 30", "sleep 1")
-        loop = loop.replace("STALL_EXIT=1800", "STALL_EXIT=8 TPUCLUSTER_EXIT_AFTER=3")
+        loop = loop.replace("--stall-exit 30m", "--stall-exit 8 --exit-after 3")
         for mishap, outcome in LOOP.items():
             expect(f"retry loop, {mishap or 'healthy'}", run(loop, mishap), *outcome, 2)
     with hosts(home, hosts=2, slices=2, env={"TPUCLUSTER_TIMEOUT": "15"}) as run:
-        multislice = recipe("queued-resources")
+        multislice = f"export SLICES=2 NODE_PREFIX=node; {recipe('@SLICE@')}"
         expect("multislice", run(multislice), 1, 1, 0, 4)
-        assert "HostsMissingError" in run(multislice.replace("--batch-size=all", "")).output
-        print("without --batch-size=all, the hosts of a later batch are missing")
+        batched = plain.replace("tpu-vm ssh", "queued-resources ssh --node=all --batch-size=all")
+        assert "HostsMissingError" in run(batched).output
+        print("under queued-resources ssh, the hosts of a later batch are missing")
 
 
 if __name__ == "__main__":

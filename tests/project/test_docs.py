@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,9 +17,11 @@ from problems import one_of_each
 import tpucluster
 from tpucluster._base.settings import Settings
 from tpucluster._cli.arguments import build_parser
+from tpucluster._cli.run_options import FOR_VARIABLES, parse_options
 from tpucluster._doctor.checks import CHECKS
 from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report
+from tpucluster._supervisor.deaths import FATAL_SIGNALS
 from tpucluster.testing import Pod
 
 pytestmark = pytest.mark.long
@@ -78,6 +81,7 @@ def test_python_examples(source):
 def shell(script, pod, host):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     more = {"PYTHON": sys.executable, "PATH": path, "FIT_JAX_TO_LOOPBACK": "1"}
+    more["SKYPILOT_TASK_ID"] = "sky-1"
     return subprocess.run(
         ["sh", "-ec", STAND_INS + script],
         env={**pod.environ(host), **more},
@@ -133,14 +137,16 @@ def test_the_jobset_fits_together():
     assert chips == int(rows) * int(columns)
     assert build_parser().parse_args(container["command"][1:]).name == "run"
     assert pod["terminationGracePeriodSeconds"] > 30
-    env = {each["name"]: each.get("value", "") for each in container["env"]}
-    assert re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"]) == list(env)[:2]
-    settings, (rule,) = Settings(env), spec["podFailurePolicy"]["rules"]
+    env = parse_options(container["command"][2:]).variables
+    used = re.findall(r"\$\((\w+)\)", env["TPUCLUSTER_RUN_ID"])
+    assert used == [each["name"] for each in container["env"]]
+    settings, (disruption, rule) = Settings(env), spec["podFailurePolicy"]["rules"]
+    assert disruption == {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget"}]}
     assert rule["onExitCodes"]["operator"] == "NotIn"
     assert policy_of(settings).exit_status(1, retryable=False) not in rule["onExitCodes"]["values"]
-    assert {policy_of(settings).exit_status(1, retryable=True), 134, 137, 139} <= {
-        *rule["onExitCodes"]["values"]
-    }
+    deaths = [128 + number for number in (*FATAL_SIGNALS, signal.SIGTERM)]
+    retried = [policy_of(settings).exit_status(1, retryable=True), *sorted(deaths), 255]
+    assert rule["onExitCodes"]["values"] == retried  # Kubernetes wants them in order.
     for each in yaml.safe_load(block.values[0])["spec"]["failurePolicy"]["rules"]:
         assert re.fullmatch(r"[A-Za-z]\w*", each["name"])  # JobSet requires one, without hyphens.
 
@@ -170,6 +176,7 @@ def test_the_reference_is_complete(capsys):
             build_parser().parse_args([name, "--help"])
     options = set(re.findall(r"\[(--[a-z-]+)", capsys.readouterr().out))
     assert [option for option in options if option not in text("commands.md")] == []
+    assert [option for option in FOR_VARIABLES if option not in text("supervisor.md")] == []
 
 
 def test_troubleshooting_quotes_real_messages():
