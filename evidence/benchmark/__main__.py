@@ -118,16 +118,35 @@ def measure_hook():
         target(f"a job of one, {name}", ours[0] <= alone[0] + 0.03)
 
 
-def measure_doctor():
-    times = []
-    with Pod() as pod:
-        for _ in range(7):
-            began = time.perf_counter()
-            command = [sys.executable, "-m", "tpucluster", "doctor"]
-            subprocess.check_output(command, env=pod.environ(0), timeout=60)
-            times.append(time.perf_counter() - began)
-    row("`tpucluster doctor` on a healthy host", "", spread(times))
-    target("doctor time", statistics.median(times) < 1)
+def measure_commands():
+    """On a host of a healthy pod, and of one whose list has 12,500."""
+    large = {"TPU_WORKER_HOSTNAMES": ",".join(f"w{n}" for n in range(12500))}
+    large |= {"TPU_HOST_BOUNDS": "25,25,20", "JAX_COORDINATOR_ADDRESS": "127.0.0.1"}
+
+    def seconds(pod, words, more):
+        began = time.perf_counter()
+        command = [sys.executable, "-m", "tpucluster", *words.split()]
+        result = subprocess.run(command, env=pod.environ(0) | more, capture_output=True, timeout=60)
+        assert result.returncode == (words == "status"), result  # It finds no job.
+        return time.perf_counter() - began
+
+    header("Command", "A job of one", "A pod of 12,500")
+    with Pod(1, environment="gke") as pod:
+        for words in ("detect", "env", "doctor", "status", "stop --dry-run", "run -c pass"):
+            times = [[seconds(pod, words, more) for _ in range(7)] for more in ({}, large)]
+            row(f"`tpucluster {words}`", *map(spread, times))
+            target(words, max(map(statistics.median, times)) < 1)
+        for call in ("detect()", "is_installed()", "may_take(1).__enter__()"):
+            timed = f"import time, tpucluster; t = time.perf_counter(); tpucluster.{call}; "
+            command = [sys.executable, "-c", f"{timed}print(time.perf_counter() - t)"]
+            times = [
+                [
+                    float(subprocess.check_output(command, env=pod.environ(0) | more))
+                    for _ in range(7)
+                ]
+                for more in ({}, large)
+            ]
+            row(f"The first `{call.partition('(')[0]}()`", *map(spread, times))
 
 
 def measure_crowds():
@@ -186,12 +205,15 @@ def compare_steps():
 
 def measure_watched_crowd():
     runs = [crowd.measure(12500, crowd.measure_watch) for _ in range(3)]
+    runs = [crowd.measure(12500, crowd.measure_halt) | run for run in runs]
     median = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
     header("With 12,500 peers", "Measured", "Target")
     for name, key, text, limit, limit_text in [
         ("A failure reaches every peer", "failure", duration, 2, "2 s"),
         ("A stall of all reaches every peer", "stall", duration, 3, "3 s"),
+        ("The program that differs is named to every peer", "halt", duration, 5, "5 s"),
         ("`tpucluster status`", "status", duration, 3, "3 s"),
+        ("`status --sample`, beyond its own time", "sample", duration, 3, "3 s"),
         ("A working process 0's share of a core", "idle", "{:.4%}".format, 0.0001, "0.01%"),
         ("Process 0's peak memory", "peak", "{:.0f} MiB".format, 100, "100 MiB"),
     ]:
@@ -260,7 +282,7 @@ def main():
             measure_import,
             measure_enable,
             measure_hook,
-            measure_doctor,
+            measure_commands,
         ],
         "failing": [compare_failing],
         "step": [compare_steps],

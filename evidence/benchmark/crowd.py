@@ -26,6 +26,9 @@ from tpucluster._net.sockets import reserve_port
 from tpucluster._watch import messages as watch
 from tpucluster._watch.computations import Runtime, note_computation
 from tpucluster._watch.observers import JobObserver
+from tpucluster._watch.programs import messages as programs
+from tpucluster._watch.programs.ledger import digest_of
+from tpucluster._watch.sampling import messages as sampling
 
 SECONDS = 120
 IDLE_SECONDS = 40
@@ -35,6 +38,10 @@ SNAPSHOT = watch.Snapshot(
     "train.py:88",
     (watch.Stack("MainThread", FRAMES, "waiting in JAX"), watch.Stack("prefetch", FRAMES[:2])),
 )
+
+
+PROFILE = wire.encode(sampling.Profile((sampling.Share("train.py:88", "step", 100),)))
+ODD_PEER = 100  # By its descriptor.
 
 
 def process_0(port, count):
@@ -104,8 +111,9 @@ def measure_watch(selector, port, usage):
     command = [sys.executable, "-m", "tpucluster", "status", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as status:
         asked = 0
-        while asked < peers:
-            asked += serve(selector, clock, watch.Where)
+        while asked < 2 * peers:
+            asked += serve(selector, clock, watch.Where | programs.SendLedgerDigest)
+        serve_until(selector, clock, lambda: select.select([status.stdout], [], [], 0)[0])
         jobs = json.loads(status.communicate(timeout=SECONDS)[0])["jobs"]
     status_seconds = clock.elapsed()
     (job,) = [job for job in jobs if job["coordinator_address"].endswith(f":{port}")]
@@ -123,6 +131,43 @@ def measure_watch(selector, port, usage):
         "failure": clock.elapsed(),
         "peak": usage()[1],
     }
+
+
+def measure_halt(selector, port, usage):
+    """The seconds of a sample beyond its length, and from a halt until all know the odd program."""
+    peers = [key.fileobj for key in selector.get_map().values()]
+    clock = Deadline(SECONDS)
+    command = [sys.executable, "-m", "tpucluster", "status", "--sample", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as status:
+        serve_until(selector, clock, lambda: status.poll() is not None)
+        assert b"12500 processes: 100% in" in status.stdout.read()
+    sample = clock.elapsed() - 1
+    clock, told = Deadline(SECONDS), 0
+    for peer in peers:
+        peer.sendall(wire.encode(Failure(Kind.RAISED, error="ValueError", is_halt=True)))
+    while told < len(peers):
+        told += serve(selector, clock, programs.ProgramsCompared)
+    return {"sample": sample, "halt": clock.elapsed()}
+
+
+def serve_until(selector, deadline, condition):
+    while not condition():
+        serve(selector, deadline, (), seconds=0.01)
+
+
+@functools.cache
+def ledger_of(is_odd):
+    """As large as one may be."""
+    names = [f"step_{n}" for n in range(programs.MOST_PROGRAMS)]
+    known = [programs.Program(name, "", "float32[8, 128];" * 20) for name in names]
+    known[-1] = programs.Program(names[-1], str(is_odd), f"float32[{21 + 6 * is_odd}]")
+    latest = (0,) * programs.MOST_LAUNCHES
+    return programs.Ledger(tuple(known), tuple((name, 1000) for name in names), latest)
+
+
+@functools.cache
+def ledger_digest(is_odd, number):
+    return wire.encode(digest_of(ledger_of(is_odd), number))
 
 
 def time_stall(selector):
@@ -184,6 +229,8 @@ def serve(selector, deadline, counted, seconds=1):
         assert data, "a peer was dropped"
         for message in key.data.feed(data):
             number += isinstance(message, counted)
+            if isinstance(message, programs.ProgramsCompared) and message.is_after_halt:
+                assert "for float32[27], where" in message.finding, message
             if isinstance(message, messages.Ping):
                 key.fileobj.sendall(wire.encode(messages.Pong(message.number)))
             elif isinstance(message, watch.Where):
@@ -191,6 +238,12 @@ def serve(selector, deadline, counted, seconds=1):
             elif isinstance(message, comparison.SendItems):
                 parts = contents_of(f"{key.fd:08}").in_parts()
                 key.fileobj.sendall(b"".join(map(wire.encode, parts)))
+            elif isinstance(message, programs.SendLedgerDigest):
+                key.fileobj.sendall(ledger_digest(key.fd == ODD_PEER, message.number))
+            elif isinstance(message, programs.SendLedger):
+                key.fileobj.sendall(wire.encode(ledger_of(key.fd == ODD_PEER)))
+            elif isinstance(message, sampling.SendProfile):
+                key.fileobj.sendall(PROFILE)
             elif isinstance(message, watch.Probe):
                 key.fileobj.sendall(wire.encode(watch.Heard()))
     return number

@@ -11,6 +11,7 @@ import time
 
 import jax
 from jax.experimental.multihost_utils import sync_global_devices
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 TURN_SECONDS = 0.05
 TIMED_SECONDS = 5
@@ -32,7 +33,8 @@ if sys.argv[1] == "none":
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 jax.distributed.initialize()
 step = jax.jit(lambda weights: jax.numpy.tanh(weights @ weights))
-weights = step(jax.numpy.eye(2))
+everywhere = NamedSharding(Mesh(jax.devices(), "chips"), PartitionSpec())  # So it is counted.
+weights = step(jax.jit(lambda: jax.numpy.eye(2), out_shardings=everywhere)())
 sync_global_devices("compiled")
 if sys.argv[1] == "none":
     if jax.process_index() == 0:

@@ -6,9 +6,10 @@ import re
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 
-from evidence import namespaces
+from evidence import ROOT, namespaces
 from evidence.launchers import recipe
 from harness.jobs import Job
 
@@ -81,15 +82,36 @@ def differs(command, argument, what, size=2):
         assert (text.count("may silently differ"), f" in {what}" in text) == (1, True), text
 
 
-def resumes(command):
-    statuses, outputs, report = play(command)
+def gets_through_the_night(words):
+    """The README's line, with a stall limit of seconds, and none of this file's variables."""
+    (line,) = re.findall(r"^tpucluster run (.*) train.py$", (ROOT / "README.md").read_text(), re.M)
+    words = [*words, "run_name=first", "steps=100000", "enable_autocheckpoint=true"]
+    words.remove("steps=300")
+    command = run("with_unlucky_maxtext.py", *words, options=line.replace("30m", "20s"))
+    statuses, outputs, report = play(f"unset {' '.join(ASKED)}; {command}")
     print(said(outputs[0]), flush=True)
-    assert (statuses, report) == ([0, 0], None), (statuses, outputs[-1][-6000:])
-    assert all("was killed by SIGKILL" in said(output) for output in outputs)
-    second_attempt = outputs[0].partition("starting the command again")[2]
-    steps = re.findall(r"completed step: (\d+)", second_attempt)
-    assert (steps[0], steps[-1]) == ("101", "299"), steps
-    print("killed at step 150: resumed from the checkpoint of step 100, and finished", flush=True)
+    assert (statuses, report["error"]) == ([42, 42], "Preempted"), (statuses, outputs[-1][-6000:])
+    assert [each["error"] for each in report["earlier"]] == ["Killed", "Stalled"], report
+    attempts = outputs[0].split("starting the command again")
+    firsts = [re.findall(r"completed step: (\d+)", each)[0] for each in attempts]
+    assert firsts == ["0", "101", "201"], firsts
+    print("killed, stalled and preempted: resumed twice, and exited with 42", flush=True)
+
+
+def explains_a_halt(words):
+    for fewer, finding in enumerate(["", "evaluate 13 times, where worker 0"]):
+        with new_job() as job:
+            line = f"FEWER={fewer} {run('with_halted_maxtext.py', 'run_name=first', *words)}"
+            hosts = [start(job, rank, line) for rank in range(2)]
+            for host in hosts:
+                host.wait_for("halted at", SECONDS)
+                host.wait_for(finding, SECONDS)
+            seconds = time.monotonic() - float(re.findall(r"halted at (\S+)", hosts[0].output)[0])
+            assert [host.wait(SECONDS) for host in hosts] == [1, 1], hosts[0].output[-6000:]
+            print(said(hosts[0].output), flush=True)
+            assert [" launched " in said(host.output) for host in hosts] == [bool(fewer)] * 2
+    print(f"halted: the program was named after {seconds:.2f} s", flush=True)
+    assert seconds < 5
 
 
 def saves_when_preempted(words):
@@ -158,7 +180,8 @@ def check():
         differs(healthy, "learning_rate=0.002", "whether learning_rate is given")
         shows(run(script, "run_name=first", *words), blocked_line(script))
         words[-1] = "jax_cache_dir="
-        resumes(run("with_killed_maxtext.py", "run_name=first", *words, options="--max-restarts 1"))
+        explains_a_halt(words)
+        gets_through_the_night(words)
         saves_when_preempted(words)
     else:
         is_silent(run(script, "none", "$FOLDER"))
@@ -168,4 +191,4 @@ def check():
 
 
 if __name__ == "__main__":
-    sys.exit(namespaces.run_inside(check, "evidence.frameworks", seconds=5 * SECONDS))
+    sys.exit(namespaces.run_inside(check, "evidence.frameworks", seconds=6 * SECONDS))
