@@ -31,7 +31,8 @@ def test_code_that_asks_for_the_process_index_does_not_split_the_job(script):
 @pytest.mark.jax
 def test_nor_does_it_deadlock_on_a_warning_of_the_backends_start():
     with Job(2, real=True) as job:
-        host = job.start(0, LOGS, "filters_while_the_backend_starts")
+        unwarned = {"TPU_PROCESS_BOUNDS": "1,1,1", "STAND_IN_COUNT": "2"}  # Until the backend.
+        host = job.start(0, LOGS, "filters_while_the_backend_starts", **unwarned)
         assert (host.wait(), "the TPU backend has joined 2" in host.output) == (0, True), host
 
 

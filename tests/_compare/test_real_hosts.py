@@ -213,7 +213,7 @@ def test_off_compares_nothing():
 @pytest.mark.parametrize(("then", "kind"), [("works", "have not moved"), ("halts", "raised")])
 @pytest.mark.parametrize(
     ("text", "reminder"),
-    [("WIDTH = 1\n", "No difference between the hosts was found"), ("", f"{WORKER_2} model.py.")],
+    [("WIDTH = 1\n", "No difference was found in the hosts"), ("", f"{WORKER_2} model.py.")],
 )
 def test_a_stall_and_a_halt_repeat_the_comparison(then, kind, text, reminder):
     with Job(3, THEN=then, TPUCLUSTER_STALL_WARN="2") as job:

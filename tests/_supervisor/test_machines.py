@@ -116,11 +116,33 @@ def test_attempts_that_fail_quickly_back_off_and_every_host_starts_together():
     pauses = []
     for _ in range(7):
         killed_at = pod.now
+        for rank in range(3):
+            pod.says(rank, channel.GotGoing())
         pod.dies(1)
         pod.run(40 if len(pauses) < 6 else 65)
         pauses.append(int(pod.times(0, actions.StartAgain)[-1] - killed_at))
     assert pauses == [0, 2, 4, 8, 16, 32, 60]
     assert pod.times(0, actions.StartAgain) == pod.times(2, actions.StartAgain)
+
+
+@pytest.mark.parametrize(
+    ("errors", "seconds", "has_got_going", "gives_up"),
+    [
+        ("AAA", 59, None, True),
+        ("AAA", 60, None, False),
+        ("AAA", 599, False, True),
+        ("AAA", 600, False, False),
+        ("AAA", 1, True, False),
+        ("AABAA", 1, False, False),
+        ("BAAA", 1, False, True),
+    ],
+)
+def test_three_alike_without_progress(errors, seconds, has_got_going, gives_up):
+    restarts = Restarts(50)
+    for error in errors:
+        failure = Failure(Kind.RAISED, error=error, retryable=True)
+        restarts.count(failure, seconds, has_got_going=has_got_going)
+    assert ("failed alike" in restarts.obstacle(failure, len(errors))) == gives_up
 
 
 def test_an_attempt_that_has_lasted_ends_the_backoff():

@@ -155,6 +155,7 @@ def test_status_shows_the_odd_one_and_the_frozen_one(monkeypatch):
             "location": None,
             "stacks": [],
             "dead_threads": [],
+            "dead_children": [],
             "unfinished_computation": False,
         }
         os.kill(hosts[0].pid, signal.SIGSTOP)

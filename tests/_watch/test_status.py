@@ -70,7 +70,7 @@ def test_process_0_is_given_up_later_in_a_large_job(count, waits):
 
 
 def test_without_process_0s_answer_a_process_speaks_of_itself():
-    callers = Callers(MadeUpJob(3).hosts[1])
+    callers = Callers(MadeUpJob(3).hosts[1], start_sample=None)
     callers.asked("link", 0, is_brief=False)
     callers.advance(2)
     assert not callers.needs_own_view

@@ -16,7 +16,7 @@ from tpucluster.testing import Pod
 
 pytestmark = [pytest.mark.long, pytest.mark.spawns]
 
-RELEASES = ["788cf7a", "468fd4a", "af5694f"]  # The first has no report.
+RELEASES = ["788cf7a", "468fd4a", "af5694f", "7979b7d"]  # The first has no report.
 
 
 def only(*releases):

@@ -29,9 +29,9 @@ class RunOptions(NamedTuple):
     """What follows `tpucluster run`."""
 
     words: list[str]  # The command.
+    variables: dict[str, str]
     max_restarts: int = 0
     is_supervised: bool = True
-    variables: dict[str, str] = {}
     wants_help: bool = False
 
 
@@ -47,7 +47,7 @@ def parse_options(words: list[str]) -> RunOptions:
     while rest and (rest[0] in _HELP or (rest[0].startswith("--") and rest[0] != "--")):
         option, has_value, value = rest.pop(0).partition("=")
         if option in _HELP:
-            return RunOptions([], wants_help=True)
+            return RunOptions([], {}, wants_help=True)
         if option == _NO_SUPERVISOR and not has_value:
             is_supervised = False
             continue
@@ -55,7 +55,7 @@ def parse_options(words: list[str]) -> RunOptions:
             raise _unknown(option)
         if not has_value and rest and not rest[0].startswith("--"):
             value = rest.pop(0)
-        if not trim(value):
+        if option != _MAX_RESTARTS and not trim(value):
             fix = "Give one, before the command. `tpucluster run --help` has examples."
             raise ConfigurationError(f"{option} is {quoted(value)}: it needs a value.", fix=fix)
         is_list = option == "--retry-on" and option in values
@@ -64,9 +64,8 @@ def parse_options(words: list[str]) -> RunOptions:
     if max_restarts and not is_supervised:
         raise ConfigurationError("--max-restarts needs the supervisor.", fix="Drop one of the two.")
     variables = {variable_of(option): _checked(option, value) for option, value in values.items()}
-    return RunOptions(
-        rest[1:] if rest[:1] == ["--"] else rest, max_restarts, is_supervised, variables
-    )
+    command = rest[1:] if rest[:1] == ["--"] else rest
+    return RunOptions(command, variables, max_restarts, is_supervised)
 
 
 def _unknown(option: str) -> ConfigurationError:

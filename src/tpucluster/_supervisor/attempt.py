@@ -65,8 +65,7 @@ class Attempt:
         self.has_finished = False  # Its job has, and so cannot fail any more.
         self.was_killed = False  # The command was, by this supervisor.
         self.has_sent_own_sigterm = False  # To its group, as an exit trap does with `kill 0`.
-        self.is_watched = False
-        self.has_got_going = False
+        self.has_got_going: bool | None = None  # Only a watch can tell.
         self._pod = pod
         self._actions = todo
         self._importers: set[int] = set()  # Of JAX.
@@ -118,7 +117,7 @@ class Attempt:
             case Policy():
                 self.policy = message
             case channel.Watching():
-                self.is_watched = True
+                self.has_got_going = bool(self.has_got_going)
             case channel.GotGoing():
                 self.has_got_going = True
             case channel.ImportedJax():

@@ -289,8 +289,7 @@ class SupervisorMachine:
         attempt = self.attempt
         lasted = self._ended_at - attempt.began
         if self._failure is not None:
-            has_got_going = attempt.has_got_going if attempt.is_watched else None
-            self.restarts.count(self._failure, lasted, has_got_going=has_got_going)
+            self.restarts.count(self._failure, lasted, has_got_going=attempt.has_got_going)
         if self._obstacle():
             self._finish()
             return

@@ -201,7 +201,7 @@ def test_an_exit_after_sigterm_is_retryable(way, env, status):
             host.wait_for("started")
         os.kill(hosts[1].pid, signal.SIGTERM)
         assert [host.wait() for host in hosts] == [status] * 2, hosts
-        assert ["got SIGTERM at 20" in host.output for host in hosts] == [bool(status)] * 2
+        assert all("got SIGTERM at 20" in host.output for host in hosts)
         report = json.loads((job.folder / "report").read_text())
         assert (report["retryable"], "SIGTERM" in report["message"]) == (True, True)
         if way != "text":  # That starts TPUCLUSTER_EXIT_AFTER.

@@ -142,7 +142,7 @@ def test_so_does_one_that_hears_of_the_sigterm_only_at_the_barrier():
 def test_without_the_variable_its_status_is_its_own():
     machine = watched(retry_status=None)
     machine.got_sigterm("noon")
-    assert [type(action) for action in machine.exiting()] == [Publish, TellOfShutdown]
+    assert [type(action) for action in machine.exiting()] == [SayPreempted, Publish, TellOfShutdown]
 
 
 def test_a_sigterm_does_not_make_a_bug_retryable():
