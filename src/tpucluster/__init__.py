@@ -17,7 +17,7 @@ from tpucluster._errors import (
     TpuClusterError,
 )
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Cluster",
