@@ -30,9 +30,10 @@ STEPS = {
     "catches_an_error": loop("# The loop."),
     "runs_out_of_data": loop("# The other loop."),
     "gets_the_only_request": f"Only {ODD} is in a computation, and the rest wait for input",
-    "all_wait": r"Every process is at next_steps.py:\d+, so they agree. Look next at what",
+    "all_wait": r"Every process is at next_steps.py:\d+, so they agree. .* look next at what",
     "ends_its_own_worker": None,
     "is_in_another_turn": None,
+    "retries_for_ever": None,
 }
 
 

@@ -105,6 +105,13 @@ def differs_as_usual():
         process_allgather(1)
 
 
+def reads_a_cache():
+    """Only process 0 writes one, so in a second launch only it reads its programs from there."""
+    split = NamedSharding(EVERYWHERE.mesh, PartitionSpec("x"))
+    sys.kept = total = jax.jit(lambda x: jax.lax.with_sharding_constraint(x @ x.T, split).sum())
+    total(shared(6))
+
+
 def agrees_under_debug_nans():
     embed(shared(4))
     with jax.debug_nans(IS_ODD):

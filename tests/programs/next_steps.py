@@ -87,6 +87,12 @@ def is_in_another_turn():
             wait()
 
 
+def retries_for_ever():
+    while IS_ODD:
+        wait()
+    multihost_utils.process_allgather(1)
+
+
 def gets_the_only_request():
     requests = queue.Queue()
     if IS_ODD:

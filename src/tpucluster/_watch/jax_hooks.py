@@ -107,7 +107,7 @@ class JaxRuntime(Runtime):
     def _hook_new_programs(self) -> None:
         def build(original: Callable[[Any], Any], executable: Any) -> Any:
             call = original(executable)
-            with contextlib.suppress(AttributeError, TypeError):  # This JAX has other fields.
+            with contextlib.suppress(Exception):  # As on a JAX with other fields, or no real chips.
                 launches.note_compiled(executable, call)
             return call
 

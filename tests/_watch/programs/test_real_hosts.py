@@ -71,6 +71,15 @@ def test_a_normal_difference_is_not_named(name):
             assert about_programs(host) == []
 
 
+def test_nor_is_a_program_that_only_one_host_has_from_its_cache():
+    always = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    with Job(3, real=True, **always) as job:
+        for _ in range(2):
+            words = (SCRIPT, "reads_a_cache", "halts")
+            hosts = [job.start(n, *words, JAX_COMPILATION_CACHE_DIR=f"cache-{n}") for n in range(3)]
+            assert [(host.wait(), about_programs(host)) for host in hosts] == [(1, [])] * 3, hosts
+
+
 @pytest.mark.parametrize("name", ["has_fewer_batches", "is_behind"])
 def test_a_stall_and_status_name_it(name):
     finding = FINDINGS.get(name, BEHIND)

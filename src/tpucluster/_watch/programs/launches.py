@@ -63,16 +63,16 @@ def note_python_launch(call: Any) -> None:
     note_computation()
     if progress.listeners:
         progress.note_launch()
-    program = _compiled.get(call)
-    if program is None:
+    if call not in _compiled:
         return
+    program = _compiled[call]
     name = program.name
     if (name, program.signature) not in _launched and len(_launched) < _MOST_PROGRAMS:
         program.is_from_thread = threading.get_ident() != threading.main_thread().ident
         _launched[name, program.signature] = program
     if name not in _uncounted:
-        _counts[name] = _counts.get(name, 0) + 1
-        _latest.append(name)
+        _counts.setdefault(name, 0)
+        _count(name)
 
 
 def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: object) -> None:
@@ -86,8 +86,7 @@ def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: ob
         except (KeyError, TypeError):
             name = _name_of(function)
         if name in _counts:
-            _counts[name] += 1
-            _latest.append(name)
+            _count(name)
 
 
 def note_unseen_launch() -> None:
@@ -108,6 +107,15 @@ def so_far() -> tuple[list[Compiled], dict[str, int], list[str]]:
 
 def digest(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _count(name: str) -> None:
+    """No call comes between the two steps, so no other thread does."""
+    try:
+        _counts[name] += 1
+    except KeyError:
+        return  # Another thread has just run it on fewer hosts.
+    _latest.append(name)
 
 
 def _spans_every_host(executable: Any) -> bool:

@@ -75,7 +75,9 @@ def _left_a_loop(groups: list[_Group]) -> str:
         frames = looping.main.frames if looping.is_stuck else ()
         loop = next((frame for frame in frames if frame.loops), None)
         gone = [each for each in groups if loop and _is_past(each, frames)]
-        if loop and loop.loops and gone:
+        # A lone host in a loop of its own, such as a retry, is what the rest wait for.
+        is_majority = size(looping.rows) > sum(size(each.rows) for each in gone)
+        if loop and loop.loops and gone and (is_majority or looping.is_in_jax):
             return (
                 f"The loop at {loop.file}:{loop.loops[-1]} still holds {_who([looping])}, but "
                 f"{_who(gone)} went past it. Look there for an exception that was caught, or for "
@@ -134,7 +136,10 @@ def _all_on_one_line(groups: list[_Group]) -> str:
     look = f"what that line waits for, such as storage. If it is a step, read {_LIBTPUS_LOG}"
     if groups[0].is_in_jax:
         look = f"the chips and their network, in {_LIBTPUS_LOG}"
-    return f"Every process is at {groups[0].snapshot.location}, so they agree. Look next at {look}."
+    return (
+        f"Every process is at {groups[0].snapshot.location}, so they agree. Unless their files or "
+        f"programs are said to differ, look next at {look}."
+    )
 
 
 def _are_all_at_one_line(groups: list[_Group]) -> bool:
