@@ -99,7 +99,7 @@ def gets_through_the_night(words):
 
 
 def explains_a_halt(words):
-    for fewer, finding in enumerate(["", "evaluate 13 times, where worker 0"]):
+    for fewer, finding in enumerate(["", "evaluate 13 times, where process 0"]):
         with new_job() as job:
             line = f"FEWER={fewer} {run('with_halted_maxtext.py', 'run_name=first', *words)}"
             hosts = [start(job, rank, line) for rank in range(2)]
