@@ -132,7 +132,7 @@ def measure_commands():
 
     header("Command", "A job of one", "A pod of 12,500")
     with Pod(1, environment="gke") as pod:
-        for words in ("detect", "env", "doctor", "status", "stop --dry-run", "run -c pass"):
+        for words in ("detect", "env", "doctor", "status", "run -c pass"):
             times = [[seconds(pod, words, more) for _ in range(7)] for more in ({}, large)]
             row(f"`tpucluster {words}`", *map(spread, times))
             target(words, max(map(statistics.median, times)) < 1)

@@ -110,10 +110,11 @@ def measure_watch(selector, port, usage):
     clock, peers = Deadline(SECONDS), len(selector.get_map())
     command = [sys.executable, "-m", "tpucluster", "status", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as status:
-        asked = 0
+        asked, output = 0, select.poll()
+        output.register(status.stdout, select.POLLIN)
         while asked < 2 * peers:
             asked += serve(selector, clock, watch.Where | programs.SendLedgerDigest)
-        serve_until(selector, clock, lambda: select.select([status.stdout], [], [], 0)[0])
+        serve_until(selector, clock, lambda: output.poll(0))
         jobs = json.loads(status.communicate(timeout=SECONDS)[0])["jobs"]
     status_seconds = clock.elapsed()
     (job,) = [job for job in jobs if job["coordinator_address"].endswith(f":{port}")]

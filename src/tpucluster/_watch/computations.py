@@ -7,7 +7,7 @@ import math
 import threading
 import time
 
-_computed_at = -math.inf
+computed_at = [-math.inf]  # In a list, so that the hook of every step can set it with no call.
 _compiling: list[int] = []
 
 
@@ -28,19 +28,18 @@ class Runtime:
 
 
 def note_computation() -> None:
-    """Record that a computation starts now. It runs in every step, so it does no more."""
-    global _computed_at
-    _computed_at = time.monotonic()
+    """Record that a computation starts now."""
+    computed_at[0] = time.monotonic()
 
 
 def last_computation() -> float:
     """The monotonic time of the last computation; minus infinity before the first."""
-    return _computed_at
+    return computed_at[0]
 
 
 def seconds_since_computation() -> float | None:
     """None before the first computation."""
-    return None if _computed_at < 0 else time.monotonic() - _computed_at
+    return None if computed_at[0] < 0 else time.monotonic() - computed_at[0]
 
 
 def note_compile_start() -> None:

@@ -13,11 +13,12 @@ import weakref
 import zlib
 from dataclasses import dataclass
 from operator import methodcaller
+from time import monotonic
 from typing import Any
 
 from tpucluster._base.text import fitted
 from tpucluster._watch import progress
-from tpucluster._watch.computations import note_computation
+from tpucluster._watch.computations import computed_at, note_computation
 from tpucluster._watch.programs.messages import LONGEST_NAME, MOST_LAUNCHES
 
 _MOST_PROGRAMS = 5000
@@ -37,7 +38,7 @@ class Compiled:
 
 
 _compiled = weakref.WeakKeyDictionary[Any, Compiled]()
-_names = weakref.WeakKeyDictionary[Any, str]()  # Of jitted functions.
+_names: dict[int, str] = {}  # Of living jitted functions, by their ids.
 _launched: dict[tuple[str, str], Compiled] = {}  # In the order of their first launches.
 _counts: dict[str, int] = {}
 _latest = collections.deque[str](maxlen=MOST_LAUNCHES)
@@ -50,7 +51,6 @@ def note_compiled(executable: Any, call: Any) -> None:
     name = _plain(executable.name)
     if not _spans_every_host(executable):
         _uncounted.add(name)
-        _counts.pop(name, None)
         return
     values = [*executable.input_avals, *executable.output_avals]
     shapes = [(getattr(each, "dtype", "token"), getattr(each, "shape", ())) for each in values]
@@ -70,23 +70,22 @@ def note_python_launch(call: Any) -> None:
     if (name, program.signature) not in _launched and len(_launched) < _MOST_PROGRAMS:
         program.is_from_thread = threading.get_ident() != threading.main_thread().ident
         _launched[name, program.signature] = program
-    if name not in _uncounted:
-        _counts.setdefault(name, 0)
-        _count(name)
+    _counts.setdefault(name, 0)
+    _counts[name] += 1
+    _latest.append(name)
 
 
 def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: object) -> None:
-    """JAX's post hook. It runs in every step, so it does no more than count."""
-    note_computation()
+    """JAX's post hook. It runs in every step, where each call of a function would show."""
+    computed_at[0] = monotonic()
+    name = _names.get(id(function))
+    if name is None:
+        name = _name_of(function)
+    if name in _counts:
+        _counts[name] += 1  # No call comes between these two, so no other thread does.
+        _latest.append(name)
     if progress.listeners:
         progress.note_launch(function)
-    if _counts:
-        try:
-            name = _names[function]
-        except (KeyError, TypeError):
-            name = _name_of(function)
-        if name in _counts:
-            _count(name)
 
 
 def note_unseen_launch() -> None:
@@ -102,20 +101,12 @@ def so_far() -> tuple[list[Compiled], dict[str, int], list[str]]:
     """The programs, the count for each name and the latest launches, all of one moment."""
     copies: list[Any] = list(map(methodcaller("copy"), (_launched, _counts, _latest)))
     launched, counts, latest = copies
-    return list(launched.values()), counts if _are_counts_whole else {}, list(latest)
+    whole = {name: count for name, count in counts.items() if name not in _uncounted}
+    return list(launched.values()), whole if _are_counts_whole else {}, list(latest)
 
 
 def digest(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"
-
-
-def _count(name: str) -> None:
-    """No call comes between the two steps, so no other thread does."""
-    try:
-        _counts[name] += 1
-    except KeyError:
-        return  # Another thread has just run it on fewer hosts.
-    _latest.append(name)
 
 
 def _spans_every_host(executable: Any) -> bool:
@@ -132,12 +123,12 @@ def _hosts_of(devices: Any) -> set[int]:
 
 def _name_of(function: Any) -> str:
     """Only its state for pickle has the name that JAX gave it, if it was compiled ahead of time."""
-    name = ""
+    key = id(function)
     with contextlib.suppress(AttributeError, KeyError, TypeError):
-        _names[function] = name  # Before JAX 0.8, the state of a pmap has none.
-        name = _plain(function.__getstate__()["function_name"])
-        _names[function] = name
-    return name
+        weakref.finalize(function, _names.pop, key, None).atexit = False
+        _names[key] = ""  # Before JAX 0.8, the state of a pmap has none.
+        _names[key] = _plain(function.__getstate__()["function_name"])
+    return _names.get(key, "")
 
 
 def _plain(name: str) -> str:
