@@ -10,7 +10,6 @@ from typing import Any
 from tpucluster._base.text import counted
 from tpucluster._cli.sample import print_samples
 from tpucluster._compare import wording as comparison
-from tpucluster._doctor.holders import CHIPS, find_holdings
 from tpucluster._failure.policy_wording import policy_as_json, policy_in_words
 from tpucluster._supervisor import status as supervisors_status
 from tpucluster._watch.messages import Frame, Snapshot
@@ -52,6 +51,8 @@ def status(options: argparse.Namespace) -> int:
 
 def _why_none() -> str:
     """Why no job has answered."""
+    from tpucluster._doctor.holders import CHIPS, find_holdings  # It is slow to load.
+
     holders = find_holdings().holders
     if not holders:
         return (

@@ -10,10 +10,9 @@ import re
 import selectors
 import socket
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tpucluster._base.text import printable
-from tpucluster._bringup.rollcall.plan import Plan
 from tpucluster._compare.messages import Compared, Extent
 from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
@@ -24,6 +23,9 @@ from tpucluster._watch.messages import Row, Rows, State
 from tpucluster._watch.programs.messages import ComparePrograms, ProgramsCompared
 from tpucluster._watch.sampling.messages import Sample, Sampled
 from tpucluster._watch.wording.rows import size
+
+if TYPE_CHECKING:  # It would slow the command down.
+    from tpucluster._bringup.rollcall.plan import Plan
 
 _PREFIX = "status/"
 _NAME = re.compile(rf"{_PREFIX}([^/]*)/([0-9]+)/[^/]*/(.*)")  # The job, the rank and the address.
@@ -78,7 +80,7 @@ class Answer:
         return not any(row.state in _WITHOUT_ANSWER for row in self.rows)
 
 
-def name_for(plan: Plan) -> str:
+def name_for(plan: "Plan") -> str:
     """The local name on which that process answers."""
     own = f" {plan.hello.token}" if plan.hello.count == 1 else ""  # Those may share an address.
     job = local_names.digest(f"{plan.coordinator} {plan.hello.run} {plan.hello.job}{own}")
