@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from operator import methodcaller
 from time import monotonic
 from typing import Any
+from weakref import ref
 
 from tpucluster._base.text import fitted
 from tpucluster._watch import progress
@@ -31,14 +32,14 @@ class Compiled:
     name: str
     signature: str  # A digest of the shapes of all its arguments and results.
     shapes: list[str]  # Each of those once.
-    call: "weakref.ref[Any]"  # JAX's ExecuteReplicated.
+    call: "ref[Any]"  # JAX's ExecuteReplicated.
     is_from_thread: bool = False  # Its first launch was not the main thread's.
     body: str | None = None  # A digest. None until it is read, and empty if it cannot be.
     may_communicate: bool = True
 
 
 _compiled = weakref.WeakKeyDictionary[Any, Compiled]()
-_names: dict[int, str] = {}  # Of living jitted functions, by their ids.
+_names: dict["ref[Any]", str] = {}  # Of jitted functions. A WeakKeyDictionary is too slow.
 _launched: dict[tuple[str, str], Compiled] = {}  # In the order of their first launches.
 _counts: dict[str, int] = {}
 _latest = collections.deque[str](maxlen=MOST_LAUNCHES)
@@ -51,12 +52,13 @@ def note_compiled(executable: Any, call: Any) -> None:
     name = _plain(executable.name)
     if not _spans_every_host(executable):
         _uncounted.add(name)
+        _counts.pop(name, None)
         return
     values = [*executable.input_avals, *executable.output_avals]
     shapes = [(getattr(each, "dtype", "token"), getattr(each, "shape", ())) for each in values]
     texts = {shape: f"{shape[0]}{list(shape[1])}" for shape in dict.fromkeys(shapes)}
     signature = digest(" ".join(map(texts.__getitem__, shapes)))
-    _compiled[call] = Compiled(name, signature, list(texts.values()), weakref.ref(call))
+    _compiled[call] = Compiled(name, signature, list(texts.values()), ref(call))
 
 
 def note_python_launch(call: Any) -> None:
@@ -70,20 +72,21 @@ def note_python_launch(call: Any) -> None:
     if (name, program.signature) not in _launched and len(_launched) < _MOST_PROGRAMS:
         program.is_from_thread = threading.get_ident() != threading.main_thread().ident
         _launched[name, program.signature] = program
-    _counts.setdefault(name, 0)
-    _counts[name] += 1
-    _latest.append(name)
+    if name not in _uncounted:
+        _counts.setdefault(name, 0)
+        _count(name)
 
 
 def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: object) -> None:
     """JAX's post hook. It runs in every step, where each call of a function would show."""
     computed_at[0] = monotonic()
-    name = _names.get(id(function))
-    if name is None:
-        name = _name_of(function)
-    if name in _counts:
-        _counts[name] += 1  # No call comes between these two, so no other thread does.
-        _latest.append(name)
+    try:
+        name = _names[ref(function)]
+        if name in _counts:
+            _counts[name] += 1  # No call comes between these two, so no other thread does.
+            _latest.append(name)
+    except (KeyError, TypeError):
+        _learn_and_count(function)
     if progress.listeners:
         progress.note_launch(function)
 
@@ -101,8 +104,7 @@ def so_far() -> tuple[list[Compiled], dict[str, int], list[str]]:
     """The programs, the count for each name and the latest launches, all of one moment."""
     copies: list[Any] = list(map(methodcaller("copy"), (_launched, _counts, _latest)))
     launched, counts, latest = copies
-    whole = {name: count for name, count in counts.items() if name not in _uncounted}
-    return list(launched.values()), whole if _are_counts_whole else {}, list(latest)
+    return list(launched.values()), counts if _are_counts_whole else {}, list(latest)
 
 
 def digest(text: str) -> str:
@@ -121,14 +123,20 @@ def _hosts_of(devices: Any) -> set[int]:
     return {device.process_index for device in devices}
 
 
-def _name_of(function: Any) -> str:
+def _learn_and_count(function: Any) -> None:
     """Only its state for pickle has the name that JAX gave it, if it was compiled ahead of time."""
-    key = id(function)
     with contextlib.suppress(AttributeError, KeyError, TypeError):
+        key = ref(function)
         weakref.finalize(function, _names.pop, key, None).atexit = False
         _names[key] = ""  # Before JAX 0.8, the state of a pmap has none.
         _names[key] = _plain(function.__getstate__()["function_name"])
-    return _names.get(key, "")
+        _count(_names[key])
+
+
+def _count(name: str) -> None:
+    with contextlib.suppress(KeyError):  # It is not counted.
+        _counts[name] += 1
+        _latest.append(name)
 
 
 def _plain(name: str) -> str:
