@@ -18,9 +18,9 @@ from typing import Any
 from weakref import ref
 
 from tpucluster._base.text import fitted
-from tpucluster._watch import progress
 from tpucluster._watch.computations import computed_at, note_computation
 from tpucluster._watch.programs.messages import LONGEST_NAME, MOST_LAUNCHES
+from tpucluster._watch.progress import listeners, note_launch
 
 _MOST_PROGRAMS = 5000
 
@@ -63,8 +63,8 @@ def note_compiled(executable: Any, call: Any) -> None:
 
 def note_python_launch(call: Any) -> None:
     note_computation()
-    if progress.listeners:
-        progress.note_launch()
+    if listeners:
+        note_launch()
     if call not in _compiled:
         return
     program = _compiled[call]
@@ -87,16 +87,16 @@ def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: ob
             _latest.append(name)
     except (KeyError, TypeError):
         _learn_and_count(function)
-    if progress.listeners:
-        progress.note_launch(function)
+    if listeners:
+        note_launch(function)
 
 
 def note_unseen_launch() -> None:
     """jax_debug_nans has the post hook, which then does not show the function."""
     global _are_counts_whole
     note_computation()
-    if progress.listeners:
-        progress.note_launch()
+    if listeners:
+        note_launch()
     _are_counts_whole = False
 
 
