@@ -172,7 +172,8 @@ def check():
         differs(run(script, "none", "$FOLDER"), "--stale", "whether --stale is given", size=3)
         keeps_its_checkpoint()
         for fault, pattern in ORBAX_SHOWS.items():
-            shows(run(script, fault, "$FOLDER"), pattern, size=3)
+            report = shows(run(script, fault, "$FOLDER"), pattern, size=3)
+            assert fault == "loader" or "share" in report["fix"], report
     elif name == "maxtext":
         words = list(MAXTEXT_WORDS)
         healthy = healthy_command(name)

@@ -134,7 +134,9 @@ def _all_on_one_line(groups: list[_Group]) -> str:
     if any(each.snapshot.dead_threads for each in groups):
         return ""  # The picture shows those.
     look = f"what that line waits for, such as storage. If it is a step, read {_LIBTPUS_LOG}"
-    if groups[0].is_in_jax:
+    if groups[0].main.doing == "in orbax":
+        look = "the checkpoint's folder, which all hosts must share and be able to reach"
+    elif groups[0].is_in_jax:
         look = f"the chips and their network, in {_LIBTPUS_LOG}"
     return (
         f"Every process is at {groups[0].snapshot.location}, so they agree. Unless their files or "
