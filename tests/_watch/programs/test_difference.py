@@ -72,3 +72,14 @@ def test_a_halt_holds_nobody_for_long_when_process_0_is_frozen():
     assert not job.is_ended(1)
     job.wait(0.2)
     assert job.is_ended(1)
+
+
+def test_a_round_that_began_before_a_halt_does_not_answer_it():
+    job = MadeUpJob(2)
+    job.tell(0, messages.ComparePrograms())
+    job.wait(0.1)
+    job.fail(1, ending=HALT)
+    for rank in (0, 1):
+        job.tell(rank, digest_of(ledger("a"), 1))
+    job.wait(timing.HALTS + 0.1)
+    assert (job.hosts[1].halt.is_waiting, job.sent["SendLedgerDigest"]) == (True, 4)

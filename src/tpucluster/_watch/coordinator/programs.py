@@ -24,6 +24,7 @@ class _Round:
 
     number: int
     awaited: set[int]
+    is_after_halt: bool
     digests: dict[int, LedgerDigest] = field(default_factory=dict)
     groups: list[list[int]] | None = None
     ledgers: dict[int, Ledger] = field(default_factory=dict)
@@ -40,7 +41,7 @@ class ProgramRounds:
         self._patience = Timer()
         self._askers: set[Hashable] = set()
         self._is_for_stall = False
-        self._is_for_halt = False
+        self._is_halt_unserved = False
         self._halted: set[int] = set()
         self._after_halts: list[ProgramsCompared] = []
 
@@ -62,10 +63,11 @@ class ProgramRounds:
         if told and (told[-1].advice or len(told) >= _MOST_ROUNDS_AFTER_HALTS):
             self._members.tell(link, told[-1])
             return
-        self._is_for_halt = True
         self._halted.add(self._members.links[link])
-        have_all_halted = len(self._halted) >= len(self._members.links)
-        self._start_unless_begun(now + (0 if have_all_halted else timing.HALTS))
+        if self._round is None or not self._round.is_after_halt:  # An earlier one may miss it.
+            self._is_halt_unserved = True
+            have_all_halted = len(self._halted) >= len(self._members.links)
+            self._start.start(now + (0 if have_all_halted else timing.HALTS))
 
     def digest_came(self, rank: int, digest: LedgerDigest) -> None:
         if self._round and self._round.groups is None and digest.number == self._round.number:
@@ -89,16 +91,17 @@ class ProgramRounds:
             if self._round.groups is None:
                 self._ask_for_ledgers(self._round, now)
             else:
-                self._conclude(self._round.groups, self._round.ledgers)
+                self._conclude(self._round)
 
     def _start_unless_begun(self, due: float) -> None:
-        if self._round is None:
+        if self._round is None and not self._is_halt_unserved:
             self._start.start(due)
 
     def _ask_for_digests(self, now: float) -> None:
         members = self._members
         self._number += 1
-        self._round = _Round(self._number, set(members.links.values()))
+        self._round = _Round(self._number, set(members.links.values()), self._is_halt_unserved)
+        self._is_halt_unserved = False
         self._patience.start(now + timing.BODIES + timing.survey(members.count))
         members.tell_all(messages.SendLedgerDigest(self._number))
 
@@ -112,25 +115,24 @@ class ProgramRounds:
         for rank in current.awaited:
             self._members.tell(link_of[rank], messages.SendLedger())
 
-    def _conclude(self, groups: list[list[int]], ledgers: dict[int, Ledger]) -> None:
+    def _conclude(self, current: _Round) -> None:
         members = self._members
         known = [
-            wording.Group(group, ledgers[rank])
-            for group in groups
+            wording.Group(group, current.ledgers[rank])
+            for group in current.groups or ()
             for rank in group
-            if rank in ledgers
+            if rank in current.ledgers
         ]
-        result = wording.result_of(known, members.names, is_running=not self._is_for_halt)
+        result = wording.result_of(known, members.names, is_running=not current.is_after_halt)
         while self._askers:
             members.tell(self._askers.pop(), result)
-        for_log = replace(result, is_for_log=True, is_after_halt=self._is_for_halt)
-        if self._is_for_halt:
+        for_log = replace(result, is_for_log=True, is_after_halt=current.is_after_halt)
+        if current.is_after_halt:
             self._after_halts.append(for_log)
-        if self._is_for_halt or (self._is_for_stall and result.finding):
+        if current.is_after_halt or (self._is_for_stall and result.finding):
             members.tell_all(for_log)
         self._round = None
         self._is_for_stall = False
-        self._is_for_halt = False
 
 
 def _telling_groups(digests: dict[int, LedgerDigest]) -> list[list[int]]:
