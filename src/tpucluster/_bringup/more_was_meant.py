@@ -29,7 +29,7 @@ def warn_if_more_was_meant(resolver: Resolver) -> None:
         warn(
             Problem(
                 f"this is a job of one ({resolver.num_processes.source}), but {sign}. On the TPU, "
-                "libtpu then joins hosts for which JAX's barriers do not wait.",
+                "libtpu may then join hosts for which JAX's barriers do not wait.",
                 fix=f"{fix} {run_alone(settings.environ)}",
             )
         )

@@ -20,38 +20,38 @@ SLOW, STEP = (f"straggles.py:{n}" for n, line in enumerate(LINES, 1) if "  # The
 
 
 def sample(job, *options):
-    """Other tests' jobs answer too."""
     command = job.start(0, "-m", "tpucluster", "status", "--sample", "2", *options)
-    command.wait()
+    status = command.wait()
     if options:
-        jobs = json.loads(command.output)["jobs"]
-        return next(j for j in jobs if j["coordinator_address"].endswith(f":{job.pod.port}"))
-    return command.output.partition(f":{job.pod.port}, sampled for 2 s:\n")[2].splitlines()
+        (found,) = json.loads(command.output)["jobs"]
+        return status, found["groups"]
+    return status, command.output.splitlines()
 
 
 @pytest.mark.jax
 @pytest.mark.connects
+@pytest.mark.isolated
 def test_the_straggler_comes_first():
     with Job(3, real=True) as job:
         hosts = job.start_all(SCRIPT, 2)
         hosts[0].wait_for("stepped\nstepped")
-        odd, rest, *_ = sample(job)
+        status, (head, odd, rest, *_) = sample(job)
+        assert (status, head.endswith(", sampled for 2 s:")) == (0, True)
         assert re.match(rf"  worker 2 \(127.0.1.3\): \d+% in {SLOW} in load", odd)
         assert re.match(rf"  worker 0 .*: \d+% in {STEP} in <module>", rest)
         os.kill(hosts[1].pid, signal.SIGSTOP)
-        *_, silent = sample(job, "--json")["groups"]
-        assert (silent["ranks"], silent["shares"]) == ([1], [])
+        status, (*_, silent) = sample(job, "--json")
+        assert (status, silent["ranks"], silent["shares"]) == (1, [1], [])
         assert all(host.is_running and not host.said for host in hosts), hosts
 
 
 @pytest.mark.jax
+@pytest.mark.isolated
 def test_a_job_of_one_samples_itself():
     with Job(1, real=True) as job:
         job.start(0, SCRIPT, 0).wait_for("stepped")
-        command = job.start(0, "-m", "tpucluster", "status", "--sample", "2", "--json")
-        command.wait()
-        firsts = [j["groups"][0] for j in json.loads(command.output)["jobs"] if j["groups"]]
-        assert any(g["count"] == 1 and g["shares"][0]["location"] == SLOW for g in firsts)
+        status, (group,) = sample(job, "--json")
+        assert (status, group["ranks"], group["shares"][0]["location"]) == (0, [0], SLOW)
 
 
 def test_a_host_that_is_only_somewhat_slower_stands_out():
