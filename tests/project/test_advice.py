@@ -132,7 +132,9 @@ def test_a_slow_host():
     with Job(2, TPUCLUSTER_TIMEOUT="0.5") as job:
         error, _ = map(error_of, job.start_all(ADVISED, "is_late"))
         assert "Read the missing hosts' logs first" in error
-        assert_comes_up(job, "is_late", **{variable_in(error, "only slow, set"): "60"})
+        assert_comes_up(job, "is_late", **{variable_in(error, "only slow, raise"): "60"})
+        hosts = job.run_all(re.search(r"or the (--\S+) of", error)[1], "1m", ADVISED, "is_late")
+        assert [host.wait() for host in hosts] == [0, 0], hosts
 
 
 def test_the_metadata_server_is_down():
