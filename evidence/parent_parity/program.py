@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 NAME, ON_SIGNAL, STATUS, KIND = sys.argv[1:]
+received = []
 
 
 def note(text):
@@ -17,15 +18,25 @@ def note(text):
         file.write(f"{text}\n")
 
 
-def handle(number, _):
-    note(f"got {signal.Signals(number).name}")
+def note_signals():
+    """Those that come close together are noted in one order, whichever was first."""
+    time.sleep(0.2)
+    numbers = sorted(received.pop() for _ in range(len(received)))
+    for number in numbers:
+        note(f"got {signal.Signals(number).name}")
+    return numbers
+
+
+def handle():
+    first, *_ = note_signals()
     if ON_SIGNAL == "saves":
-        time.sleep(0.7)
+        time.sleep(0.3)
+        note_signals()
         note("saved")
         sys.exit(0)
     if ON_SIGNAL == "dies":
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
+        signal.signal(first, signal.SIG_DFL)
+        os.kill(os.getpid(), first)
 
 
 if KIND == "job":
@@ -33,10 +44,12 @@ if KIND == "job":
 
     jax.distributed.initialize()
 for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
-    signal.signal(each, handle)
+    signal.signal(each, lambda number, _: received.append(number))
 print("output", flush=True)
 Path(f"{NAME}.ready").touch()
 for _ in range(3000):
+    if received:
+        handle()
     if Path("go").exists():
         break
     time.sleep(0.02)
