@@ -6,7 +6,16 @@ import re
 import signal
 
 import pytest
-from supervised_jobs import SCRIPT, go, is_alive, launch, pid_in, report_of, wait_until_met
+from supervised_jobs import (
+    SCRIPT,
+    go,
+    is_alive,
+    launch,
+    launch_in_shell,
+    pid_in,
+    report_of,
+    wait_until_met,
+)
 
 from harness.jobs import Job
 from harness.waiting import wait_until
@@ -231,3 +240,21 @@ def test_status_shows_the_policy_and_the_earlier_attempts():
         assert re.match("  Attempt 1 failed at 20.*Z: worker 0 .* was killed by SIGKILL", attempt)
         (ours,) = [s for s in json.loads(as_json.output)["supervisors"] if s["pid"] == host.pid]
         assert (ours["policy"]["stall_exit"], ours["earlier"][0]["error"]) == (1800, "Killed")
+
+
+def test_a_script_that_outlives_its_supervisor_leaves_the_report_alone():
+    with Job(2, TIMEOUT="1") as job:
+        (job.folder / "late.py").write_text(
+            "import os, runpy, time; print('waits', flush=True)\n"
+            "while not os.path.exists('go'): time.sleep(0.1)\n"
+            f"runpy.run_path('{SCRIPT}')"
+        )
+        line = "(python late.py none 0; echo over) & wait"
+        (host,) = launch_in_shell(job, line, hosts=[1])
+        host.wait_for("waits")
+        os.kill(host.pid, signal.SIGTERM)
+        host.wait()
+        (job.folder / "go").touch()
+        host.wait_for("over")
+        assert "CoordinatorUnreachableError" in host.output
+        assert report_of(job, 1)["error"] == "Killed"

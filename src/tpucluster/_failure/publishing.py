@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from tpucluster._base.log import warn
@@ -10,7 +11,7 @@ from tpucluster._base.text import printable, quoted
 from tpucluster._base.threads import attempt
 from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
-from tpucluster._host import paths
+from tpucluster._host import paths, processes
 
 _PUBLISH_SECONDS = 2.0  # A network file system can hang.
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
@@ -35,6 +36,15 @@ def _publish(report: Report, path: str) -> None:
     if Settings().in_kubernetes:
         with contextlib.suppress(OSError):
             _write_termination_message(report)
+
+
+def was_written_by_another(policy: Policy) -> bool:
+    """Whether another process has written the report since this one started."""
+    with contextlib.suppress(OSError, ValueError):
+        path = Path(policy.report_path).resolve()
+        is_recent = path.stat().st_mtime >= time.time() - processes.own_age()
+        return is_recent and path.is_file() and path not in _written
+    return False
 
 
 def retract() -> None:

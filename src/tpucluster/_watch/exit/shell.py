@@ -13,6 +13,7 @@ from tpucluster._base.deadline import Deadline
 from tpucluster._base.interpreter import is_forked, is_interactive
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
+from tpucluster._base.switches import SUPERVISOR
 from tpucluster._base.threads import call_within
 from tpucluster._failure import publishing
 from tpucluster._failure.failure import EXITS, Failure
@@ -120,6 +121,8 @@ class ExitShell:
             return
         if failure is None:
             publishing.retract()
+        elif os.environ.get(SUPERVISOR) and publishing.was_written_by_another(policy):
+            return  # This process has outlived its supervisor, whose account stands.
         elif self._watch is None:
             publishing.publish(Report.of(failure, policy), policy)
         else:
