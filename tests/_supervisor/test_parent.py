@@ -226,6 +226,22 @@ def test_a_signal_by_name_arrives_once(start, shell):
         assert process.output.count("got SIGINT") == count
 
 
+def test_so_it_does_when_the_sender_is_held_up_between_its_targets(start):
+    process = start(*RUN, COUNTS, "--name")
+    wait_until(lambda: any(each.pid == process.pid for each in ask_local_supervisors()))
+    pgrep = ["pgrep", "--session", str(process.pid), "-f", COUNTS.name]
+    others = set(map(int, subprocess.check_output(pgrep).split())) - {process.pid}
+    os.kill(process.pid, signal.SIGINT)
+    until = time.monotonic() + 0.12
+    while time.monotonic() < until:
+        pass
+    for pid in others:
+        os.kill(pid, signal.SIGINT)
+    process.wait_for("got SIGINT")
+    time.sleep(1)
+    assert process.output.count("got SIGINT") == 1
+
+
 KILLED_ONCE = """
 import os
 print("ran")

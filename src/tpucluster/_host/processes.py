@@ -113,6 +113,7 @@ class Stat(NamedTuple):
     has_exited: bool  # All its threads have, and only its parent's wait is left.
     cpu_ticks: int  # With those of the children that it has waited for.
     is_stopped: bool = False
+    is_running: bool = False  # Or waiting for a core.
 
 
 def stat(pid: int) -> Stat | None:
@@ -124,7 +125,8 @@ def stat(pid: int) -> Stat | None:
     has_exited = fields[0] in "ZX" and int(fields[17]) <= 1
     is_mere_fork = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     ticks = sum(map(int, fields[11:15]))
-    return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks, fields[0] == "T")
+    states = (fields[0] == "T", fields[0] == "R")
+    return Stat(int(fields[1]), started, is_mere_fork, has_exited, ticks, *states)
 
 
 def lineage(pid: int) -> Iterator[int]:

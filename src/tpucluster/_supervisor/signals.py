@@ -14,10 +14,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from tpucluster._host import processes
 
 _FROM_THE_KERNEL = 0x80  # SI_KERNEL
 _DELIVERY_SECONDS = (0.005, 0.045)  # A sender signals its targets one after another.
+_MOST_EXTRA_PAUSES = 10
 _ANSWER_SECONDS = 2.0
 _PROGRAM = os.path.join(os.path.dirname(__file__), "witness_program.py")
 _LONGEST_NAME = 100_000  # The kernel takes no argument of 128 kB.
@@ -120,7 +123,7 @@ class Witnesses:
         # A terminal that hangs up tells only the session's leader.
         was_for_group = info.si_code == _FROM_THE_KERNEL and info.si_signo != signal.SIGHUP
         was_by_name = False
-        for seconds in _DELIVERY_SECONDS:
+        for seconds in _pauses_for(info.si_pid):
             time.sleep(seconds)
             was_for_group |= self._nameless.has_got(info)
             was_by_name = namesake is not None and namesake.has_got(info)
@@ -142,6 +145,17 @@ class Witnesses:
     @property
     def _both(self) -> list[Witness]:
         return list(filter(None, [self._nameless, self._namesake]))
+
+
+def _pauses_for(sender: int) -> Iterator[float]:
+    """On a busy machine, a sender that still runs may not have come to its other targets."""
+    yield from _DELIVERY_SECONDS
+    for _ in range(_MOST_EXTRA_PAUSES):
+        stat = processes.stat(sender)
+        is_running = stat is not None and stat.is_running
+        yield _DELIVERY_SECONDS[-1] * is_running
+        if not is_running:
+            return
 
 
 def _command_line_of(pid: int) -> str:
