@@ -20,7 +20,7 @@ LINES = [
     "setsid {helper} & {main}; exit $?",
     "trap 'touch trapped' TERM INT HUP USR1; {main}; echo $? > after",
     "trap 'touch cleaned' EXIT; {main}",
-    "trap 'trap : TERM; kill 0' EXIT; {main}",
+    "trap 'trap : TERM; sleep 0.6; kill 0' EXIT; {main}",  # Or two signals may merge.
     "for turn in 1 2; do {main}; echo $turn >> turns; done",
 ]
 ENDINGS = {

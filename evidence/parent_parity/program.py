@@ -30,7 +30,7 @@ def note_signals():
 def handle():
     first, *_ = note_signals()
     if ON_SIGNAL == "saves":
-        time.sleep(0.3)
+        time.sleep(1)
         note_signals()
         note("saved")
         sys.exit(0)
@@ -45,7 +45,7 @@ if KIND == "job":
     jax.distributed.initialize()
 for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
     signal.signal(each, lambda number, _: received.append(number))
-print("output", flush=True)
+os.write(1, b"output\n")
 Path(f"{NAME}.ready").touch()
 for _ in range(3000):
     if received:
