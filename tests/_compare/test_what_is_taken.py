@@ -1,15 +1,20 @@
 """Which files and variables are compared."""
 
+import operator
 import os
 import re
+import threading
 
 import pytest
 from children import python
 
+from tpucluster._base.deadline import Deadline
 from tpucluster._base.settings import Settings
+from tpucluster._compare import inventory
 from tpucluster._compare.arguments import named_values
 from tpucluster._compare.configuration import MOST_FILES, ConfigurationFiles
 from tpucluster._compare.files import FileReader
+from tpucluster._compare.fingerprint import HostIdentity
 from tpucluster._compare.variables import program_variables
 
 FILES = "run.yaml b.yaml run.gin b.gin run.py run.json params.json args.txt train.json results.yaml"
@@ -116,6 +121,17 @@ def test_what_is_too_large_or_too_many_is_noted(taken, tmp_path):
         "run.yaml, for being over 256 KiB",
         "99.yaml and 1 more, for coming after 100 configuration files",
     ]
+
+
+@pytest.mark.parametrize("held_up", ["reader", "waiter"])
+def test_files_are_said_to_be_too_slow_only_if_some_were_not_read(monkeypatch, held_up):
+    waiter = threading.get_ident()
+    is_late = {"reader": operator.ne, "waiter": operator.eq}[held_up]
+    monkeypatch.setattr(inventory, "READING_SECONDS", 100)
+    monkeypatch.setattr(Deadline, "expired", lambda _: is_late(threading.get_ident(), waiter))
+    extent = inventory.Inventory(Settings({}), HostIdentity({}, {})).extent
+    slow = ["some files, which could not be read within 2 s"] * (held_up == "reader")
+    assert (list(extent.left_out), extent.files > 0) == (slow, not slow)
 
 
 @pytest.mark.jax

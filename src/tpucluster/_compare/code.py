@@ -42,21 +42,23 @@ class ImportedCode:
     def may_have_grown(self) -> bool:
         return len(sys.modules) != self._module_count
 
-    def take_in_new_modules(self, deadline: Deadline) -> None:
-        """It reads files, and so may block. What it has no time for is left for the next call."""
+    def take_in_new_modules(self, deadline: Deadline) -> bool:
+        """Read their files, which may block. Returns False if some are left for the next call."""
         names = list(sys.modules)  # In one step, since another thread may be importing.
         foreign = self._foreign
         for name in (n for n in names if type(n) is str and n.partition(".")[0] not in foreign):
+            if name in self._seen:
+                continue
             if deadline.expired():
-                return
-            if name not in self._seen:
-                self._seen.add(name)
-                self._take_in(name)
+                return False
+            self._seen.add(name)
+            self._take_in(name)
         for site in set(filter(None, foreign.values())):
             for module, distribution in site.by_likely_module.items():
                 if foreign.get(module.partition(".")[0]) is site and module in sys.modules:
                     self._add_distribution(module, distribution, site)
         self._module_count = len(names)
+        return True
 
     def add_file(self, subject: Subject, name: str, path: str, content: Content) -> None:
         digest = digest_of(content)
