@@ -29,6 +29,7 @@ from tpucluster._bringup.bringup import Call, bring_up
 from tpucluster._bringup.membership import Membership
 from tpucluster._bringup.observer import Observer
 from tpucluster._bringup.unconnected import UnconnectedWait
+from tpucluster._compare import inventory
 from tpucluster._net import local_names
 from tpucluster._watch import timing
 from tpucluster._watch.computations import Runtime, note_computation
@@ -48,16 +49,18 @@ class Trial(logging.Handler):
     def __init__(self, pipe):
         super().__init__()
         self.pipe = pipe
-        self.has_heard = threading.Event()
+        self.has_heard_of_failure = threading.Event()
 
     def send(self, message):
         with self.lock, contextlib.suppress(OSError):
             self.pipe.send(message)
 
     def emit(self, record):
-        if getattr(record, "json_fields", {}).get("kind") != "warning":  # Not the roll call's.
+        kind = getattr(record, "json_fields", {}).get("kind")
+        if kind != "warning":  # Not the roll call's.
             self.send(("line", record.getMessage()))
-            self.has_heard.set()
+        if kind == "failure":
+            self.has_heard_of_failure.set()
 
     def work_until(self, condition):
         while not condition():
@@ -77,6 +80,7 @@ def main(pipe):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Tracebacks are expected.
     timing.EXCEPTION_IN_SHUTDOWN = 0.3
     log._LOG_SECONDS = LIFETIME  # Or a starved host writes its line there, unseen by the trial.
+    inventory.READING_SECONDS = LIFETIME  # Or it rightly says that it has left files out.
     internals.find = lambda *_: None  # There is no JAX here.
     role, trial = pipe.recv(), Trial(pipe)
     if role["mutant"]:
@@ -133,7 +137,7 @@ def work(trial, shutdown):
         if command == "stand still":
             trial.pipe.poll(LIFETIME)
         elif command == "follow":
-            trial.work_until(trial.has_heard.is_set)
+            trial.work_until(trial.has_heard_of_failure.is_set)
             raise ValueError("a consequence")
         elif command in ("caught", "held"):
             with contextlib.suppress(ValueError):
