@@ -2,16 +2,14 @@
 
 import os
 import stat
-import time
 import zlib
 
 from tpucluster._compare.messages import Source
-from tpucluster._host.processes import own_age
+from tpucluster._host.processes import CLOCK_SLACK, own_start
 
 LARGEST_FILE = 4 << 20
 
 _MOST_BYTES = 128 << 20  # Of all files together.
-_START_TIME_ERROR = 0.03
 
 Content = bytes | memoryview
 
@@ -41,7 +39,7 @@ class FileReader:
         self.written_since_start: set[str] = set()
         self._buffer = bytearray()
         self._bytes_left = _MOST_BYTES
-        self._started = time.time() - own_age() + _START_TIME_ERROR
+        self._started = own_start() + CLOCK_SLACK
 
     def read(self, path: str, name: str = "", limit: int = LARGEST_FILE) -> Content | None:
         """The content with Unix's line endings. The next call may overwrite it."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from pathlib import Path
 
 from tpucluster._base.log import warn
@@ -42,7 +41,7 @@ def was_written_by_another(policy: Policy) -> bool:
     """Whether another process has written the report since this one started."""
     with contextlib.suppress(OSError, ValueError):
         path = Path(policy.report_path).resolve()
-        is_recent = path.stat().st_mtime >= time.time() - processes.own_age()
+        is_recent = path.stat().st_mtime >= processes.own_start()
         return is_recent and path.is_file() and path not in _written
     return False
 

@@ -7,10 +7,10 @@ import re
 import socket
 
 from tpucluster._base.threads import call_within
+from tpucluster._host.processes import CLOCK_SLACK
 
 _SECONDS = 1.0  # A network file system can hang.
 _TAIL_BYTES = 1 << 20
-_CLOCK_SLACK = 0.05  # The times of files and of processes are both coarse.
 _VERDICT = re.compile(rb"observed errors are: (\[[\w ,]{1,80}\])")
 
 
@@ -32,7 +32,7 @@ def _last_verdict(folder: str, pid: int, started: float) -> str:
     found = []
     for path in (os.path.join(folder, name) for name in own or names):
         status = os.stat(path)
-        if status.st_mtime >= started - _CLOCK_SLACK and os.path.isfile(path):
+        if status.st_mtime >= started - CLOCK_SLACK and os.path.isfile(path):
             with open(path, "rb") as file:
                 file.seek(max(0, status.st_size - _TAIL_BYTES))
                 found += [

@@ -14,6 +14,8 @@ from tpucluster._base.deadline import Deadline
 from tpucluster._base.text import printable
 from tpucluster._host import paths
 
+CLOCK_SLACK = 0.03  # The times of files and of processes are both coarse.
+
 _SCAN_SECONDS = 2.0
 _MAX_ANCESTORS = 64
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
@@ -102,6 +104,12 @@ def own_age() -> float:
     """Seconds since this process started; 0 where /proc does not say."""
     own = stat(os.getpid())
     return max(0.0, since_boot() - own.started) if own else 0.0
+
+
+def own_start() -> float:
+    """The time of day at which this process started, to set beside a file's."""
+    age = own_age()  # First, since it reads a file, and the clock goes on meanwhile.
+    return time.time() - age
 
 
 class Stat(NamedTuple):

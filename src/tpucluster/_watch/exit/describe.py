@@ -6,7 +6,6 @@ blocks may be what stops a thread that Python waits for.
 
 import builtins
 import os
-import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -78,8 +77,7 @@ def describe(
 
 
 def _own_verdict() -> str:
-    started = time.time() - processes.own_age()
-    return libtpu_log.verdict_in(libtpu_log_folder(Settings()), os.getpid(), started)
+    return libtpu_log.verdict_in(libtpu_log_folder(Settings()), os.getpid(), processes.own_start())
 
 
 def _status_of(error: BaseException) -> int:

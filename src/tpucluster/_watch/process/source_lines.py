@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import time
 import tokenize
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,7 +16,6 @@ _LARGEST_FILE = 500_000
 _MOST_FILES = 64
 _MOST_LOOPS = 4
 _SECONDS = 0.3  # A file system that hangs may be the stall's very cause.
-_CLOCK_SLACK = 0.05
 _READS_INPUT = re.compile(r"\b(input|recv\w*|accept)\(|\bstdin\b")
 
 
@@ -57,7 +55,7 @@ def _source_of(file: str) -> _Source | None:
     """None for a file that is large, or may have been edited since it was imported."""
     with contextlib.suppress(OSError, ValueError, SyntaxError, tokenize.TokenError):
         status = os.stat(file)
-        started = time.time() - processes.own_age() + _CLOCK_SLACK
+        started = processes.own_start() + processes.CLOCK_SLACK
         if status.st_size <= _LARGEST_FILE and status.st_mtime <= started:
             with tokenize.open(file) as text:
                 lines = text.readlines()
