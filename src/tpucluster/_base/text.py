@@ -5,6 +5,8 @@ import re
 import signal
 from collections.abc import Sequence
 
+LONGEST_NAME = 40  # Of a function, a package, a thread, a program or a user, where it is shown.
+
 _PADDING = " \t\r\n\v\f\u00a0\u200b\ufeff"
 _PLAIN = re.compile(r"[\w ./+-]*", re.ASCII)  # JSON has these as they are.
 

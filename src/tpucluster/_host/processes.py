@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tpucluster._base.deadline import Deadline
-from tpucluster._base.text import printable
+from tpucluster._base.text import LONGEST_NAME, printable
 from tpucluster._host import paths
 
 CLOCK_SLACK = 0.03  # The times of files and of processes are both coarse.
@@ -50,14 +50,14 @@ class Holders(NamedTuple):
 def describe(pid: int) -> Process:
     status = read(pid, "status").split("\n")
     uid = next((int(line.split()[1]) for line in status if line.startswith("Uid:")), None)
-    return Process(pid, uid, printable(read(pid, "comm").strip(), 40))
+    return Process(pid, uid, printable(read(pid, "comm").strip(), LONGEST_NAME))
 
 
 def user_name(uid: int) -> str:
     import pwd  # Not on Windows, where install() must still be harmless.
 
     try:
-        return printable(pwd.getpwuid(uid).pw_name, 40)
+        return printable(pwd.getpwuid(uid).pw_name, LONGEST_NAME)
     except KeyError:
         return str(uid)
 

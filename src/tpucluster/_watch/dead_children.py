@@ -6,12 +6,11 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from tpucluster._base.text import fitted, signal_name
+from tpucluster._base.text import LONGEST_NAME, fitted, signal_name
 from tpucluster._host import processes
 from tpucluster._watch.messages import MOST_DEAD_CHILDREN, DeadChild
 
 _WITHOUT_REAPING = os.WEXITED | os.WNOHANG | os.WNOWAIT
-_LONGEST_NAME = 40
 
 
 def dead_children() -> tuple[DeadChild, ...]:
@@ -24,7 +23,7 @@ def dead_children() -> tuple[DeadChild, ...]:
     found = []
     for pid, number in sorted(signals.items())[:MOST_DEAD_CHILDREN]:
         name = started[pid][0] if pid in started else processes.describe(pid).program
-        found.append(DeadChild(pid, fitted(name, _LONGEST_NAME), signal_name(number)))
+        found.append(DeadChild(pid, fitted(name, LONGEST_NAME), signal_name(number)))
     return tuple(found)
 
 

@@ -5,7 +5,7 @@ import re
 import threading
 from itertools import takewhile
 
-from tpucluster._base.text import fitted
+from tpucluster._base.text import LONGEST_NAME, fitted
 from tpucluster._errors import Problem
 from tpucluster._host import own_code
 from tpucluster._host.own_code import JAX_PACKAGES, Origin, Place, location
@@ -17,7 +17,6 @@ from tpucluster._watch.running_threads import ThreadPlaces
 
 _FRAMES_OF_OTHERS = 4
 _LIBRARY_FRAMES = 2
-_LONGEST_NAME = 40
 _BARRIER = re.compile("barrier|sync_global_")
 _CHECKPOINT = re.compile("checkpoint|ckpt|save|array_serialization", re.IGNORECASE)
 _INPUT_MODULES = re.compile(
@@ -88,7 +87,7 @@ def _stack_of(thread: ThreadPlaces) -> Stack:
         Frame(
             place.path,
             place.line,
-            fitted(place.function, _LONGEST_NAME),
+            fitted(place.function, LONGEST_NAME),
             source_lines.loops_around(place) if thread.is_main else None,
         )
         for place in reversed(shown)
@@ -103,7 +102,7 @@ def _what_was_called(places: list[Place]) -> str:
     called = list(takewhile(lambda place: place.origin is not Origin.OWN, places))
     was_called_by_own_code = 0 < len(called) < len(places)
     if was_called_by_own_code and called[-1].package not in JAX_PACKAGES:
-        return f"in {fitted(called[-1].package, _LONGEST_NAME)}"
+        return f"in {fitted(called[-1].package, LONGEST_NAME)}"
     if places and places[0].package in JAX_PACKAGES:
         return messages.WAITING_IN_JAX
     return ""
@@ -124,4 +123,4 @@ def _waits_for_input(places: list[Place]) -> bool:
 
 def _shared_name(name: str) -> str:
     """A thread's name without the counters that Python adds, which differ from host to host."""
-    return fitted(re.sub(r"(?<=^Thread)-\d+|(?<=Executor)-\d+|_\d+$", "", name), _LONGEST_NAME)
+    return fitted(re.sub(r"(?<=^Thread)-\d+|(?<=Executor)-\d+|_\d+$", "", name), LONGEST_NAME)

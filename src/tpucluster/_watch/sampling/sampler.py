@@ -4,7 +4,7 @@ import collections
 import math
 import threading
 
-from tpucluster._base.text import fitted
+from tpucluster._base.text import LONGEST_NAME, fitted
 from tpucluster._host.own_code import nearest_to_user, place_at
 from tpucluster._watch import running_threads
 from tpucluster._watch.sampling.messages import MOST_LINES, Profile, Share
@@ -12,7 +12,6 @@ from tpucluster._watch.timers import Timer
 
 _PAUSE = 0.02
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # Uneven pauses cannot fall into step with a loop.
-_LONGEST_NAME = 40
 
 
 class Sampler:
@@ -53,4 +52,4 @@ def _line_of_main_thread() -> tuple[str, str]:
     place = nearest_to_user(place_at(*frame) for frame in frames)
     if place is None:
         return "", ""
-    return f"{place.path}:{place.line}", fitted(place.function, _LONGEST_NAME)
+    return f"{place.path}:{place.line}", fitted(place.function, LONGEST_NAME)
