@@ -1,5 +1,7 @@
 import json
 import os
+import threading
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -8,11 +10,13 @@ from tpucluster import HostConflictError, HostsMissingError
 from tpucluster._base.settings import Settings
 from tpucluster._failure import publishing
 from tpucluster._failure.failure import Failure
+from tpucluster._failure.policy import Policy
 from tpucluster._failure.policy_variables import policy_of
 from tpucluster._failure.report import Report
 from tpucluster._host import paths
 
 ERROR = HostsMissingError("cause", "detail", fix="fix", missing_ranks=(3,), missing_hosts=("vm",))
+REPORT = Report.of(Failure.of_bring_up(ERROR), Policy())
 IN_KUBERNETES = Settings({"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
 
 
@@ -83,3 +87,31 @@ def test_a_rank_that_is_claimed_twice_is_listed_once():
     error = HostConflictError("cause", ranks=(1, 1), hosts=("a", "b"))
     found = Failure.of_bring_up(error)
     assert (found.ranks, found.hosts) == ((1,), ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("step", "hanging"),
+    [
+        (lambda policy: publishing.publish(REPORT, policy), "write_bytes"),
+        (publishing.was_written_by_another, "stat"),
+        (lambda _: publishing.retract(), "read_bytes"),
+    ],
+    ids=["publish", "look", "retract"],
+)
+def test_a_file_system_that_hangs_holds_nobody_up(tmp_path, monkeypatch, step, hanging):
+    policy = Policy(report_path=str(tmp_path / "report"))
+    publishing.publish(REPORT, policy)
+    is_over, has_given_up = threading.Event(), threading.Event()
+
+    def hang(*_, **__):
+        if not is_over.wait(30):
+            has_given_up.set()
+        raise OSError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "_FILE_SECONDS", 0.1)
+        patch.setattr(publishing, "warn", print)
+        patch.setattr(Path, hanging, hang)
+        step(policy)
+    is_over.set()
+    assert not has_given_up.is_set()

@@ -7,12 +7,12 @@ from pathlib import Path
 from tpucluster._base.log import warn
 from tpucluster._base.settings import Settings
 from tpucluster._base.text import printable, quoted
-from tpucluster._base.threads import attempt
+from tpucluster._base.threads import attempt, call_within
 from tpucluster._failure.policy import Policy
 from tpucluster._failure.report import Report
 from tpucluster._host import paths, processes
 
-_PUBLISH_SECONDS = 2.0  # A network file system can hang.
+_FILE_SECONDS = 2.0  # A network file system can hang.
 _TERMINATION_BYTES = 4096  # Kubernetes keeps the last that many, and the cause comes first.
 
 _SIGNATURE = b" (tpucluster)"
@@ -22,7 +22,7 @@ _written: dict[Path, bytes] = {}  # By this process, which may therefore replace
 
 def publish(report: Report, policy: Policy) -> None:
     """Write it wherever that is asked for. Trouble with that changes nothing else."""
-    attempt(lambda: _publish(report, policy.report_path), _PUBLISH_SECONDS)
+    attempt(lambda: _publish(report, policy.report_path), _FILE_SECONDS)
 
 
 def _publish(report: Report, path: str) -> None:
@@ -40,14 +40,22 @@ def _publish(report: Report, path: str) -> None:
 def was_written_by_another(policy: Policy) -> bool:
     """Whether another process has written the report since this one started."""
     with contextlib.suppress(OSError, ValueError):
-        path = Path(policy.report_path).resolve()
-        is_recent = path.stat().st_mtime >= processes.own_start()
-        return is_recent and path.is_file() and path not in _written
+        return call_within(_FILE_SECONDS, lambda: _is_anothers(Path(policy.report_path)))
     return False
+
+
+def _is_anothers(path: Path) -> bool:
+    is_recent = path.is_file() and path.stat().st_mtime >= processes.own_start()
+    return is_recent and path.resolve() not in _written
 
 
 def retract() -> None:
     """Remove what this process wrote of a failure that it has since overcome."""
+    if _written:
+        attempt(_retract, _FILE_SECONDS)
+
+
+def _retract() -> None:
     while _written:
         path, data = _written.popitem()
         with contextlib.suppress(OSError):
