@@ -201,6 +201,10 @@ def measure_status_everywhere(selector, port, usage, *, is_brief):
                 elif b'"failure"' in line[:40]:
                     told_at[peer] = clock.elapsed()
                 elif b'"is_last":true' in line[-40:]:
+                    peer.sendall(wire.encode(programs.ComparePrograms()))
+                elif b'"sendledgerdigest"' in line[:50]:
+                    peer.sendall(ledger_digest(False, json.loads(line)["number"]))
+                elif b'"programscompared"' in line[:50]:
                     answered.add(peer)
                 if failed_at is None and b'"rows"' in line[:40]:
                     peers[0].sendall(wire.encode(Failure(Kind.RAISED, error="ValueError")))

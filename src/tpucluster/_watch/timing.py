@@ -49,7 +49,7 @@ def status(count: int) -> float:
 
 
 def reuse(count: int) -> float:
-    """How long a survey's result serves, so that a whole pod that asks at once costs one."""
+    """How long an answer to `status` serves, so that a whole pod that asks at once costs one."""
     return min(count / 1000, 3.0)
 
 

@@ -83,3 +83,19 @@ def test_a_round_that_began_before_a_halt_does_not_answer_it():
         job.tell(rank, digest_of(ledger("a"), 1))
     job.wait(timing.HALTS + 0.1)
     assert (job.hosts[1].halt.is_waiting, job.sent["SendLedgerDigest"]) == (True, 4)
+
+
+def test_a_pod_that_asks_for_status_at_once_costs_one_round():
+    job = MadeUpJob(200)
+    job.tell(0, messages.ComparePrograms())
+    job.wait(0.01)
+    for rank in job.hosts:
+        job.tell(rank, digest_of(ledger("a"), 1))
+    job.wait(0.01)
+    for rank in range(1, 200):
+        job.tell(rank, messages.ComparePrograms())
+    job.wait(timing.reuse(200))
+    assert (job.sent["SendLedgerDigest"], job.sent["ProgramsCompared"]) == (200, 200)
+    job.tell(0, messages.ComparePrograms())
+    job.wait(0.01)
+    assert job.sent["SendLedgerDigest"] == 400

@@ -5,6 +5,7 @@ of a few others sends the ledger itself. So the cost hardly grows with the job.
 """
 
 import collections
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
@@ -44,12 +45,17 @@ class ProgramRounds:
         self._is_halt_unserved = False
         self._halted: set[int] = set()
         self._after_halts: list[ProgramsCompared] = []
+        self._latest = ProgramsCompared()
+        self._fresh_until = -math.inf  # Until then it serves a whole pod that asks at once.
 
     @property
     def next_due(self) -> float:
         return self._start.due if self._round is None else self._patience.due
 
     def asked_for_status(self, link: Hashable, now: float) -> None:
+        if now < self._fresh_until:
+            self._members.tell(link, self._latest)
+            return
         self._askers.add(link)
         self._start_unless_begun(now)
 
@@ -91,7 +97,7 @@ class ProgramRounds:
             if self._round.groups is None:
                 self._ask_for_ledgers(self._round, now)
             else:
-                self._conclude(self._round)
+                self._conclude(self._round, now)
 
     def _start_unless_begun(self, due: float) -> None:
         if self._round is None and not self._is_halt_unserved:
@@ -115,7 +121,7 @@ class ProgramRounds:
         for rank in current.awaited:
             self._members.tell(link_of[rank], messages.SendLedger())
 
-    def _conclude(self, current: _Round) -> None:
+    def _conclude(self, current: _Round, now: float) -> None:
         members = self._members
         known = [
             wording.Group(group, current.ledgers[rank])
@@ -124,6 +130,8 @@ class ProgramRounds:
             if rank in current.ledgers
         ]
         result = wording.result_of(known, members.names, is_running=not current.is_after_halt)
+        self._latest = result
+        self._fresh_until = now + timing.reuse(members.count)
         while self._askers:
             members.tell(self._askers.pop(), result)
         for_log = replace(result, is_for_log=True, is_after_halt=current.is_after_halt)
