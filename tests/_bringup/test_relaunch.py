@@ -26,6 +26,7 @@ from tpucluster.testing import Pod
 pytestmark = pytest.mark.spawns
 
 LAUNCH = PROGRAMS / "launch.py"
+NEW_RUN_ID = "A new TPUCLUSTER_RUN_ID for each launch keeps launches apart."
 
 
 @pytest.fixture
@@ -157,4 +158,34 @@ def test_without_an_id_whoever_meets_jax_alone_is_told_of_one():
         first.release()
         wait_for_roll_call(pod)
         (result,) = finish(peer)
-    assert "the last launch's process 0. A new TPUCLUSTER_RUN_ID for each launch" in result.output
+    assert f"the last launch's process 0. {NEW_RUN_ID}" in result.output
+
+
+@pytest.mark.parametrize("run_id", ["", "1"])
+def test_whoever_has_lost_its_process_0_is_told_of_an_id_unless_it_has_one(launch, run_id):
+    (old,) = launch("old", 0, TPUCLUSTER_RUN_ID=run_id)
+    wait_until_waiting([old])
+    (peer,) = launch("new", 1, TPUCLUSTER_RUN_ID=run_id, TPUCLUSTER_TIMEOUT="15")
+    assert any("still waiting for 1 of 3" in line for line in peer.stderr)
+    os.kill(waiting_child(old), signal.SIGKILL)
+    errors = peer.stderr.read()
+    assert "It was there earlier, and has stopped since" in errors
+    assert (f"It may have been the last launch's. {NEW_RUN_ID}" in errors) == (not run_id)
+
+
+@pytest.mark.parametrize("run_id", ["", "1"])
+def test_a_rank_that_is_claimed_twice_tells_of_an_id_unless_there_is_one(run_id):
+    with Pod(3, duplicate={2: 1}, env={"TPUCLUSTER_RUN_ID": run_id}) as pod:
+        results = finish(*ready(pod, 0, 1, 2))
+    assert_raised(results, "HostConflictError", "Rank 1 is claimed twice", within=30)
+    assert [NEW_RUN_ID in result.error for result in results] == [not run_id] * 3
+
+
+def test_two_launches_that_meet_at_process_0_are_told_of_an_id():
+    """They start together, so that nothing shows which is the newer."""
+    with Pod(2) as pod:
+        first, second = ready(pod, 0, 0)
+        first.release()
+        wait_for_roll_call(pod)
+        results = finish(second, first)
+    assert_raised(results, "HostConflictError", "An earlier run's process 0", NEW_RUN_ID, within=60)
