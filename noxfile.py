@@ -254,6 +254,13 @@ def frameworks(session, name):
         session.run("python", "-m", "evidence.benchmark", "comparison")
 
 
+@nox.session
+def loaders(session):
+    """Real loaders and pools lose a worker process, and their exceptions are retryable."""
+    session.install(".", "datasets", "grain", "joblib", "torch")
+    session.run("python", "-m", "evidence.lost_workers")
+
+
 @nox.session(python=False)
 def soak(session):
     """Threads, garbage, stalls and `status` for minutes, on each Python that is given by path."""

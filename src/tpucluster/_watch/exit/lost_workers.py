@@ -9,7 +9,8 @@ from tpucluster._watch.dead_children import dead_children
 _OF_LIBRARIES = re.compile(
     r"terminated abruptly|worker process managed by the executor was unexpectedly terminated"
     r"|DataLoader worker \(pid.*(is killed by signal|exited unexpectedly)"
-    r"|Grain worker process .* was terminated unexpectedly|subprocesses has abruptly died"
+    r"|[Ww]orker process (\d+ )?was terminated unexpectedly with exit code -"
+    r"|subprocesses has abruptly died"
 )
 _OF_WAITING = ("EOFError", "BrokenPipeError", "ConnectionResetError", "Empty", "TimeoutError")
 _OF_A_WORKER = re.compile(r"worker|loader|child|process", re.IGNORECASE)
