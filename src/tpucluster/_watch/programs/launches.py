@@ -62,9 +62,7 @@ def note_compiled(executable: Any, call: Any) -> None:
 
 
 def note_python_launch(call: Any) -> None:
-    note_computation()
-    if listeners:
-        note_launch()
+    _note_any_launch()
     if call not in _compiled:
         return
     program = _compiled[call]
@@ -94,9 +92,7 @@ def note_quick_launch(function: Any, _args: object, _kwargs: object, _result: ob
 def note_unseen_launch() -> None:
     """jax_debug_nans has the post hook, which then does not show the function."""
     global _are_counts_whole
-    note_computation()
-    if listeners:
-        note_launch()
+    _note_any_launch()
     _are_counts_whole = False
 
 
@@ -109,6 +105,12 @@ def so_far() -> tuple[list[Compiled], dict[str, int], list[str]]:
 
 def digest(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _note_any_launch() -> None:
+    note_computation()
+    if listeners:
+        note_launch()
 
 
 def _spans_every_host(executable: Any) -> bool:
