@@ -17,6 +17,9 @@ COUNT = 2.0
 RECOUNT = 60.0
 # A difference between hosts waits this long for the rest to import the file or the package.
 LATE_IMPORTS = 5.0
+# Imports come early, so the looks for them do too. The pause doubles from the first to the longest.
+FIRST_IMPORT_PAUSE = 0.1
+LONGEST_IMPORT_PAUSE = 10.0
 
 # Before programs are compared, the other hosts have this long to come to a halt too. Each then has
 # this long to read its programs, and a few have this long to send their ledgers.

@@ -8,11 +8,9 @@ from tpucluster._base.settings import Settings
 from tpucluster._base.threads import HiddenThread, why_no_threads
 from tpucluster._compare.fingerprint import HostIdentity
 from tpucluster._compare.inventory import Inventory
+from tpucluster._watch import timing
 from tpucluster._watch.exit import channel
 from tpucluster._watch.exit.supervisor import supervisor
-
-_FIRST_PAUSE = 0.1  # Imports come early, so the first looks do too.
-_LONGEST_PAUSE = 10.0
 
 
 class SourceTeller(contextlib.AbstractContextManager["SourceTeller"]):
@@ -39,10 +37,10 @@ class SourceTeller(contextlib.AbstractContextManager["SourceTeller"]):
 
     def _follow_imports(self) -> None:
         is_muted.set(self._is_compared)
-        pause = _FIRST_PAUSE
+        pause = timing.FIRST_IMPORT_PAUSE
         with never_failing("comparison"):
             while not self._is_closed.wait(pause):
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                pause = min(2 * pause, timing.LONGEST_IMPORT_PAUSE)
                 if self._inventory.may_have_grown:
                     self._inventory.refresh()
                     self._tell()

@@ -6,12 +6,9 @@ from tpucluster._base.log import never_failing
 from tpucluster._base.threads import HiddenThread
 from tpucluster._compare.inventory import Inventory
 from tpucluster._compare.messages import SendDigests, SendItems
+from tpucluster._watch import timing
 from tpucluster._watch.process.contact import Contact
 from tpucluster._watch.timers import Timer
-
-# Imports come early, so the first looks do too. Later ones go with the watch's own.
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 10.0
 
 
 class LateImports:
@@ -29,7 +26,7 @@ class LateImports:
         self._contact = contact
         self._post = post
         self._told = inventory.contents
-        self._pause = _FIRST_PAUSE
+        self._pause = timing.FIRST_IMPORT_PAUSE
         self._is_asked = False
         self._is_reading = False
         self.timer.start(now + self._pause)
@@ -46,7 +43,7 @@ class LateImports:
         if self.timer.expire(now):
             self.look()
             self._pause *= 2
-            if self._pause <= _LONGEST_PAUSE:
+            if self._pause <= timing.LONGEST_IMPORT_PAUSE:  # Later looks go with the watch's own.
                 self.timer.start(now + self._pause)
 
     def look(self) -> None:
