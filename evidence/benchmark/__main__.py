@@ -136,6 +136,10 @@ def measure_commands():
             times = [[seconds(pod, words, more) for _ in range(7)] for more in ({}, large)]
             row(f"`tpucluster {words}`", *map(spread, times))
             target(words, max(map(statistics.median, times)) < 1)
+        stopping = [sys.executable, "-m", "evidence.benchmark.stopping"]
+        times = list(map(float, subprocess.check_output(stopping, timeout=400).split()))
+        row("`tpucluster stop`", spread(times), "")
+        target("stop", statistics.median(times) < 1)
         for call in ("detect()", "is_installed()", "may_take(1).__enter__()"):
             timed = f"import time, tpucluster; t = time.perf_counter(); tpucluster.{call}; "
             command = [sys.executable, "-c", f"{timed}print(time.perf_counter() - t)"]
