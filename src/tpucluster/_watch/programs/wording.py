@@ -23,8 +23,8 @@ _ADVICE = {
         "that size, or share one host's with multihost_utils.broadcast_one_to_all."
     ),
     Kind.COUNT: (
-        "Usually one host's data ends sooner, or it skips a step. Give every host the same number "
-        "of batches, by padding or by dropping the rest."
+        "Usually one host's data ends sooner, or it alone takes a branch, as to save. Give every "
+        "host the same branches, and the same number of batches, by padding or dropping the rest."
     ),
     Kind.PROGRAM: (
         "Usually a branch depends on the rank, the clock or local data. Have every host take the "
