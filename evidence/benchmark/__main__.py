@@ -139,7 +139,7 @@ def measure_commands():
         stopping = [sys.executable, "-m", "evidence.benchmark.stopping"]
         times = list(map(float, subprocess.check_output(stopping, timeout=400).split()))
         row("`tpucluster stop`", spread(times), "")
-        target("stop", statistics.median(times) < 1)
+        target("stop", statistics.median(times) < 1.5)  # It waits 0.5 s for a successor.
         for call in ("detect()", "is_installed()", "may_take(1).__enter__()"):
             timed = f"import time, tpucluster; t = time.perf_counter(); tpucluster.{call}; "
             command = [sys.executable, "-c", f"{timed}print(time.perf_counter() - t)"]
