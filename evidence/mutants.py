@@ -211,7 +211,7 @@ def an_exit_passes_for_a_finish():
 
 @mutant("status", meets("exit"))
 def the_culprit_loses_its_own_status():
-    wrap(leaving, "exit_now", lambda original, status: original(min(status, 1)))
+    wrap(leaving, "exit_now", lambda original, status, **how: original(min(status, 1), **how))
 
 
 @mutant("healthy", meets("caught"))

@@ -1,6 +1,7 @@
 """A short slice of the chaos run, and proof that the checks in evidence/ can fail."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,8 @@ def test_a_slice_of_the_chaos_run():
 def test_a_mutant_breaks_its_own_invariant_and_the_control_none():
     result = python("-m", "evidence.mutants", "the_culprit_loses_its_own_status", cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert ("no violation" in result.stdout, "[status]" in result.stdout) == (True, True)
+    assert "no violation" in result.stdout
+    assert re.search(r"\[status\]: host \d+ ended with 1, not 37", result.stdout), result.stdout
 
 
 def test_a_slice_of_the_supervised_chaos_run_with_a_mutant():
