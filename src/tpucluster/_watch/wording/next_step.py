@@ -111,7 +111,8 @@ def _lone_request(groups: list[_Group]) -> str:
         return ""
     return (
         f"Only {_who(in_jax)} is in a computation, and the rest wait for input. If a request "
-        "reached only that host, pass it to all, as with multihost_utils.broadcast_one_to_all."
+        "reached only that host, pass it to all, as with multihost_utils.broadcast_one_to_all. If "
+        "they wait for a batch, look at the thread or the storage that feeds them."
     )
 
 
