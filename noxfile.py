@@ -125,7 +125,9 @@ def oldest(session):
     floors = [requirement.replace(">=", "==") for requirement in allowed]
     session.install(".", *floors, *pinned("0.4.23"), *TEST_TOOLS)
     session.run(*PYTEST, "-m", "dependencies or connects")
-    session.run(*PYTEST, "tests/_supervisor", "-m", "barrier", env={"REAL_JAX": "1"})
+    session.run(
+        *PYTEST, "tests/_supervisor", "tests/_failure", "-m", "barrier", env={"REAL_JAX": "1"}
+    )
 
 
 @nox.session

@@ -46,8 +46,10 @@ def test_slices_that_are_set_after_the_backend_has_started(size):
         assert "MEGASCALE_SLICE_ID were set after the TPU backend had started" in text
 
 
+@pytest.mark.jax
+@pytest.mark.connects
 def test_a_job_of_one_on_a_host_of_a_slice_is_warned_of_before_the_backend():
-    for text in said("calls_itself_alone"):
+    for text in said("calls_itself_alone", real=True):
         assert text.startswith("this is a job of one (argument num_processes), but TPU_"), text
         assert "TPU_PROCESS_BOUNDS=1,1,1" in text
     assert said("calls_itself_alone", TPU_PROCESS_BOUNDS="1,1,1") == ["", ""]
@@ -66,8 +68,19 @@ def test_slices_without_their_variables(name):
     assert said("initializes", MEGASCALE_NUM_SLICES="1", **{name: "4"}) == ["", ""]
 
 
+@pytest.mark.jax
+@pytest.mark.connects
+def test_slices_without_their_variables_on_the_real_jax():
+    for text in said("initializes", real=True, NUM_SLICES="4"):
+        assert "so this slice trains by itself, but NUM_SLICES is 4." in text
+
+
+@pytest.mark.jax
+@pytest.mark.connects
 def test_a_neighbour_on_a_port_of_libtpus():
     with socket.create_server(("127.0.0.1", 0)) as neighbour:
         port = neighbour.getsockname()[1]
-        (text,) = said("cannot_start_its_backend", 1, TPU_RUNTIME_METRICS_PORTS=f"{port}")
+        (text,) = said(
+            "cannot_start_its_backend", 1, real=True, TPU_RUNTIME_METRICS_PORTS=f"{port}"
+        )
     assert f"port {port}, which libtpu uses, is held by pid {os.getpid()} " in text

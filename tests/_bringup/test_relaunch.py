@@ -151,6 +151,8 @@ def test_nobody_joins_a_running_job_in_which_its_rank_is_held():
         assert_raised(finish(late), "HostConflictError", f"kill -9 {running[1].pid}", within=10)
 
 
+@pytest.mark.jax
+@pytest.mark.connects
 def test_without_an_id_whoever_meets_jax_alone_is_told_of_one():
     with Pod(2) as pod:
         first = pod.start(0, stock=True, env={"TPUCLUSTER_DISABLE": "1"}, hold=True)
@@ -181,6 +183,8 @@ def test_a_rank_that_is_claimed_twice_tells_of_an_id_unless_there_is_one(run_id)
     assert [NEW_RUN_ID in result.error for result in results] == [not run_id] * 3
 
 
+@pytest.mark.jax
+@pytest.mark.connects
 def test_two_launches_that_meet_at_process_0_are_told_of_an_id():
     """They start together, so that nothing shows which is the newer."""
     with Pod(2) as pod:
