@@ -10,6 +10,8 @@ from harness.jobs import Job
 
 pytestmark = pytest.mark.spawns
 
+OWN_PORTS = {"JAX_COORDINATOR_PORT": ""}  # Jobs of one share this machine, as real hosts do not.
+
 
 def said(script, size=2, *, real=False, **env):
     with Job(size, real=real, **env) as job:
@@ -20,13 +22,13 @@ def said(script, size=2, *, real=False, **env):
 
 @pytest.mark.jax
 def test_a_backend_with_more_processes_than_the_job():
-    for text in said("is_alone_in_a_pod", real=True):
+    for text in said("is_alone_in_a_pod", real=True, **OWN_PORTS):
         assert "num_processes is 1, but the TPU backend has joined 2" in text
         assert "checkpoint" in text
 
 
 def test_a_job_of_one_that_would_dial_worker_0():
-    on_worker_0, on_worker_1 = said("has_no_address")
+    on_worker_0, on_worker_1 = said("has_no_address", **OWN_PORTS)
     assert "will dial" not in on_worker_0
     assert "will dial worker 0 (127.0.0.1), although this is worker 1" in on_worker_1
 
@@ -49,10 +51,10 @@ def test_slices_that_are_set_after_the_backend_has_started(size):
 @pytest.mark.jax
 @pytest.mark.connects
 def test_a_job_of_one_on_a_host_of_a_slice_is_warned_of_before_the_backend():
-    for text in said("calls_itself_alone", real=True):
+    for text in said("calls_itself_alone", real=True, **OWN_PORTS):
         assert text.startswith("this is a job of one (argument num_processes), but TPU_"), text
         assert "TPU_PROCESS_BOUNDS=1,1,1" in text
-    assert said("calls_itself_alone", TPU_PROCESS_BOUNDS="1,1,1") == ["", ""]
+    assert said("calls_itself_alone", TPU_PROCESS_BOUNDS="1,1,1", **OWN_PORTS) == ["", ""]
 
 
 @pytest.mark.parametrize(("topology", "is_warned"), [("4x4", True), ("2x4", False), ("?", False)])
