@@ -31,13 +31,13 @@ def clean_environ():
     }
 
 
-def python(*arguments, env=None, **options):
+def python(*arguments, env=None, timeout=SECONDS, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=SECONDS,
+        timeout=timeout,
         **options,
     )
 

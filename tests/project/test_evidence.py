@@ -17,6 +17,11 @@ pytestmark = [pytest.mark.long, pytest.mark.spawns]
 ROOT = Path(__file__).parents[2]
 
 
+def play(name, *words):
+    """A slice can take a minute by itself, and shares its cores with the other tests."""
+    return python("-m", f"evidence.{name}", *words, cwd=ROOT, timeout=350)
+
+
 def test_a_slice_of_the_chaos_run():
     """The first small pod of each kind."""
     kinds = {}
@@ -25,27 +30,27 @@ def test_a_slice_of_the_chaos_run():
             kinds.setdefault(pod.blocker or pod.mishap, seed)
             if pod.is_unconnected and pod.mishap in (None, "raise", "kill", "stall-exit"):
                 kinds.setdefault((pod.mishap, "without initialize()"), seed)
-    result = python("-m", "evidence.chaos", "--parallel=5", "--seeds", *kinds.values(), cwd=ROOT)
+    result = play("chaos", "--parallel=5", "--seeds", *kinds.values())
     assert result.returncode == 0, result.stdout + result.stderr
     assert [kind for kind in [*MISHAPS, *BLOCKERS] if f" ({kind})\n" not in result.stdout] == []
 
 
 def test_a_mutant_breaks_its_own_invariant_and_the_control_none():
-    result = python("-m", "evidence.mutants", "the_culprit_loses_its_own_status", cwd=ROOT)
+    result = play("mutants", "the_culprit_loses_its_own_status")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "no violation" in result.stdout
     assert re.search(r"\[status\]: host \d+ ended with 1, not 37", result.stdout), result.stdout
 
 
 def test_a_slice_of_the_supervised_chaos_run_with_a_mutant():
-    result = python("-m", "evidence.supervised", "--mutants", "leftovers_are_spared", cwd=ROOT)
+    result = play("supervised", "--mutants", "leftovers_are_spared")
     assert (result.returncode, "[nothing_left]" in result.stdout) == (0, True), result.stdout
 
 
 def test_a_healthy_pod_of_the_supervised_chaos_run_whose_supervisors_cannot_meet():
     scenario = supervised_scenario.generate(25)
     assert (scenario.can_meet, scenario.blows) == (False, [])
-    result = python("-m", "evidence.supervised", "--seeds", "25", cwd=ROOT)
+    result = play("supervised", "--seeds", "25")
     assert (result.returncode, "1 healthy" in result.stdout) == (0, True), result.stdout
 
 
@@ -55,25 +60,23 @@ def test_the_parents_parity_run_allows_only_what_the_manual_lists():
 
 
 def test_a_slice_of_the_parents_parity_run_fails_only_without_a_row_of_its_table():
-    run = ("-m", "evidence.parent_parity", "--first=0", "--runs=6")
-    result = python(*run, cwd=ROOT)
+    run = ("parent_parity", "--first=0", "--runs=6")
+    result = play(*run)
     assert (result.returncode, "the same" in result.stdout) == (0, True), result.stdout
     row = "--without-row=The command dies of a signal other than SIGINT"
-    assert "FAILED" in python(*run, row, cwd=ROOT).stdout
+    assert "FAILED" in play(*run, row).stdout
 
 
 @pytest.mark.jax
 def test_a_slice_of_the_parity_run():
-    result = python("-m", "evidence.parity", "--first=0", "--settings=100", "--orders=1", cwd=ROOT)
+    result = play("parity", "--first=0", "--settings=100", "--orders=1")
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count(" the same\n") == 2
 
 
 def test_the_parity_run_fails_on_a_difference_that_the_table_lacks():
     row = "--without-row=`tpu-env` keeps failing"
-    result = python(
-        "-m", "evidence.parity", "--first=0", "--settings=40", "--orders=0", row, cwd=ROOT
-    )
+    result = play("parity", "--first=0", "--settings=40", "--orders=0", row)
     assert (result.returncode, "tpu_env_keeps_failing" in result.stdout) == (1, True)
 
 
