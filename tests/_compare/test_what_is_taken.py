@@ -134,6 +134,12 @@ def test_files_are_said_to_be_too_slow_only_if_some_were_not_read(monkeypatch, h
     assert (list(extent.left_out), extent.files > 0) == (slow, not slow)
 
 
+def test_a_fault_in_the_reading_is_not_taken_for_slowness(monkeypatch):
+    monkeypatch.setattr(inventory, "READING_SECONDS", 100)
+    monkeypatch.setattr(inventory.ImportedCode, "take_in_new_modules", lambda *_: 1 / 0)
+    assert inventory.Inventory(Settings({}), HostIdentity({}, {})).extent.left_out == ()
+
+
 @pytest.mark.jax
 @pytest.mark.spawns
 @pytest.mark.connects

@@ -69,7 +69,7 @@ class Inventory:
         self._reader = FileReader()
         self._code = ImportedCode(self._reader)
         self._arguments = _arguments(settings)
-        self._has_read_modules = False
+        self._ran_out_of_time = False
         self._has_read_configuration = False
         self._is_idle = threading.Event()  # No thread reads files.
         self._is_idle.set()
@@ -140,14 +140,14 @@ class Inventory:
             self._is_idle.clear()
             if not HiddenThread("files", lambda: self._read(deadline)).start():
                 self._read(deadline)
-        is_all_read = self._is_idle.wait(READING_SECONDS) and self._has_read_modules
-        if not is_all_read and _TOO_SLOW not in self._said:
+        is_too_slow = not self._is_idle.wait(READING_SECONDS) or self._ran_out_of_time
+        if is_too_slow and _TOO_SLOW not in self._said:
             self._reader.left_out.add("some files", _TOO_SLOW)
 
     def _read(self, deadline: Deadline) -> None:
         with never_failing("comparison"):
             try:
-                self._has_read_modules = self._code.take_in_new_modules(deadline)
+                self._ran_out_of_time = not self._code.take_in_new_modules(deadline)
                 if not self._has_read_configuration:
                     self._has_read_configuration = True
                     self._read_configuration()
